@@ -1,0 +1,1 @@
+"""Timings beside the fastest peers. Run one with `python -m benchmarks.NAME`."""

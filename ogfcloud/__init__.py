@@ -1,0 +1,35 @@
+"""Map old-growth forest from satellite data, and say how far the map can be trusted."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from ogfcloud.errors import InputError
+
+if TYPE_CHECKING:
+    from ogfcloud.mapping.applicability import Applicability
+    from ogfcloud.models.scorer import TreeScorer
+    from ogfcloud.result import Result
+    from ogfcloud.study import Study
+    from ogfcloud.validation.folds import SpatialFolds
+
+__version__ = "0.1.0"
+__all__ = ["Applicability", "InputError", "Result", "SpatialFolds", "Study", "TreeScorer"]
+
+# Imported on first use: the scientific stack takes seconds to load, and `--help` needs none of it.
+_HOMES = {
+    "Applicability": "mapping.applicability",
+    "Result": "result",
+    "SpatialFolds": "validation.folds",
+    "Study": "study",
+    "TreeScorer": "models.scorer",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'ogfcloud' has no attribute {name!r}")
+    return getattr(import_module(f"ogfcloud.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

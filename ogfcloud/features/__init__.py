@@ -1,0 +1,1 @@
+"""Array functions that turn imagery into predictors."""

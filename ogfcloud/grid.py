@@ -1,0 +1,115 @@
+"""The pixel grid of a study: one north-up lattice in metres, cut into fixed tiles."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyproj
+import shapely
+from affine import Affine
+from odc.geo.geobox import GeoBox
+from rasterio.features import geometry_mask
+
+from ogfcloud.errors import InputError
+
+Tile = tuple[int, int]
+"""A tile's row and column among the tiles of its grid."""
+
+MAX_DISTORTION = 0.02
+MAX_CELLS = 10**11  # twenty times the Carpathians' bounding box at 10 m
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The cells that cover an area, with edges on multiples of the resolution.
+
+    >>> grid = Grid("EPSG:3035", 10, shapely.box(4321003, 3210001, 4321048, 3210020))
+    >>> tuple(grid.geobox.shape), grid.tiles
+    ((2, 5), [(0, 0)])
+    """
+
+    crs: str
+    resolution_m: float
+    area: shapely.Geometry
+    """The ground of interest, in the grid's CRS."""
+    tile_size: int = 512
+
+    def __post_init__(self) -> None:
+        _check_distortion(self.crs, self.area)
+        height, width = self.geobox.shape
+        if height * width > MAX_CELLS:
+            raise InputError(
+                f"The grid would be {width:,} by {height:,} cells; the limit is {MAX_CELLS:,} in "
+                "all. Raise grid.resolution_m, or look for a shape far from the others."
+            )
+
+    @cached_property
+    def geobox(self) -> GeoBox:
+        """Shape, transform and CRS of the whole grid."""
+        step = self.resolution_m
+        # Rounding keeps an edge that is on the lattice, up to float noise, from adding a cell.
+        west, south, east, north = (round(edge / step, 6) for edge in self.area.bounds)
+        left, top = math.floor(west), math.ceil(north)
+        shape = max(top - math.floor(south), 1), max(math.ceil(east) - left, 1)
+        return GeoBox(shape, Affine(step, 0, left * step, 0, -step, top * step), self.crs)
+
+    @cached_property
+    def tiles(self) -> list[Tile]:
+        """The tiles that overlap the area, row by row."""
+        rows, columns = np.indices([-(-side // self.tile_size) for side in self.geobox.shape])
+        span = self.tile_size * self.resolution_m
+        west = self.geobox.transform.c + columns * span
+        north = self.geobox.transform.f - rows * span
+        boxes = shapely.box(west, north - span, west + span, north)
+        shapely.prepare(self.area)
+        overlap = shapely.intersects(self.area, boxes) & ~shapely.touches(self.area, boxes)
+        return list(zip(rows[overlap].tolist(), columns[overlap].tolist(), strict=True))
+
+    @property
+    def cell_ha(self) -> float:
+        """The area of one cell."""
+        return self.resolution_m**2 / 10_000
+
+    def window(self, tile: Tile) -> tuple[slice, slice]:
+        """The rows and columns of a tile."""
+        (row, column), (height, width), size = tile, self.geobox.shape, self.tile_size
+        return (
+            slice(row * size, min((row + 1) * size, height)),
+            slice(column * size, min((column + 1) * size, width)),
+        )
+
+    def tile_geobox(self, tile: Tile) -> GeoBox:
+        """Shape, transform and CRS of one tile."""
+        return self.geobox[self.window(tile)]
+
+
+def touched_cells(area: shapely.Geometry, geobox: GeoBox) -> np.ndarray:
+    """A (y, x) mask of the cells that an area touches."""
+    return geometry_mask([area], geobox.shape, geobox.transform, all_touched=True, invert=True)
+
+
+def _check_distortion(crs: str, area: shapely.Geometry) -> None:
+    """Refuse a CRS in which hectares or buffer distances would be wrong."""
+    remedy = "Set grid.crs to the area's UTM zone, its national grid, or EPSG:3035 in Europe."
+    system = pyproj.CRS(crs)
+    if not system.is_projected or system.axis_info[0].unit_conversion_factor != 1:
+        raise InputError(f"grid.crs: {system.name} is not measured in metres. {remedy}")
+    # Scale is measured on the ellipsoid, with 100 m steps east and north from each corner.
+    x, y = shapely.get_coordinates(area.convex_hull).T
+    to_degrees = pyproj.Transformer.from_crs(system, 4326, always_xy=True).transform
+    geod = pyproj.Geod(ellps="WGS84")
+    steps = []
+    for east_m, north_m in [(100, 0), (0, 100)]:
+        azimuth, _, metres = geod.inv(*to_degrees(x, y), *to_degrees(x + east_m, y + north_m))
+        steps.append([np.sin(np.radians(azimuth)) * metres, np.cos(np.radians(azimuth)) * metres])
+    jacobians = np.moveaxis(np.array(steps) / 100, -1, 0)
+    if not np.isfinite(jacobians).all():
+        raise InputError(f"grid.crs: the area lies outside the reach of {system.name}. {remedy}")
+    scales = 1 / np.linalg.svd(jacobians, compute_uv=False)
+    worst = max(np.abs(scales - 1).max(), np.abs(scales.prod(axis=1) - 1).max())
+    if worst > MAX_DISTORTION:
+        raise InputError(
+            f"grid.crs: {system.name} distorts area or distance by {worst:.0%} in the study area; "
+            f"the limit is {MAX_DISTORTION:.0%}. {remedy}"
+        )

@@ -1,0 +1,1 @@
+"""From scores to maps: calibration, applicability and rasters."""

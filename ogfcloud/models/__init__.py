@@ -1,0 +1,1 @@
+"""Model architectures, and the kernel that scores trees."""

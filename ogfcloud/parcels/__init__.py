@@ -1,0 +1,1 @@
+"""Parcels: their labels, their shapes and their pixels."""

@@ -1,0 +1,77 @@
+"""The base of every block of a study file."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    PlainSerializer,
+    SerializationInfo,
+    ValidationInfo,
+    model_validator,
+)
+
+from ogfcloud.errors import redact, suggest
+from ogfcloud.files import is_local
+
+T = TypeVar("T")
+
+
+def _resolve(location: str, info: ValidationInfo) -> str:
+    if not location:
+        raise ValueError("give a path or a URL")
+    location = location.removeprefix("file://")
+    if not is_local(location):
+        return location
+    folder = (info.context or {}).get("folder", Path.cwd())
+    return str((folder / Path(location.replace("\\", "/")).expanduser()).resolve())
+
+
+def _show(location: str, info: SerializationInfo) -> str:
+    if not info.mode_is_json():
+        return location
+    return Path(location).name if is_local(location) else redact(location)
+
+
+Location = Annotated[
+    str,
+    BeforeValidator(lambda value: os.fspath(value) if isinstance(value, Path) else value),
+    AfterValidator(_resolve),
+    PlainSerializer(_show),
+]
+"""A URL, or a path that is made absolute from the study file's folder.
+
+Dumped in JSON mode, as cache keys and results are, it shows no folder and no credentials.
+"""
+
+Several = Annotated[
+    tuple[T, ...],
+    BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value]),
+]
+"""A list, where a lone value stands for a list of one."""
+
+
+class Settings(BaseModel):
+    """Frozen settings in which an unknown key is an error. A field's docstring documents it."""
+
+    model_config = ConfigDict(
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        extra="forbid",
+        frozen=True,
+        hide_input_in_errors=True,
+        str_strip_whitespace=True,
+        use_attribute_docstrings=True,
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_unknown_keys(cls, values: Any) -> Any:
+        for key in values if isinstance(values, dict) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key {key!r}. {suggest(str(key), cls.model_fields)}")
+        return values

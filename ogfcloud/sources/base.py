@@ -1,0 +1,93 @@
+"""What every source of imagery provides: STAC items, a layout, and the pixels of a window."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pystac
+from odc.geo.geobox import GeoBox
+
+from ogfcloud.grid import Grid
+from ogfcloud.settings import Settings
+
+EXTRA_FILES = "ogfcloud:files"
+"""Asset field that lists other local files which the asset needs, such as a VRT's members."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What a layer holds, known before any pixel is read."""
+
+    bands: tuple[str, ...]
+    """Names of the predictors."""
+    quality: tuple[str, ...] = ()
+    """Names of planes that describe the data and never reach a model."""
+    codebook: tuple[float, ...] | None = None
+    """For a layer kept as int8: the finite values of the 256 codes, from -128 up to 127."""
+    space: str = ""
+    """The version and variant of an embedding. A model refuses a layer of another space."""
+    attribution: str = ""
+    """The credit and licence that results must carry."""
+    year: int | None = None
+    """The study's year, for sources that need it while reading."""
+
+
+@dataclass(frozen=True)
+class Patch:
+    """The pixels of one layer in one window."""
+
+    values: np.ndarray
+    """(band, y, x): float32 in physical units with NaN where missing, or int8 codes."""
+    scale: np.ndarray | None = None
+    """(y, x) float32, with int8 codes only: value = codebook[code] * scale. NaN where missing."""
+    quality: np.ndarray | None = None
+    """(plane, y, x) float32, if the layout names quality planes."""
+
+    def valid(self) -> np.ndarray:
+        """A (y, x) mask of the pixels that have every band."""
+        if self.scale is not None:
+            return np.isfinite(self.scale)
+        return np.isfinite(self.values).all(axis=0)
+
+
+class Source(Settings, ABC):
+    """One entry under `layers` in a study file: its settings, and how to read it.
+
+    `search` and `layout` run on the driver, and `read` in a task. `read` must reach files only
+    through its items' assets, because local files are copied to the store for a remote cluster,
+    and because a tile is rebuilt only when its items or their files change.
+    """
+
+    source: str
+    """The kind of source."""
+
+    @property
+    def catalogued(self) -> bool:
+        """Whether items come from a provider, so that the first search's answer is kept."""
+        return False
+
+    @property
+    def reach_m(self) -> float:
+        """How far outside a tile an item can lie and still affect it."""
+        return 0.0
+
+    @abstractmethod
+    def search(self, grid: Grid, year: int | None) -> list[pystac.Item]:
+        """Find the items over the grid's area, in a fixed order.
+
+        Items hold only the assets that `read` needs, with absolute, unsigned addresses. An item
+        with no geometry is given to every tile. Finding none is an `InputError`.
+        """
+
+    @abstractmethod
+    def layout(self, items: Sequence[pystac.Item], grid: Grid, year: int | None) -> Layout:
+        """Describe the layer that these items give on this grid."""
+
+    @abstractmethod
+    def read(self, items: Sequence[pystac.Item], layout: Layout, geobox: GeoBox) -> Patch:
+        """Read one window from the items that meet it, of which there is at least one.
+
+        A pixel's value must not depend on the window that it is read in. Memory stays bounded
+        however fine the source is. A failed read raises `ReadError`.
+        """

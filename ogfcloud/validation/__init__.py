@@ -1,0 +1,1 @@
+"""Spatial folds, tuning, and measures of skill."""

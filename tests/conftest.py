@@ -1,0 +1,27 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+# Tests reach only servers that they start, with dummy keys.
+for name in [name for name in os.environ if name.startswith("AWS_")]:
+    del os.environ[name]
+os.environ.update(
+    AWS_ACCESS_KEY_ID="testkey",
+    AWS_SECRET_ACCESS_KEY="testsecret123",
+    AWS_EC2_METADATA_DISABLED="true",
+    CPL_AWS_AUTODETECT_EC2="NO",
+)
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of real data sets, which their licences keep out of this repository."""
+    folder = Path(__file__).parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip(f"the real data sets are not in {folder}")
+    return folder
