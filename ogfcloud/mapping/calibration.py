@@ -1,0 +1,116 @@
+"""Turn a model's scores into probabilities, and measure how well those match the labels."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.optimize import brentq, minimize
+from scipy.special import expit, logit
+
+from ogfcloud.errors import InputError
+
+_CLIP = 1e-6
+_RIDGE = 1e-6
+_LEAST_SLOPE = 1e-3
+_FIT_BINS = 1 << 14
+
+
+@dataclass(frozen=True)
+class Platt:
+    """A logistic curve on the logit of the score. A higher score never gets a lower probability.
+
+    References
+    ----------
+    Platt (1999), Probabilistic outputs for support vector machines and comparisons to regularized
+    likelihood methods. Advances in Large Margin Classifiers, 61-74.
+
+    Examples
+    --------
+    A quarter of the parcels that score 0.1 are old-growth, and half of those that score 0.9.
+
+    >>> platt = Platt.fit([0.1] * 4 + [0.9] * 2, [1, 0, 0, 0, 1, 0])
+    >>> platt([0.1, 0.9, np.nan]).round(3)
+    array([0.25, 0.5 ,  nan])
+    """
+
+    slope: float
+    intercept: float
+
+    def __call__(self, scores: ArrayLike) -> np.ndarray:
+        """The probability for each score. NaN stays NaN."""
+        return expit(self.slope * _log_odds(scores) + self.intercept)
+
+    @classmethod
+    def fit(cls, scores: ArrayLike, labels: ArrayLike) -> Self:
+        """Fit by maximum likelihood, so that the mean probability is the share of old-growth.
+
+        Scores without skill get an almost flat curve. Scores that separate the classes perfectly
+        would get a step, so there the slope is fitted to Platt's softened labels.
+
+        Parameters
+        ----------
+        scores : (n,) array
+            Held-out scores between 0 and 1.
+        labels : (n,) array
+            1 for old-growth, 0 for other forest.
+        """
+        scores, old = _checked(scores, labels)
+        if old.all() or not old.any():
+            raise InputError("Calibration needs scores of both old-growth and other forest.")
+        x_old, n_old = _grouped(_log_odds(scores[old]))
+        x_other, n_other = _grouped(_log_odds(scores[~old]))
+        targets = [1.0, 0.0]
+        if x_old.min() >= x_other.max():
+            targets = [1 - 1 / (n_old.sum() + 2), 1 / (n_other.sum() + 2)]
+        x, counts = np.concatenate([x_old, x_other]), np.concatenate([n_old, n_other])
+        slope = _likeliest_slope(x, np.repeat(targets, [len(x_old), len(x_other)]), counts)
+        slope = max(slope, _LEAST_SLOPE)
+
+        def excess(intercept: float) -> float:
+            return (counts * expit(slope * x + intercept)).sum() - n_old.sum()
+
+        reach = slope * np.abs(x).max() + 50
+        return cls(slope, float(brentq(excess, -reach, reach)))
+
+
+def _checked(scores: ArrayLike, labels: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    scores, labels = np.asarray(scores), np.asarray(labels)
+    if scores.shape != labels.shape or not ((labels == 0) | (labels == 1)).all():
+        raise InputError("Calibration needs a label of 1 or 0 for each score.")
+    if not ((scores >= 0) & (scores <= 1)).all():
+        raise InputError("Calibration needs scores between 0 and 1, with none missing.")
+    return scores, labels == 1
+
+
+def _log_odds(scores: ArrayLike) -> np.ndarray:
+    return logit(np.clip(np.asarray(scores, dtype=float), _CLIP, 1 - _CLIP))
+
+
+def _grouped(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Replace near-equal values by their mean and count, so that millions fit as fast as thousands.
+
+    The likelihood changes only with the square of the bins' width: by less than one in a million.
+    """
+    bins = ((values - values.min()) / (np.ptp(values) or 1) * _FIT_BINS).astype(np.intp)
+    counts = np.bincount(bins)
+    return np.bincount(bins, values)[counts > 0] / counts[counts > 0], counts[counts > 0]
+
+
+def _likeliest_slope(x: np.ndarray, targets: np.ndarray, counts: np.ndarray) -> float:
+    """The slope of a weighted logistic regression. The slight ridge settles it for constant `x`."""
+    weights = counts / counts.sum()
+    design = np.column_stack([x - weights @ x, np.ones(len(x))])
+    ridge = np.diag([_RIDGE / counts.sum(), 0])
+
+    def loss(line: np.ndarray) -> tuple[float, np.ndarray]:
+        z = design @ line
+        value = weights @ (np.logaddexp(0, z) - targets * z) + line @ ridge @ line / 2
+        return value, (weights * (expit(z) - targets)) @ design + ridge @ line
+
+    def curvature(line: np.ndarray) -> np.ndarray:
+        chance = expit(design @ line)
+        return (design.T * weights * chance * (1 - chance)) @ design + ridge
+
+    start = [0, logit(weights @ targets)]
+    return float(minimize(loss, start, jac=True, hess=curvature, method="trust-ncg", tol=1e-9).x[0])

@@ -1,0 +1,78 @@
+"""Keep training parcels at a distance from the held-out fold."""
+
+import numpy as np
+import shapely
+
+# Rounding must not decide the fate of a parcel that lies exactly at the buffer's distance.
+_ROUNDING_M = 1e-6
+
+
+def fold_distances(shapes: np.ndarray, folds: np.ndarray) -> np.ndarray:
+    """Measure from every parcel to the nearest parcel of each fold, edge to edge."""
+    distances = np.zeros((folds.max(), len(shapes)))
+    for fold, row in enumerate(distances, start=1):
+        tree = shapely.STRtree(shapes[folds == fold])
+        others = folds != fold
+        row[others] = tree.query_nearest(shapes[others], return_distance=True, all_matches=False)[1]
+    return distances
+
+
+def training_mask(
+    distances_row: np.ndarray, folds: np.ndarray, fold: int, buffer_m: float
+) -> np.ndarray:
+    """Choose the parcels of other folds that are at least `buffer_m` from a held-out fold.
+
+    Parameters
+    ----------
+    distances_row : (n,) array
+        Row ``fold - 1`` of `fold_distances`.
+    folds : (n,) array
+    fold : int
+        The held-out fold.
+    buffer_m : float
+
+    Returns
+    -------
+    (n,) bool array
+
+    References
+    ----------
+    Ploton et al. (2020), Spatial validation reveals poor predictive performance of large-scale
+    ecological mapping models. Nature Communications 11, 4540.
+
+    Examples
+    --------
+    >>> training_mask(np.array([0, 99, 100]), np.array([1, 2, 2]), 1, 100)
+    array([False, False,  True])
+    """
+    return (folds != fold) & (distances_row >= buffer_m - _ROUNDING_M)
+
+
+def matched_control(
+    folds: np.ndarray, fold: int, count: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Choose `count` parcels of other folds at random, to train on in place of a buffered set.
+
+    A buffer both removes near parcels and shrinks the training set. This control only shrinks it.
+
+    Parameters
+    ----------
+    folds : (n,) array
+    fold : int
+        The held-out fold.
+    count : int
+        How many parcels the buffer kept.
+    rng : numpy.random.Generator
+
+    Returns
+    -------
+    (n,) bool array
+
+    Examples
+    --------
+    >>> matched_control(np.array([1, 2, 3]), 2, 2, np.random.default_rng(0))
+    array([ True, False,  True])
+    """
+    kept = np.zeros(len(folds), dtype=bool)
+    kept[rng.choice(np.flatnonzero(folds != fold), count, replace=False)] = True
+    return kept
