@@ -1,0 +1,258 @@
+"""Exact nearest-row search that works out few of the distances.
+
+Rows are turned to their principal axes. A row's *sketch* is its leading coordinates and the length
+of the rest, so two sketches are never further apart than their rows. Rows and queries are cut into
+blocks of neighbours. A query skips each block whose bounding box is further off than its best row
+so far. For the other blocks, one float32 matrix product gives the distances between sketches, and
+only rows that might still win are measured, in float64 and from the values as given.
+"""
+
+from functools import cached_property
+
+import numpy as np
+from numba import njit
+from scipy.spatial import KDTree
+
+from ogfcloud.mapping.blas import single_threaded_blas
+from ogfcloud.threads import map_slices
+
+_KD_TREE_BANDS = 6  # a k-d tree is faster up to this many bands
+_BLOCK_ROWS = 256
+_BOX_AXES = 8  # blocks are cut and bounded along this many leading axes
+_SKETCH_VARIANCE = 0.95  # the share of the variance that a sketch's coordinates hold
+_AXES_SAMPLE_ROWS = 8192
+_CHUNK_ROWS = 8192
+_EPSILON = float(np.finfo(np.float32).eps)
+
+
+def distances(first: np.ndarray, second: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """Euclidean distances between paired rows, in float64, with each band multiplied by `scale`.
+
+    >>> distances(np.array([[0, 0]]), np.array([[3, 2]]), scale=np.array([1, 2]))
+    array([5.])
+    """
+    steps = np.subtract(first, second, dtype=np.float64, order="C")
+    steps *= scale
+    return np.sqrt(np.einsum("ij,ij->i", steps, steps))
+
+
+class NearestRows:
+    """Finds the nearest of a fixed set of rows, as float64 brute force would.
+
+    Parameters
+    ----------
+    rows
+        Finite float32 or float64 values, shape (rows, bands). They are kept, not copied.
+    scale
+        What each band is multiplied by before distances are taken.
+
+    Examples
+    --------
+    >>> search = NearestRows(np.array([[0.0], [10.0]]), scale=np.array([2.0]))
+    >>> search.query(np.array([[9.0], [5.0]]))
+    (array([ 2., 10.]), array([1, 0]))
+    """
+
+    def __init__(self, rows: np.ndarray, scale: np.ndarray) -> None:
+        self.rows = np.ascontiguousarray(rows)
+        self.scale = np.asarray(scale, dtype=np.float64)
+        self._centre = self.rows.mean(axis=0, dtype=np.float64)
+        spans = (self.rows.max(axis=0).astype(np.float64) - self.rows.min(axis=0)) * self.scale
+        self._few_bands = np.count_nonzero(spans) <= _KD_TREE_BANDS
+        # Sketches are in units of the widest span, which keeps them within float32's range.
+        self._unit_scale = self.scale / (spans.max() or 1.0)
+        with single_threaded_blas():
+            sample = self.rows[:: -(-len(self.rows) // _AXES_SAMPLE_ROWS)]
+            self._axes = _leading_axes(self._centred(sample))
+
+    def query(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The distance from each finite point to its nearest row, and that row's index.
+
+        Ties go to the first row. Runs on one core, in memory proportional to `points`.
+        """
+        points = np.ascontiguousarray(points, dtype=np.float64)
+        with single_threaded_blas():
+            index = self._ask_tree(points) if self._few_bands else np.full(len(points), -1)
+            if (pending := np.flatnonzero(index < 0)).size:
+                index[pending] = self._ask_blocks(points[pending])
+        return distances(points, self.rows[index], self.scale), index
+
+    def distance_to_other_groups(self, groups: np.ndarray) -> np.ndarray:
+        """The distance from each row to the nearest row of another group, which must exist.
+
+        A row of group -1 is in no group: every row may use it, itself included.
+        """
+        groups = np.asarray(groups, dtype=np.int64)
+        result = np.zeros(len(self.rows))
+
+        def search(part: slice) -> None:
+            own = order[part]
+            points = self.rows[own].astype(np.float64)
+            index = self._ask_blocks(points, groups[own], groups)
+            result[own] = distances(points, self.rows[index], self.scale)
+
+        with single_threaded_blas():
+            order = self._blocks[0]
+            order = order[groups[order] >= 0]
+            map_slices(search, len(order), _CHUNK_ROWS)
+        return result
+
+    def _centred(self, points: np.ndarray) -> np.ndarray:
+        # Rows lie within 1 of the centre, so clipping only brings a far point nearer to them all.
+        centred = (points - self._centre) * self._unit_scale
+        return np.clip(centred, -1e12, 1e12, out=centred)
+
+    def _sketch(self, points: np.ndarray) -> np.ndarray:
+        """Leading coordinates, length of the rest, and squared length of the whole."""
+        centred = self._centred(points)
+        leading = centred @ self._axes
+        whole = np.einsum("ij,ij->i", centred, centred)
+        rest = np.sqrt(np.maximum(whole - np.einsum("ij,ij->i", leading, leading), 0))
+        return np.column_stack([leading, rest, whole]).astype(np.float32)
+
+    @cached_property
+    def _tree(self) -> KDTree:
+        return KDTree(self._centred(self.rows), balanced_tree=False)
+
+    def _ask_tree(self, points: np.ndarray) -> np.ndarray:
+        """The nearest rows, or -1 where the runner-up is so close that it may be a tie."""
+        distance, index = self._tree.query(self._centred(points), k=2)
+        clear = distance[:, 1] - distance[:, 0] > 1e-12 * (1 + distance[:, 0])
+        return np.where(clear, index[:, 0], -1)
+
+    @cached_property
+    def _blocks(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """The rows' order, and for each block its sketches, lowest corner and highest corner."""
+        box_axes = min(_BOX_AXES, self._axes.shape[1])
+        corners = np.empty((len(self.rows), box_axes), np.float32)
+        for start in range(0, len(self.rows), _CHUNK_ROWS):
+            part = slice(start, start + _CHUNK_ROWS)
+            corners[part] = self._sketch(self.rows[part])[:, :box_axes]
+        order = _block_order(corners)
+        # The last block is filled up with copies of its last row.
+        members = np.pad(order, (0, -len(order) % _BLOCK_ROWS), "edge").reshape(-1, _BLOCK_ROWS)
+        sketches = np.empty((len(members), self._axes.shape[1] + 2, _BLOCK_ROWS), np.float32)
+        for sketch, block in zip(sketches, members, strict=True):
+            sketch[:] = self._sketch(self.rows[block]).T
+        boxed = sketches[:, :box_axes]
+        return order, sketches, boxed.min(axis=2), boxed.max(axis=2)
+
+    def _ask_blocks(
+        self,
+        points: np.ndarray,
+        point_groups: np.ndarray | None = None,
+        row_groups: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """The nearest rows, leaving out those of a point's own group if there are groups."""
+        order, sketches, lows, highs = self._blocks
+        if point_groups is None or row_groups is None:
+            point_groups = row_groups = np.empty(0, np.int64)
+        probes = self._sketch(points)
+        leading = probes[:, : lows.shape[1]].copy()
+        squares = probes[:, -1].astype(np.float64)
+        # |p - r|^2 - |p|^2 is the product of (-2p, 1) and (r, |r|^2).
+        probes *= -2
+        probes[:, -1] = 1
+        nearest = np.empty(len(points), np.int64)
+        queue = _block_order(leading)
+        for batch in np.split(queue, range(_BLOCK_ROWS, len(queue), _BLOCK_ROWS)):
+            # Near blocks come first, so that far ones meet a tight limit.
+            offsets = (lows + highs) / 2 - leading[batch].mean(axis=0)
+            visits = np.argsort(np.einsum("ij,ij->i", offsets, offsets))
+            nearest[batch] = _search_batch(
+                (points[batch], probes[batch], leading[batch].T.copy(), squares[batch]),
+                (self.rows, self._unit_scale, order, sketches, lows, highs),
+                (point_groups[batch] if len(row_groups) else point_groups, row_groups),
+                visits,
+            )
+        return nearest
+
+
+def _leading_axes(centred: np.ndarray) -> np.ndarray:
+    """The principal axes that hold most of the variance, as columns. Any axes would be exact."""
+    variances, axes = np.linalg.eigh(centred.T @ centred)
+    held = np.cumsum(variances[::-1])
+    count = np.count_nonzero(held < _SKETCH_VARIANCE * held[-1]) + 1
+    return axes[:, ::-1][:, : max(count, _BOX_AXES)].copy()
+
+
+def _block_order(points: np.ndarray) -> np.ndarray:
+    """An order in which each run of `_BLOCK_ROWS` points is a leaf of a k-d tree."""
+    order = np.arange(len(points))
+    pending = [order]
+    while pending:
+        node = pending.pop()
+        if len(node) > _BLOCK_ROWS:
+            widest = points[node[:: 1 + len(node) // 128]].var(axis=0).argmax()
+            half = -(-len(node) // (2 * _BLOCK_ROWS)) * _BLOCK_ROWS
+            node[:] = node[np.argpartition(points[node, widest], half)]
+            pending += [node[:half], node[half:]]
+    return order
+
+
+@njit(nogil=True, cache=True, fastmath={"reassoc", "contract"})
+def _search_batch(batch: tuple, table: tuple, groups: tuple, visits: np.ndarray) -> np.ndarray:
+    """The nearest row to each of a batch of neighbouring points."""
+    points, probes, leading, squares = batch
+    rows, scale, order, sketches, lows, highs = table
+    point_groups, row_groups = groups
+    count, width = probes.shape
+    # Float32 rounding moves a bound by less than slack * (|point|^2 + best), for any row that
+    # could win. A row is ruled out only if its bound is above the best by more than that.
+    slack = 4 * (width + 8) * _EPSILON
+    nearest = np.full(count, len(rows))
+    best = np.full(count, np.inf)
+    limits = np.full(count, np.inf)
+    gaps = np.empty(count, np.float32)
+    live = np.empty(count, np.int64)
+    live_probes = np.empty((count, width), np.float32)
+    bounds = np.empty((count, _BLOCK_ROWS), np.float32)
+    for block in visits:
+        _box_gaps(leading, lows[block], highs[block], gaps)
+        alive = 0
+        for point in range(count):
+            live[alive] = point
+            alive += gaps[point] <= limits[point]
+        if alive == 0:
+            continue
+        for slot in range(alive):
+            probe, copy = probes[live[slot]], live_probes[slot]
+            for axis in range(width):
+                copy[axis] = probe[axis]
+        np.dot(live_probes[:alive], sketches[block], bounds[:alive])
+        members = order[block * _BLOCK_ROWS : (block + 1) * _BLOCK_ROWS]
+        for slot in range(alive):
+            point = live[slot]
+            limit = np.float32(limits[point] - squares[point])
+            hits = np.int32(0)
+            for member in range(_BLOCK_ROWS):
+                hits = np.int32(hits + (bounds[slot, member] <= limit))
+            if hits == 0:
+                continue
+            for member in range(len(members)):
+                if bounds[slot, member] > limit:
+                    continue
+                row = members[member]
+                if len(row_groups) and row_groups[row] == point_groups[point]:
+                    continue
+                square = 0.0
+                for band in range(len(scale)):
+                    square += ((points[point, band] - rows[row, band]) * scale[band]) ** 2
+                if square < best[point] or (square == best[point] and row < nearest[point]):
+                    best[point], nearest[point] = square, row
+                    limits[point] = square + slack * (squares[point] + square) + 1e-30
+                    limit = np.float32(limits[point] - squares[point])
+    return nearest
+
+
+@njit(nogil=True, cache=True, fastmath=True)
+def _box_gaps(leading: np.ndarray, low: np.ndarray, high: np.ndarray, gaps: np.ndarray) -> None:
+    """Fill `gaps` with the squared distance from each point, a column of `leading`, to a box."""
+    for point in range(len(gaps)):
+        gaps[point] = 0
+    for axis in range(len(low)):
+        lowest, highest = low[axis], high[axis]
+        for point in range(len(gaps)):
+            value = leading[axis, point]
+            gap = value - min(max(value, lowest), highest)
+            gaps[point] += gap * gap
