@@ -1,0 +1,144 @@
+"""Kernels that take values from a (band, y, x) block at given positions.
+
+`centres` is (2, y, x): the row and column of each output pixel, where pixel k spans k to k + 1 and
+the block starts at (`top`, `left`). Outputs are filled beforehand, and keep that value wherever
+the block has nothing to give.
+"""
+
+import numpy as np
+from numba import njit
+
+
+@njit(nogil=True, cache=True)
+def nearest(block: np.ndarray, top: int, left: int, centres: np.ndarray, out: np.ndarray) -> None:
+    """Copy the pixel under each position."""
+    bands, height, width = block.shape
+    index = np.empty(centres.shape[1:], np.int32)
+    for y in range(index.shape[0]):
+        for x in range(index.shape[1]):
+            row, column = centres[0, y, x] - top, centres[1, y, x] - left
+            inside = 0 <= row < height and 0 <= column < width
+            index[y, x] = int(row) * width + int(column) if inside else -1
+    pixels = block.reshape(bands, height * width)
+    for band in range(bands):
+        for y in range(index.shape[0]):
+            for x in range(index.shape[1]):
+                if index[y, x] >= 0:
+                    out[band, y, x] = pixels[band, np.uint32(index[y, x])]
+
+
+@njit(nogil=True, cache=True)
+def _at(block: np.ndarray, band: int, row: int, column: int) -> float:
+    inside = 0 <= row < block.shape[1] and 0 <= column < block.shape[2]
+    return block[band, row, column] if inside else np.nan
+
+
+@njit(nogil=True, cache=True)
+def _at_edge(block: np.ndarray, band: int, row: float, column: float, extend: bool) -> float:
+    """Interpolate where some of the four neighbours are missing."""
+    i, j = int(row), int(column)
+    own = _at(block, band, i, j)
+    down, right = row - i - 0.5, column - j - 0.5
+    di, dj = (1 if down > 0 else -1), (1 if right > 0 else -1)
+    down, right = abs(down), abs(right)
+    along_y, along_x = _at(block, band, i + di, j) - own, _at(block, band, i, j + dj) - own
+    if extend:
+        along_y = own - _at(block, band, i - di, j) if np.isnan(along_y) else along_y
+        along_x = own - _at(block, band, i, j - dj) if np.isnan(along_x) else along_x
+        return own + (down * along_y if down else 0.0) + (right * along_x if right else 0.0)
+    total, weights = 0.0, (1 - down) * (1 - right)
+    for change, weight in (
+        (along_y, down * (1 - right)),
+        (along_x, (1 - down) * right),
+        (_at(block, band, i + di, j + dj) - own, down * right),
+    ):
+        if not np.isnan(change):
+            total += weight * change
+            weights += weight
+    return own + total / weights
+
+
+@njit(nogil=True, cache=True)
+def bilinear(
+    block: np.ndarray, top: int, left: int, centres: np.ndarray, extend: bool, out: np.ndarray
+) -> None:
+    """Interpolate between four neighbours, wherever the pixel under the position is valid.
+
+    Missing neighbours are left out, or with `extend` the surface's gradient is carried on.
+    """
+    bands, height, width = block.shape
+    for band in range(bands):
+        for y in range(centres.shape[1]):
+            for x in range(centres.shape[2]):
+                row, column = centres[0, y, x] - top, centres[1, y, x] - left
+                if not (0 <= row < height and 0 <= column < width):
+                    continue
+                value = np.nan
+                if 0.5 <= row < height - 0.5 and 0.5 <= column < width - 0.5:
+                    i, j = np.uint32(row - 0.5), np.uint32(column - 0.5)
+                    down, right = row - 0.5 - i, column - 0.5 - j
+                    upper = (1 - right) * block[band, i, j] + right * block[band, i, j + 1]
+                    lower = (1 - right) * block[band, i + 1, j] + right * block[band, i + 1, j + 1]
+                    value = (1 - down) * upper + down * lower
+                if np.isnan(value) and not np.isnan(block[band, int(row), int(column)]):
+                    value = _at_edge(block, band, row, column, extend)
+                out[band, y, x] = value
+
+
+@njit(nogil=True, cache=True)
+def _span(centre: float, size: float, length: int) -> tuple[float, float]:
+    if np.isnan(centre + size):
+        return 0.0, 0.0
+    start, stop = max(centre - size / 2, 0.0), min(centre + size / 2, length)
+    return (start, stop) if start < stop else (0.0, 0.0)
+
+
+@njit(nogil=True, cache=True)
+def average(
+    block: np.ndarray, top: int, left: int, centres: np.ndarray, sizes: np.ndarray, out: np.ndarray
+) -> None:
+    """The area-weighted mean of the valid pixels in a box of `sizes` around each position."""
+    bands, height, width = block.shape
+    for band in range(bands):
+        for y in range(centres.shape[1]):
+            for x in range(centres.shape[2]):
+                y0, y1 = _span(centres[0, y, x] - top, sizes[0, y, x], height)
+                x0, x1 = _span(centres[1, y, x] - left, sizes[1, y, x], width)
+                total = weights = 0.0
+                for i in range(int(y0), int(np.ceil(y1))):
+                    tall = min(i + 1, y1) - max(i, y0)
+                    for j in range(int(x0), int(np.ceil(x1))):
+                        if not np.isnan(block[band, i, j]):
+                            weight = tall * (min(j + 1, x1) - max(j, x0))
+                            total += weight * block[band, i, j]
+                            weights += weight
+                if weights:
+                    out[band, y, x] = total / weights
+
+
+@njit(nogil=True, cache=True)
+def mode(
+    block: np.ndarray, top: int, left: int, centres: np.ndarray, sizes: np.ndarray, out: np.ndarray
+) -> None:
+    """The class that covers most of a box of `sizes` around each position; the lowest on a tie."""
+    bands, height, width = block.shape
+    classes, areas = np.empty(height * width, block.dtype), np.empty(height * width)
+    for band, y, x in np.ndindex(bands, centres.shape[1], centres.shape[2]):
+        y0, y1 = _span(centres[0, y, x] - top, sizes[0, y, x], height)
+        x0, x1 = _span(centres[1, y, x] - left, sizes[1, y, x], width)
+        seen = 0
+        for i in range(int(y0), int(np.ceil(y1))):
+            for j in range(int(x0), int(np.ceil(x1))):
+                if np.isnan(block[band, i, j]):
+                    continue
+                k = 0
+                while k < seen and classes[k] != block[band, i, j]:
+                    k += 1
+                if k == seen:
+                    classes[k], areas[k] = block[band, i, j], 0.0
+                    seen += 1
+                areas[k] += (min(i + 1, y1) - max(i, y0)) * (min(j + 1, x1) - max(j, x0))
+        most = 0.0
+        for k in range(seen):
+            if areas[k] > most or (areas[k] == most and classes[k] < out[band, y, x]):
+                out[band, y, x], most = classes[k], areas[k]

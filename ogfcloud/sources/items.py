@@ -1,0 +1,138 @@
+"""STAC items for plain raster files, and the checks that can be made before any pixel is read."""
+
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pystac
+import rasterio
+import shapely
+from odc.geo.geobox import GeoBox
+from rasterio.errors import NotGeoreferencedWarning
+
+from ogfcloud.errors import InputError, ReadError, some
+from ogfcloud.files import is_local
+from ogfcloud.grid import Grid
+from ogfcloud.sources.assets import RasterFile, Signer
+from ogfcloud.sources.base import EXTRA_FILES
+from ogfcloud.sources.positions import transformer
+
+UNDATED = datetime(1970, 1, 1, tzinfo=UTC)
+"""The date of an item that has none, since STAC demands one."""
+
+DATA = "data"
+"""The asset of an item that stands for one file."""
+
+BAND_NAMES = "ogfcloud:bands"
+"""Item property: the names of the layer's bands."""
+
+_MAX_OPEN_FILES = 32
+_FOOTPRINT_MARGIN_M = 5000
+
+
+def inspect(asset: pystac.Asset, *, sign: Signer | None = None) -> RasterFile:
+    """Read an asset's header, refuse a truncated local file, and note the files that it needs.
+
+    For use in `search` only, as it changes the process's warning filters for a moment.
+    """
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", NotGeoreferencedWarning)
+        file = RasterFile(asset.href, sign=sign)
+    with file:
+        if is_local(asset.href):
+            file.use(_check_complete)
+            if others := file.use(lambda dataset: dataset.files[1:]):
+                asset.extra_fields[EXTRA_FILES] = others
+    return file
+
+
+def file_items(paths: Sequence[str], grid: Grid) -> list[tuple[pystac.Item, RasterFile]]:
+    """An item and the header of each file that lies on or beside the grid, in the order given."""
+    found = []
+    for number, path in enumerate(paths, start=1):
+        asset = pystac.Asset(path, roles=["data"])
+        file = inspect(asset)
+        # A file also feeds the cells that are interpolated between it and its neighbour.
+        outline = footprint(file.geobox.pad(1) if len(paths) > 1 else file.geobox, grid)
+        if not outline.is_empty:
+            geometry, bounds = outline.__geo_interface__, list(outline.bounds)
+            item = pystac.Item(f"file-{number}", geometry, bounds, UNDATED, {})
+            item.add_asset(DATA, asset)
+            found.append((item, file))
+    area = reproject(grid.area, grid.crs, "EPSG:4326")
+    if not any(meets(item, area) for item, _ in found):
+        raise InputError(
+            f"No part of {some(paths)} lies in the study area. Check the file's CRS and the area."
+        )
+    return found
+
+
+@contextmanager
+def open_files(
+    items: Sequence[pystac.Item], *, sign: Signer | None = None
+) -> Iterator[list[RasterFile]]:
+    """Open the `DATA` asset of each item."""
+    keep_open = len(items) <= _MAX_OPEN_FILES
+    with ExitStack() as stack:
+        yield [
+            stack.enter_context(RasterFile(item.assets[DATA].href, sign=sign, keep_open=keep_open))
+            for item in items
+        ]
+
+
+def footprint(geobox: GeoBox, grid: Grid) -> shapely.Geometry:
+    """The part of a raster near the grid, in degrees. The rest may be beyond the grid's CRS."""
+    near = grid.area.envelope.buffer(_FOOTPRINT_MARGIN_M + grid.resolution_m, join_style="mitre")
+    near = reproject(near, grid.crs, str(geobox.crs))
+    if not near.is_valid:
+        return shapely.Polygon()
+    overlap = geobox.extent.geom.intersection(near)
+    return reproject(overlap, str(geobox.crs), "EPSG:4326") if overlap.area else shapely.Polygon()
+
+
+def reproject(shape: shapely.Geometry, source: str, target: str) -> shapely.Geometry:
+    """Move a shape to another CRS, with points added so that long edges can bend."""
+    dense = shape.segmentize(shape.envelope.length / 256)
+    return shapely.transform(dense, transformer(source, target).transform, interleaved=False)
+
+
+def meets(item: pystac.Item, area: shapely.Geometry) -> bool:
+    """Whether an item touches an area given in degrees. One with no geometry is everywhere."""
+    return not item.geometry or area.intersects(shapely.geometry.shape(item.geometry))
+
+
+def unique_names(names: Iterable[str]) -> list[str]:
+    """Number the repeats in a list of names.
+
+    >>> unique_names(["red", "red", "nir"])
+    ['red', 'red_2', 'nir']
+    """
+    unique: list[str] = []
+    for name in names:
+        candidate, count = name, 1
+        while candidate in unique:
+            count += 1
+            candidate = f"{name}_{count}"
+        unique.append(candidate)
+    return unique
+
+
+def _check_complete(dataset: rasterio.DatasetReader) -> None:
+    """Compare a GeoTIFF's size with where its last blocks of pixels should end."""
+    if dataset.driver != "GTiff":
+        return
+    block_height, block_width = dataset.block_shapes[0]
+    across = -(-dataset.width // block_width)
+    blocks = across * -(-dataset.height // block_height)
+    size = Path(dataset.name).stat().st_size
+    for block in range(blocks)[-256:]:
+        row, column = divmod(block, across)
+        tags = (f"BLOCK_{name}_{column}_{row}" for name in ("OFFSET", "SIZE"))
+        end = sum(int(dataset.get_tag_item(tag, "TIFF", bidx=dataset.count) or 0) for tag in tags)
+        if end > size:
+            raise ReadError(
+                f"{dataset.name} is truncated: it has {size:,} bytes and needs at least {end:,}. "
+                "Copy or download it again."
+            )

@@ -1,0 +1,96 @@
+"""The `raster` source: the user's own files."""
+
+from collections.abc import Sequence
+from typing import Literal, Self
+
+import pystac
+from odc.geo.geobox import GeoBox
+from pydantic import Field, model_validator
+
+from ogfcloud.errors import InputError, suggest
+from ogfcloud.grid import Grid
+from ogfcloud.settings import Location, Several
+from ogfcloud.sources.assets import Band, RasterFile
+from ogfcloud.sources.base import Layout, Patch, Source
+from ogfcloud.sources.items import BAND_NAMES, file_items, open_files, unique_names
+from ogfcloud.sources.warp import Resampling, warp_mosaic
+
+_INDEXES = "ogfcloud:indexes"
+
+
+class Raster(Source):
+    """One raster file, or a mosaic of several, in any CRS."""
+
+    source: Literal["raster"] = "raster"
+    path: Several[Location] = Field(min_length=1)
+    """A file, or a list of files. Where they overlap, the first valid value wins."""
+    bands: Several[int | str] = ()
+    """The bands to use, by description or by number from 1. Default: all."""
+    nodata: float | None = Field(default=None, allow_inf_nan=True)
+    """A stored value that means missing, besides what the file itself marks so."""
+    scale: float | None = None
+    """Value = stored value * scale + offset. Default: the file's own."""
+    offset: float | None = None
+    """Default: the file's own."""
+    resampling: Resampling | None = None
+    """Default: average on a coarser grid; else nearest for whole numbers, bilinear for others."""
+    categorical: bool = False
+    """The values are class codes, so a coarser cell takes the commonest, not the mean."""
+    attribution: str = ""
+    """The credit and licence that results must carry."""
+
+    @model_validator(mode="after")
+    def _keep_classes_whole(self) -> Self:
+        if self.categorical and self.resampling in ("bilinear", "average"):
+            raise ValueError(f"{self.resampling} would blend class codes; use nearest or mode")
+        return self
+
+    def search(self, grid: Grid, year: int | None) -> list[pystac.Item]:
+        found = file_items(self.path, grid)
+        first = found[0][1]
+        names = _band_names(first)
+        chosen = list(dict.fromkeys(_choose(band, names, first) for band in self.bands) or names)
+        for item, file in found:
+            own = _band_names(file)
+            if len(own) != len(names):
+                raise InputError(
+                    f"{file.href} has {len(own)} bands and {first.href} has {len(names)}. Files "
+                    "of one mosaic need the same bands; give other variables their own layer."
+                )
+            if own.keys() != names.keys():
+                own = dict(zip(names, own.values(), strict=True))
+            item.properties |= {BAND_NAMES: chosen, _INDEXES: [own[name] for name in chosen]}
+        return [item for item, _ in found]
+
+    def layout(self, items: Sequence[pystac.Item], grid: Grid, year: int | None) -> Layout:
+        return Layout(tuple(items[0].properties[BAND_NAMES]), attribution=self.attribution)
+
+    def read(self, items: Sequence[pystac.Item], layout: Layout, geobox: GeoBox) -> Patch:
+        with open_files(items) as files:
+            images = [
+                file.image(
+                    [
+                        Band(i, self.nodata, self.scale, self.offset)
+                        for i in item.properties[_INDEXES]
+                    ],
+                    geobox.transform.a,
+                    resampling=self.resampling,
+                    categorical=self.categorical,
+                )
+                for item, file in zip(items, files, strict=True)
+            ]
+            return Patch(warp_mosaic(images, geobox))
+
+
+def _band_names(file: RasterFile) -> dict[str, int]:
+    """The number of each band, by its name."""
+    names = ((text or "").strip() or f"band_{index}" for index, text in file.descriptions.items())
+    return dict(zip(unique_names(names), file.descriptions, strict=True))
+
+
+def _choose(band: int | str, names: dict[str, int], file: RasterFile) -> str:
+    for name, index in names.items():
+        if band in (name, index):
+            return name
+    remedy = suggest(band, names) if isinstance(band, str) else f"Use 1 to {len(names)}."
+    raise InputError(f"bands: {file.href} has no band {band!r}. {remedy}")
