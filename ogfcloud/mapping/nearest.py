@@ -8,6 +8,7 @@ only rows that might still win are measured, in float64 and from the values as g
 """
 
 from functools import cached_property
+from threading import Lock
 
 import numpy as np
 from numba import njit
@@ -16,15 +17,17 @@ from scipy.spatial import KDTree
 from ogfcloud.mapping.blas import single_threaded_blas
 from ogfcloud.threads import map_slices
 
-_KD_TREE_BANDS = 6  # a k-d tree is faster up to this many bands
+_KD_TREE_BANDS = 4  # a k-d tree is faster up to this many bands
 _BLOCK_ROWS = 256
 _BOX_AXES = 8  # blocks are cut and bounded along this many leading axes
 _SKETCH_VARIANCE = 0.95  # the share of the variance that a sketch's coordinates hold
 _AXES_SAMPLE_ROWS = 8192
 _CHUNK_ROWS = 8192
 _EPSILON = float(np.finfo(np.float32).eps)
+_building = Lock()  # threads that need the same index wait for one copy
 
 
+@np.errstate(over="ignore")
 def distances(first: np.ndarray, second: np.ndarray, scale: np.ndarray) -> np.ndarray:
     """Euclidean distances between paired rows, in float64, with each band multiplied by `scale`.
 
@@ -59,8 +62,8 @@ class NearestRows:
         self._centre = self.rows.mean(axis=0, dtype=np.float64)
         spans = (self.rows.max(axis=0).astype(np.float64) - self.rows.min(axis=0)) * self.scale
         self._few_bands = np.count_nonzero(spans) <= _KD_TREE_BANDS
-        # Sketches are in units of the widest span, which keeps them within float32's range.
-        self._unit_scale = self.scale / (spans.max() or 1.0)
+        # No span exceeds 1 in this scale, which suits float32. A power of two keeps ties tied.
+        self._unit_scale = np.ldexp(self.scale, -np.frexp(spans.max())[1])
         with single_threaded_blas():
             sample = self.rows[:: -(-len(self.rows) // _AXES_SAMPLE_ROWS)]
             self._axes = _leading_axes(self._centred(sample))
@@ -97,6 +100,7 @@ class NearestRows:
             map_slices(search, len(order), _CHUNK_ROWS)
         return result
 
+    @np.errstate(over="ignore")
     def _centred(self, points: np.ndarray) -> np.ndarray:
         # Rows lie within 1 of the centre, so clipping only brings a far point nearer to them all.
         centred = (points - self._centre) * self._unit_scale
@@ -116,13 +120,15 @@ class NearestRows:
 
     def _ask_tree(self, points: np.ndarray) -> np.ndarray:
         """The nearest rows, or -1 where the runner-up is so close that it may be a tie."""
-        distance, index = self._tree.query(self._centred(points), k=2)
-        clear = distance[:, 1] - distance[:, 0] > 1e-12 * (1 + distance[:, 0])
+        with _building:
+            tree = self._tree
+        distance, index = tree.query(self._centred(points), k=2)
+        clear = distance[:, 1] - distance[:, 0] > 1e-10 * (1 + distance[:, 0])
         return np.where(clear, index[:, 0], -1)
 
     @cached_property
     def _blocks(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """The rows' order, and for each block its sketches, lowest corner and highest corner."""
+        """The rows' order, each block's sketches, and its box's two corners as columns."""
         box_axes = min(_BOX_AXES, self._axes.shape[1])
         corners = np.empty((len(self.rows), box_axes), np.float32)
         for start in range(0, len(self.rows), _CHUNK_ROWS):
@@ -135,7 +141,7 @@ class NearestRows:
         for sketch, block in zip(sketches, members, strict=True):
             sketch[:] = self._sketch(self.rows[block]).T
         boxed = sketches[:, :box_axes]
-        return order, sketches, boxed.min(axis=2), boxed.max(axis=2)
+        return order, sketches, boxed.min(axis=2).T.copy(), boxed.max(axis=2).T.copy()
 
     def _ask_blocks(
         self,
@@ -144,11 +150,12 @@ class NearestRows:
         row_groups: np.ndarray | None = None,
     ) -> np.ndarray:
         """The nearest rows, leaving out those of a point's own group if there are groups."""
-        order, sketches, lows, highs = self._blocks
+        with _building:
+            order, sketches, lows, highs = self._blocks
         if point_groups is None or row_groups is None:
             point_groups = row_groups = np.empty(0, np.int64)
         probes = self._sketch(points)
-        leading = probes[:, : lows.shape[1]].copy()
+        leading = probes[:, : len(lows)].copy()
         squares = probes[:, -1].astype(np.float64)
         # |p - r|^2 - |p|^2 is the product of (-2p, 1) and (r, |r|^2).
         probes *= -2
@@ -156,14 +163,12 @@ class NearestRows:
         nearest = np.empty(len(points), np.int64)
         queue = _block_order(leading)
         for batch in np.split(queue, range(_BLOCK_ROWS, len(queue), _BLOCK_ROWS)):
-            # Near blocks come first, so that far ones meet a tight limit.
-            offsets = (lows + highs) / 2 - leading[batch].mean(axis=0)
-            visits = np.argsort(np.einsum("ij,ij->i", offsets, offsets))
+            columns = leading[batch].T.copy()
             nearest[batch] = _search_batch(
-                (points[batch], probes[batch], leading[batch].T.copy(), squares[batch]),
+                (points[batch], probes[batch], columns, squares[batch]),
                 (self.rows, self._unit_scale, order, sketches, lows, highs),
                 (point_groups[batch] if len(row_groups) else point_groups, row_groups),
-                visits,
+                _route(columns, lows, highs),
             )
         return nearest
 
@@ -190,12 +195,24 @@ def _block_order(points: np.ndarray) -> np.ndarray:
     return order
 
 
+def _route(leading: np.ndarray, lows: np.ndarray, highs: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The order in which a batch visits the blocks, and the squared gap from its box to each.
+
+    Near blocks come first, so that far ones meet a tight limit.
+    """
+    low, high = leading.min(axis=1, keepdims=True), leading.max(axis=1, keepdims=True)
+    gaps = np.maximum(lows - high, low - highs).clip(0)
+    offsets = lows + highs - (low + high)
+    return np.argsort((offsets**2).sum(axis=0)), (gaps**2).sum(axis=0)
+
+
 @njit(nogil=True, cache=True, fastmath={"reassoc", "contract"})
-def _search_batch(batch: tuple, table: tuple, groups: tuple, visits: np.ndarray) -> np.ndarray:
+def _search_batch(batch: tuple, table: tuple, groups: tuple, route: tuple) -> np.ndarray:
     """The nearest row to each of a batch of neighbouring points."""
     points, probes, leading, squares = batch
     rows, scale, order, sketches, lows, highs = table
     point_groups, row_groups = groups
+    visits, batch_gaps = route
     count, width = probes.shape
     # Float32 rounding moves a bound by less than slack * (|point|^2 + best), for any row that
     # could win. A row is ruled out only if its bound is above the best by more than that.
@@ -207,10 +224,14 @@ def _search_batch(batch: tuple, table: tuple, groups: tuple, visits: np.ndarray)
     live = np.empty(count, np.int64)
     live_probes = np.empty((count, width), np.float32)
     bounds = np.empty((count, _BLOCK_ROWS), np.float32)
+    widest_limit = np.inf
     for block in visits:
-        _box_gaps(leading, lows[block], highs[block], gaps)
-        alive = 0
+        if batch_gaps[block] > widest_limit:
+            continue
+        _box_gaps(leading, lows[:, block], highs[:, block], gaps)
+        alive, widest_limit = 0, 0.0
         for point in range(count):
+            widest_limit = max(widest_limit, limits[point])
             live[alive] = point
             alive += gaps[point] <= limits[point]
         if alive == 0:

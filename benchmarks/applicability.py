@@ -1,0 +1,66 @@
+"""The nearest-row search of the area of applicability, against FAISS's exact flat index.
+
+    python -m benchmarks.applicability [--quick]
+
+The rows are simulated: distinct, Gaussian and turned at random, with eigenvalues that fall as a
+power of their rank. Real AlphaEarth embeddings have a power near -1.8. A power of 0 is the worst
+case, since nothing can be skipped. Both sides build their index and search it, on all cores.
+"""
+
+import argparse
+
+import faiss
+import numpy as np
+from threadpoolctl import threadpool_info
+
+from benchmarks.timing import compare
+from ogfcloud.mapping.applicability import Applicability
+from ogfcloud.threads import cores
+
+BANDS_AND_POWERS = [(28, -1.8), (64, -1.8), (134, -1.8), (134, -1.4), (134, -1.0), (134, 0.0)]
+
+
+def simulate(rows: int, bands: int, power: float) -> np.ndarray:
+    """Float32 rows whose covariance has the eigenvalues rank ** power."""
+    random = np.random.default_rng(0)
+    turn = np.linalg.qr(random.normal(size=(bands, bands)))[0]
+    spread = np.arange(1, bands + 1) ** (power / 2)
+    return (random.normal(size=(rows, bands)) * spread @ turn).astype(np.float32)
+
+
+def race(title: str, train: np.ndarray, query: np.ndarray, repeats: int) -> float:
+    """Time both searches. Ours also standardises the query and checks it for missing values."""
+    stored = Applicability().fit(train).to_arrays()
+    centre, deviation = train.mean(axis=0), train.std(axis=0)
+    scaled_train, scaled_query = (train - centre) / deviation, (query - centre) / deviation
+    band_major = np.ascontiguousarray(query.T)
+
+    def ours() -> np.ndarray:
+        return Applicability.from_arrays(stored).dissimilarity(band_major.T)
+
+    def flat_index() -> np.ndarray:
+        index = faiss.IndexFlatL2(train.shape[1])
+        index.add(scaled_train)
+        return np.sqrt(index.search(scaled_query, 1)[0][:, 0]) / stored["mean_distance"]
+
+    def check(di: np.ndarray, rival_di: np.ndarray) -> None:
+        np.testing.assert_allclose(di, rival_di, atol=1e-3)  # FAISS works in float32
+
+    return compare(title, ours, "FAISS IndexFlatL2", flat_index, check, repeats=repeats)
+
+
+def main(quick: bool = False) -> None:
+    """Print one line for each band count and spectrum."""
+    train_rows, query_rows = (20_000, 4_000) if quick else (60_000, 32_768)
+    faiss.omp_set_num_threads(cores())
+    kernels = {pool["architecture"] for pool in threadpool_info() if "architecture" in pool}
+    print(f"{train_rows:,} rows, {query_rows:,} queries, {cores()} cores, BLAS {sorted(kernels)}")
+    for bands, power in BANDS_AND_POWERS[:3] if quick else BANDS_AND_POWERS:
+        train, query = np.split(simulate(train_rows + query_rows, bands, power), [train_rows])
+        race(f"AOA search, {bands} bands, power {power}", train, query, 1 if quick else 3)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--quick", action="store_true", help="a small trial of a few seconds")
+    main(parser.parse_args().quick)
