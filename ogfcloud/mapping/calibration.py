@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.optimize import brentq, minimize
 from scipy.special import expit, logit
@@ -14,6 +15,7 @@ _CLIP = 1e-6
 _RIDGE = 1e-6
 _LEAST_SLOPE = 1e-3
 _FIT_BINS = 1 << 14
+_CURVE_EDGES = np.arange(11) / 10
 
 
 @dataclass(frozen=True)
@@ -74,11 +76,86 @@ class Platt:
         return cls(slope, float(brentq(excess, -reach, reach)))
 
 
+@dataclass(frozen=True)
+class Reliability:
+    """How often forest given each probability is in fact old-growth.
+
+    Attributes
+    ----------
+    curve : DataFrame
+        A row for each tenth of the probability scale that is in use: its edges `low` and `high`,
+        the `count` in it, their mean `probability`, and the share `observed` to be old-growth.
+    ece, mce : float
+        The expected and maximum calibration error: the gap between `probability` and `observed`,
+        averaged by `count` and at its largest.
+    """
+
+    curve: pd.DataFrame
+    ece: float
+    mce: float
+
+
+def reliability(probabilities: ArrayLike, labels: ArrayLike) -> Reliability:
+    """Compare probabilities with labels, in ten equal bins.
+
+    Parameters
+    ----------
+    probabilities : (n,) array
+        Made without these labels: raw held-out scores, or the result of `cross_calibrate`.
+    labels : (n,) array
+
+    References
+    ----------
+    Naeini, Cooper and Hauskrecht (2015), Obtaining well calibrated probabilities using Bayesian
+    binning. AAAI 29, 2901-2907.
+
+    Examples
+    --------
+    Four parcels are right on average, and one is off by 0.5.
+
+    >>> found = reliability([0.25, 0.25, 0.25, 0.25, 0.5], [1, 0, 0, 0, 1])
+    >>> found.ece, found.mce
+    (0.1, 0.5)
+    """
+    probabilities, old = _checked(probabilities, labels)
+    bins = np.digitize(probabilities, _CURVE_EDGES[1:-1])
+    used = np.flatnonzero(counts := np.bincount(bins))
+    claimed, observed = (np.bincount(bins, of)[used] / counts[used] for of in (probabilities, old))
+    edges = {"low": _CURVE_EDGES[used], "high": _CURVE_EDGES[used + 1]}
+    curve = pd.DataFrame(edges).assign(count=counts[used], probability=claimed, observed=observed)
+    gaps = np.abs(claimed - observed)
+    return Reliability(curve, float(np.average(gaps, weights=counts[used])), float(gaps.max()))
+
+
+def cross_calibrate(scores: ArrayLike, labels: ArrayLike, folds: ArrayLike) -> np.ndarray:
+    """Calibrate each fold's scores with a `Platt` curve fitted to the other folds.
+
+    The `reliability` of the result shows how well calibration carries over to new ground.
+
+    Parameters
+    ----------
+    scores, labels, folds : (n,) arrays
+
+    Examples
+    --------
+    The scores say nothing, so each fold gets the other's share of old-growth.
+
+    >>> cross_calibrate([0.9] * 6, [1, 0, 1, 0, 0, 0], [1, 1, 2, 2, 2, 2]).round(3)
+    array([0.25, 0.25, 0.5 , 0.5 , 0.5 , 0.5 ])
+    """
+    scores, old = _checked(scores, labels)
+    probabilities = np.empty(len(scores))
+    for fold in np.unique(folds):
+        held_out = np.asarray(folds) == fold
+        probabilities[held_out] = Platt.fit(scores[~held_out], old[~held_out])(scores[held_out])
+    return probabilities
+
+
 def _checked(scores: ArrayLike, labels: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     scores, labels = np.asarray(scores), np.asarray(labels)
     if scores.shape != labels.shape or not ((labels == 0) | (labels == 1)).all():
         raise InputError("Calibration needs a label of 1 or 0 for each score.")
-    if not ((scores >= 0) & (scores <= 1)).all():
+    if not scores.size or not ((scores >= 0) & (scores <= 1)).all():
         raise InputError("Calibration needs scores between 0 and 1, with none missing.")
     return scores, labels == 1
 

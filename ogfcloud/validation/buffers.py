@@ -3,17 +3,40 @@
 import numpy as np
 import shapely
 
+from ogfcloud.validation.nearest import Outlines, curve_order
+
 # Rounding must not decide the fate of a parcel that lies exactly at the buffer's distance.
 _ROUNDING_M = 1e-6
 
 
 def fold_distances(shapes: np.ndarray, folds: np.ndarray) -> np.ndarray:
-    """Measure from every parcel to the nearest parcel of each fold, edge to edge."""
-    distances = np.zeros((folds.max(), len(shapes)))
+    """Measure from every parcel to the nearest parcel of each fold, edge to edge.
+
+    Parameters
+    ----------
+    shapes : (n,) array of shapely geometries
+        In metres.
+    folds : (n,) array
+        Each parcel's fold, from 1.
+
+    Returns
+    -------
+    (n_folds, n) array
+        Row ``k - 1`` holds the distances to fold k.
+
+    Examples
+    --------
+    >>> x = np.array([0, 10, 50])
+    >>> fold_distances(shapely.box(x, 0, x + 10, 10), np.array([1, 2, 2]))
+    array([[ 0.,  0., 40.],
+           [ 0.,  0.,  0.]])
+    """
+    shapes, folds = np.asarray(shapes), np.asarray(folds)
+    route = curve_order(shapely.bounds(shapes)[:, :2])
+    outlines = Outlines.of(shapes[route])
+    distances = np.empty((int(folds.max()), len(shapes)))
     for fold, row in enumerate(distances, start=1):
-        tree = shapely.STRtree(shapes[folds == fold])
-        others = folds != fold
-        row[others] = tree.query_nearest(shapes[others], return_distance=True, all_matches=False)[1]
+        row[route] = outlines.distances_to(folds[route] == fold)
     return distances
 
 

@@ -7,12 +7,14 @@ from typing import Any
 
 import geopandas as gpd
 import numpy as np
+import pyproj
 import shapely
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from sklearn.model_selection import BaseCrossValidator
 
 from ogfcloud.errors import InputError, some
+from ogfcloud.grid import MAX_DISTORTION
 from ogfcloud.validation.buffers import fold_distances, training_mask
 from ogfcloud.validation.metrics import as_binary
 from ogfcloud.validation.partition import rotating_grids, shares
@@ -21,6 +23,7 @@ TOLERANCE = 0.25
 """How far a fold's area or old-growth area may be from an equal share and count as balanced."""
 
 _PARCELS_PER_BLOCK = 2
+_REPROJECT = "Use `parcels.to_crs(parcels.estimate_utm_crs())`."
 _CLASSES = {True: "old-growth", False: "other"}
 
 
@@ -172,6 +175,8 @@ class SpatialFolds(BaseCrossValidator):
         self._shapes = parcels.geometry.to_numpy()[self._rows]
         self._old = as_binary(parcels["label"].iloc[self._rows].to_numpy())
         self.folds = assign_folds(self._shapes, self._old, n_splits, seed=seed)
+        if buffer_m > 0:
+            _check_scale(parcels)
 
     def __repr__(self) -> str:
         return f"SpatialFolds(n_splits={self.n_splits}, buffer_m={self.buffer_m})"
@@ -220,7 +225,19 @@ def _check_parcels(parcels: gpd.GeoDataFrame) -> None:
     if not parcels.crs.is_projected or parcels.crs.axis_info[0].unit_conversion_factor != 1:
         raise InputError(
             f"The parcels' CRS, {parcels.crs.name}, is in {unit}s, but folds and buffers need "
-            "metres. Use `parcels.to_crs(parcels.estimate_utm_crs())`."
+            f"metres. {_REPROJECT}"
+        )
+
+
+def _check_scale(parcels: gpd.GeoDataFrame) -> None:
+    """Refuse a CRS, such as Web Mercator, whose metres are not metres on the ground."""
+    projection = pyproj.Proj(parcels.crs)
+    corners = projection(*parcels.total_bounds.reshape(2, 2).T, inverse=True)
+    stretch = np.abs(np.sqrt(projection.get_factors(*corners).areal_scale) - 1).max()
+    if stretch > MAX_DISTORTION:
+        raise InputError(
+            f"The parcels' CRS, {parcels.crs.name}, distorts distance by {stretch:.0%} here, so "
+            f"the buffer would be wrong. {_REPROJECT}"
         )
 
 
@@ -231,7 +248,7 @@ def _check_counts(old: np.ndarray, n_folds: int) -> None:
             "2 folds, and at least one parcel for each."
         )
     for value, name in _CLASSES.items():
-        if (count := np.count_nonzero(old == value)) < 2:
+        if (count := int(np.sum(old == value))) < 2:
             raise InputError(
                 f"The labels have {count} {name} parcel{'s' * (count != 1)}. Label at least 2, so "
                 "that one is left to train on when the other is held out."

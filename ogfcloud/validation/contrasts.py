@@ -1,0 +1,146 @@
+"""Whether one model beats another, and whether a buffer changes the answer."""
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from ogfcloud.errors import InputError, suggest
+from ogfcloud.validation.bootstrap import interval, resampled_metrics
+from ogfcloud.validation.metrics import average_precision, roc_auc
+
+_METRICS = {"pr_auc": average_precision, "roc_auc": roc_auc}
+_COLUMNS = [
+    *("first", "second", "buffer_km", "difference", "low", "high", "p_value"),
+    *("folds_won", "folds_compared", "change", "change_low", "change_high", "change_p_value"),
+]
+
+
+def contrasts(
+    labels: np.ndarray,
+    scores: Mapping[float, Mapping[str, np.ndarray]],
+    pairs: Sequence[tuple[str, str]],
+    *,
+    folds: np.ndarray,
+    blocks: np.ndarray,
+    counts: np.ndarray,
+    metric: str = "pr_auc",
+) -> pd.DataFrame:
+    """Compare pairs of models at each buffer, on the same bootstrap replicates.
+
+    A lead that is significant without a buffer and not with one has not thereby been shown to
+    shrink. The `change` columns test that directly.
+
+    Parameters
+    ----------
+    labels, folds, blocks : (n,) arrays
+    scores : mapping
+        ``scores[buffer_km][name]`` holds a model's held-out scores of the n parcels. If any is NaN,
+        as when a buffer left a fold untrainable, the pooled figures that need it are NaN.
+    pairs : sequence of (name, name)
+        At each buffer, these are the family for Holm's correction.
+    counts : (replicates, n_blocks) array
+        From `draw_blocks`.
+    metric : "pr_auc" or "roc_auc"
+
+    Returns
+    -------
+    DataFrame
+        A row for each pair (`first`, `second`) and `buffer_km`, with:
+
+        - `difference` (first minus second), its 95% interval `low` and `high`, `p_value` and
+          `p_holm`;
+        - `folds_won` by the first, out of the `folds_compared` that have both classes;
+        - `change`, the difference here minus that at the smallest buffer (where it is NaN), with
+          `change_low`, `change_high` and `change_p_value`.
+
+    References
+    ----------
+    Davison and Hinkley (1997), Bootstrap Methods and their Application, chapters 4 and 5.
+
+    Examples
+    --------
+    A perfect model against a blind one, whose PR-AUC is 0.5. The buffer blinds both.
+
+    >>> labels, halves, blind = np.array([1, 0, 1, 0]), np.array([1, 1, 2, 2]), np.zeros(4)
+    >>> scores = {0: {"a": labels, "b": blind}, 10: {"a": blind, "b": blind}}
+    >>> table = contrasts(
+    ...     labels, scores, [("a", "b")], folds=halves, blocks=halves, counts=np.ones((9, 2))
+    ... )
+    >>> table[["buffer_km", "difference", "folds_won", "change"]]
+       buffer_km  difference  folds_won  change
+    0          0         0.5          2     NaN
+    1         10         0.0          0    -0.5
+    """
+    if metric not in _METRICS:
+        raise InputError(f"Contrasts have no metric {metric!r}. {suggest(metric, _METRICS)}")
+    whole_then_replicates = np.vstack([np.ones(counts.shape[1]), counts])
+    in_fold = [folds == fold for fold in np.unique(folds)]
+
+    @cache
+    def skill(buffer_km: float, name: str) -> tuple[np.ndarray, np.ndarray]:
+        if name not in scores[buffer_km]:
+            hint = suggest(name, scores[buffer_km])
+            raise InputError(f"There are no scores for {name!r} at {buffer_km} km. {hint}")
+        own, uncalled = scores[buffer_km][name], np.zeros(len(labels), dtype=bool)
+        pooled = resampled_metrics(labels, own, uncalled, blocks, whole_then_replicates)[metric]
+        return pooled, np.array([_METRICS[metric](labels[rows], own[rows]) for rows in in_fold])
+
+    def row(first: str, second: str, buffer_km: float) -> tuple[object, ...]:
+        lead, by_fold = map(np.subtract, skill(buffer_km, first), skill(buffer_km, second))
+        nearest = min(scores)
+        change = lead - (skill(nearest, first)[0] - skill(nearest, second)[0])
+        return (
+            *(first, second, buffer_km, *_summary(lead)),
+            *(np.sum(by_fold > 0), np.isfinite(by_fold).sum()),
+            *(_summary(change) if buffer_km > nearest else [np.nan] * 4),
+        )
+
+    table = pd.DataFrame(
+        [row(*pair, buffer_km) for pair in pairs for buffer_km in sorted(scores)], columns=_COLUMNS
+    )
+    adjusted = table.groupby("buffer_km")["p_value"].transform(holm)
+    table.insert(_COLUMNS.index("p_value") + 1, "p_holm", adjusted)
+    return table
+
+
+def p_value(differences: ArrayLike) -> float:
+    """The two-sided bootstrap p-value for no difference. Replicates that are NaN do not count.
+
+    Twice the smaller tail, with one added to its count and to the total so that it is never 0.
+
+    >>> p_value([-1] + [1] * 98)
+    0.04
+    """
+    differences = np.asarray(differences, dtype=float)
+    if (n := np.isfinite(differences).sum()) == 0:
+        return np.nan
+    tail = min(np.sum(differences <= 0), np.sum(differences >= 0))
+    return float(min(1, 2 * (tail + 1) / (n + 1)))
+
+
+def holm(p_values: ArrayLike) -> np.ndarray:
+    """Adjust a family of p-values for testing them all. NaN stays NaN and is not counted.
+
+    References
+    ----------
+    Holm (1979), A simple sequentially rejective multiple test procedure. Scandinavian Journal of
+    Statistics 6, 65-70.
+
+    Examples
+    --------
+    >>> holm([0.04, 0.01, 0.03])
+    array([0.06, 0.03, 0.06])
+    """
+    adjusted = np.array(p_values, dtype=float)
+    ascending = np.argsort(adjusted)[: np.isfinite(adjusted).sum()]
+    scaled = adjusted[ascending] * np.arange(len(ascending), 0, -1)
+    adjusted[ascending] = np.minimum(np.maximum.accumulate(scaled), 1)
+    return adjusted
+
+
+def _summary(whole_then_replicates: np.ndarray) -> tuple[float, float, float, float]:
+    whole, replicates = whole_then_replicates[0], whole_then_replicates[1:]
+    return whole, *interval(replicates), p_value(replicates)
