@@ -48,8 +48,6 @@ def plan_bins(trees: Trees) -> tuple[Binning, NDArray[np.uint32]]:
         band << 32 | run << 1 | trees.missing_left[splits], return_inverse=True
     )
 
-    tests = np.zeros(len(trees.left), np.uint32)
-    tests[splits] = column << 8 | byte
     binning = Binning(
         cuts=values[cut_keys & 0xFFFFFFFF],
         first_cut=first_cut,
@@ -57,7 +55,7 @@ def plan_bins(trees: Trees) -> tuple[Binning, NDArray[np.uint32]]:
         lowest_rank=((column_keys & 0xFFFFFFFF) // 2 * _RUN).astype(np.int32),
         missing_byte=np.where(column_keys & 1, 0, _RUN).astype(np.uint8),
     )
-    return binning, tests
+    return binning, (column << 8 | byte).astype(np.uint32)
 
 
 @njit(nogil=True, cache=True)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 from xgboost import Booster, XGBModel
+from xgboost.core import XGBoostError
 
 from ogfcloud.errors import InputError
 from ogfcloud.models.trees import Trees
@@ -35,11 +36,16 @@ def fitted_booster(model: Booster | XGBModel) -> Booster:
 
 def read_trees(booster: Booster) -> Trees:
     """The trees of a two-class booster, whose leaves add up to the log-odds."""
-    if not booster.num_boosted_rounds():
+    if not _rounds(booster):
         raise InputError("This Booster has no trees yet. Train it, or load a saved model into it.")
     learner = json.loads(booster.save_config())["learner"]
     _check_learner(learner)
-    saved = booster.save_raw("ubj")
+    raw = booster.save_raw("ubj")
+    # The user's own text, such as feature names, comes before the trees.
+    saved = memoryview(raw)[raw.index(b"\x00\x05trees[") :]
+    # In newer XGBoost a model with dropout calls itself gbtree, and only tree weights tell.
+    if b"\x00\x0bweight_drop[" in raw:
+        raise _unsupported("dropout (dart)", "booster='gbtree' and no rate_drop or one_drop")
     if _joined(saved, "split_type", bool).any():
         raise _unsupported("categorical splits", "numeric features")
     left = _arrays(saved, "left_children")
@@ -58,6 +64,13 @@ def read_trees(booster: Booster) -> Trees:
     )
 
 
+def _rounds(booster: Booster) -> int:
+    try:
+        return booster.num_boosted_rounds()
+    except XGBoostError:  # A booster that has seen no data cannot even count.
+        return 0
+
+
 def _check_learner(learner: dict[str, Any]) -> None:
     if (kind := learner["gradient_booster"]["name"]) != "gbtree":
         raise _unsupported(f"booster={kind!r}", "booster='gbtree'")
@@ -72,15 +85,15 @@ def _unsupported(found: str, wanted: str) -> InputError:
 
 
 def _base_log_odds(base_score: str) -> float:
-    # XGBoost's own float32 steps: near 0 and 1, exact arithmetic would give other probabilities.
-    probability = np.float32(base_score.strip("[]"))
+    # XGBoost's own limits and float32 steps: near 0 and 1, exact arithmetic gives other scores.
+    probability = np.clip(np.float32(base_score.strip("[]")), 1e-6, 1 - 1e-6)
     return float(-np.log(1 / probability - 1))
 
 
-def _arrays(saved: bytearray, key: str) -> list[NDArray[Any]]:
+def _arrays(saved: memoryview, key: str) -> list[NDArray[Any]]:
     """Every typed array under `key` in a UBJSON model: one for each tree.
 
-    Viewing them in place is ten times as fast as parsing JSON, which also holds the GIL throughout.
+    Viewing them in place is several times as fast as parsing JSON, which also holds the GIL throughout.
     """
     header = key.encode() + rb"\[\$(.)#L(.{8})"
     return [
@@ -89,5 +102,5 @@ def _arrays(saved: bytearray, key: str) -> list[NDArray[Any]]:
     ]
 
 
-def _joined(saved: bytearray, key: str, dtype: DTypeLike) -> NDArray[Any]:
+def _joined(saved: memoryview, key: str, dtype: DTypeLike) -> NDArray[Any]:
     return np.concatenate(_arrays(saved, key)).astype(dtype)

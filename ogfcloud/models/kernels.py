@@ -18,22 +18,22 @@ from ogfcloud.models.binning import BLOCK, Binning, bin_block, plan_bins
 from ogfcloud.models.trees import Trees
 
 _PASS = 4  # Splits swept in one pass over the slots.
-_MOST_SWEPT = 252
+_SLOTS = 256
 _NEVER = 255  # A test that sends no byte right.
 _CACHE_LINE = 64
 
 
 class Routes(NamedTuple):
-    """Trees laid out for sweeping and walking. A leaf is written as ``~node``."""
+    """Trees laid out for sweeping and walking. A node is a split's index, or ``~leaf``."""
 
-    swept: NDArray[np.int64]  # For each tree, how many splits are swept, in whole passes.
+    swept: NDArray[np.int64]  # For each tree, how many splits are swept.
     walked: NDArray[np.bool_]  # For each tree, whether it has further splits.
     sweep_test: NDArray[np.uint32]  # (tree, split)
     sweep_slot: NDArray[np.uint8]  # (tree, split): the slot split. Split i opens slot i + 1.
     slot_node: NDArray[np.int32]  # (tree, slot): where its pixels stand after the sweep.
     slot_value: NDArray[np.float32]  # (tree, slot): the value of that node, if it is a leaf.
-    nodes: NDArray[np.int32]  # (node, 3): left child, right child, test.
-    value: NDArray[np.float32]  # For each node.
+    nodes: NDArray[np.int32]  # (split, 3): left child, right child, test.
+    value: NDArray[np.float32]  # For each leaf.
 
 
 class TreeSum:
@@ -57,15 +57,20 @@ class TreeSum:
 def _plan_routes(trees: Trees, tests: NDArray[np.uint32]) -> Routes:
     n_trees = len(trees.sizes)
     roots = np.cumsum(trees.sizes) - trees.sizes
-    index = np.arange(len(tests), dtype=np.int32)
-    name = np.where(trees.left < 0, ~index, index)
-    root = np.repeat(roots, trees.sizes)
-    nodes = np.stack([name[root + trees.left], name[root + trees.right], tests.view(np.int32)], 1)
+    # Numbering splits and leaves apart halves the memory that a walk goes through.
+    splits, leaves = np.flatnonzero(trees.left >= 0), np.flatnonzero(trees.left < 0)
+    name = np.empty(len(trees.left), np.int32)
+    name[splits], name[leaves] = np.arange(len(splits)), ~np.arange(len(leaves))
+    root = np.repeat(roots, trees.sizes)[splits]
+    children = [name[root + side[splits]] for side in (trees.left, trees.right)]
+    nodes = np.stack([*children, tests.view(np.int32)], axis=1)
+    value = trees.value[leaves]
 
-    width = min(trees.sizes.max() // 2 + _PASS, _MOST_SWEPT)
+    # The last pass over a tree is filled up with splits that move no pixel.
+    width = min(trees.sizes.max() // 2 + _PASS, _SLOTS)
     sweep_test = np.full((n_trees, width), _NEVER, np.uint32)
     sweep_slot = np.zeros((n_trees, width), np.uint8)
-    slot_node = np.full((n_trees, width + 1), ~0, np.int32)
+    slot_node = np.full((n_trees, width), ~0, np.int32)
     slot_node[:, 0] = name[roots]
     swept = np.empty(n_trees, np.int64)
     _order_sweeps(nodes, sweep_test, sweep_slot, slot_node, swept)
@@ -75,9 +80,9 @@ def _plan_routes(trees: Trees, tests: NDArray[np.uint32]) -> Routes:
         sweep_test=sweep_test,
         sweep_slot=sweep_slot,
         slot_node=slot_node,
-        slot_value=trees.value[~slot_node],
+        slot_value=value[~slot_node],
         nodes=nodes,
-        value=trees.value,
+        value=value,
     )
 
 
@@ -96,7 +101,7 @@ def _order_sweeps(
             before = count
             for slot in range(before + 1):
                 node = slot_node[tree, slot]
-                if node >= 0 and count < sweep_test.shape[1]:
+                if node >= 0 and count + 1 < _SLOTS:
                     sweep_test[tree, count] = nodes[node, 2]
                     sweep_slot[tree, count] = slot
                     count += 1
