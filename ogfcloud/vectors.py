@@ -4,7 +4,7 @@ import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePath
 from tempfile import TemporaryDirectory
 from unicodedata import normalize
 from urllib.parse import urlsplit
@@ -28,10 +28,13 @@ Bounds = tuple[float, float, float, float]
 _SHAPEFILE_PARTS = (".shx", ".dbf", ".prj", ".cpg")
 _ZIPPED_DATASET = re.compile(r"(?!__MACOSX/).*?\.(shp|gpkg|geojson|fgb|kml|tab|gdb)(?=/|$)", re.I)
 
-# GDAL warns of faults that are mended here. One narrow filter is safe in threads, where
-# `catch_warnings` is not.
+# GDAL warns of faults that are harmless or mended here. One narrow filter is safe in
+# threads, where `catch_warnings` is not.
 warnings.filterwarnings(
-    "ignore", r".*(Measured \(M\)|Non closed ring|winding order|organizePolygons)", module="pyogrio"
+    "ignore",
+    r".*(Measured \(M\)|Non closed ring|winding order|organizePolygons|Several features with id"
+    r"|as JSON; leaving as string)",
+    module="pyogrio|ogfcloud",
 )
 
 
@@ -65,6 +68,11 @@ def read_vector(
                 frame = _read_with_gdal(path, location, crs, layer, bounds)
     except InputError:
         raise
+    except UnicodeDecodeError as error:
+        raise ReadError(
+            f"Cannot read {location}: its text is not {error.encoding}. For a shapefile, write "
+            "the true encoding, such as 1250, in the .cpg file beside it."
+        ) from None
     except (OSError, ValueError, BadZipFile, DataSourceError, DataLayerError) as error:
         raise ReadError(
             f"Cannot read {location}: {str(error).split(';')[0].rstrip('.')}. Check the path, and "
@@ -73,15 +81,22 @@ def read_vector(
     shapes = frame.geometry.force_2d().to_crs(crs).to_numpy()
     _check_finite(shapes, location, frame.crs)
     attributes = pd.DataFrame(frame.drop(columns=frame.geometry.name)).reset_index(drop=True)
-    return gpd.GeoDataFrame(attributes, geometry=_repair(shapes), crs=crs)
+    return gpd.GeoDataFrame(attributes, geometry=repair(shapes), crs=crs)
 
 
 def read_area(location: str, crs: str) -> shapely.Geometry:
     """Read the ground that a file's polygons cover, as one shape in `crs`."""
-    area = shapely.union_all(polygons_only(read_vector(location, crs).geometry.to_numpy()))
-    if area.is_empty:
-        raise InputError(f"{location} holds no polygons. Give a file that outlines the area.")
-    return area
+    return shapely.union_all(require_polygons(read_vector(location, crs), location))
+
+
+def require_polygons(frame: gpd.GeoDataFrame, location: str) -> np.ndarray:
+    """The polygon in each row of a file, which must hold at least one."""
+    polygons = polygons_only(frame.geometry.to_numpy())
+    if shapely.is_empty(polygons).all():
+        raise InputError(
+            f"{location} holds no polygons. Give a file of areas, not points or lines."
+        )
+    return polygons
 
 
 def find_column(frame: pd.DataFrame, name: str, location: str) -> str:
@@ -91,22 +106,40 @@ def find_column(frame: pd.DataFrame, name: str, location: str) -> str:
     'Stand Age '
     """
     columns = [str(column) for column in frame.columns if column != "geometry"]
-    if name in columns:
-        return name
-    found = [column for column in columns if plain_text(column) == plain_text(name)]
+    alike = [column for column in columns if plain_text(column) == plain_text(name)]
+    found = [column for column in alike if column == name] or alike
     if not found:
         raise InputError(f"{location} has no column {name!r}. {suggest(name, columns)}")
     if len(found) > 1:
         raise InputError(
             f"{location} has several columns like {name!r}: {some(map(repr, found))}. "
-            "Spell the name exactly, or rename one."
+            "Rename all but one."
         )
     return found[0]
 
 
+def file_name(location: str) -> PurePath:
+    """The last part of a path or URL, without any query, which may be a signature."""
+    return PurePath(PurePath(location if is_local(location) else urlsplit(location).path).name)
+
+
 def plain_text(text: str) -> str:
-    """A text without the differences that a reader overlooks: case, spacing and Unicode form."""
-    return " ".join(normalize("NFKC", text).casefold().split())
+    """A name or word without the differences that a reader overlooks.
+
+    >>> plain_text(" Old_Growth."), plain_text("OLD  growth\\N{ZERO WIDTH SPACE}")
+    ('old growth', 'old growth')
+    """
+    words = normalize("NFKC", text).casefold().replace("_", " ").split()
+    return "".join(filter(str.isprintable, " ".join(words))).strip().removesuffix(".")
+
+
+def repair(shapes: np.ndarray) -> np.ndarray:
+    """Make every shape valid, and missing ones empty."""
+    shapes = np.where(shapely.is_missing(shapes), shapely.Polygon(), shapes)
+    invalid = ~shapely.is_valid(shapes)
+    # "structure" merges parts that overlap; the default method would cut the overlap out.
+    shapes[invalid] = shapely.make_valid(shapes[invalid], method="structure", keep_collapsed=False)
+    return shapes
 
 
 def polygons_only(shapes: np.ndarray) -> np.ndarray:
@@ -130,7 +163,7 @@ def _on_disk(location: str) -> Iterator[Path]:
         return
     filesystem, remote = fsspec.url_to_fs(location)
     with TemporaryDirectory() as folder:
-        path = Path(folder, PurePosixPath(urlsplit(location).path).name or "download")
+        path = Path(folder, file_name(location).name or "download")
         filesystem.get_file(remote, str(path))
         for part in _SHAPEFILE_PARTS if path.suffix.lower() == ".shp" else ():
             suffix = part.upper() if path.suffix.isupper() else part
@@ -150,6 +183,8 @@ def _read_with_gdal(
     path: Path, location: str, crs: str, layer: str | None, bounds: Bounds | None
 ) -> gpd.GeoDataFrame:
     dataset, layer = _choose_layer(path, location, layer)
+    if path.suffix.lower() == ".shp":
+        _check_whole(path)
     info = pyogrio.read_info(dataset, layer=layer)
     box = _box_in_file(info["crs"], location, crs, bounds)
     frame = pyogrio.read_dataframe(
@@ -159,6 +194,14 @@ def _read_with_gdal(
     if info["fid_column"] and info["fid_column"] not in frame:
         frame[info["fid_column"]] = frame.index
     return frame
+
+
+def _check_whole(shapefile: Path) -> None:
+    """GDAL reads the features that are cut off a shapefile as having no shape, with no error."""
+    with shapefile.open("rb") as stream:
+        length_in_words = int.from_bytes(stream.read(28)[24:], "big")
+    if shapefile.stat().st_size < 2 * length_in_words:
+        raise OSError("it is shorter than its header says")
 
 
 def _choose_layer(path: Path, location: str, layer: str | None) -> tuple[str, str]:
@@ -219,11 +262,3 @@ def _check_finite(shapes: np.ndarray, location: str, file_crs: pyproj.CRS) -> No
             f"study's CRS. Check that the file really is in {file_crs.name}, and that these "
             "shapes lie in the study's region."
         )
-
-
-def _repair(shapes: np.ndarray) -> np.ndarray:
-    shapes = np.where(shapely.is_missing(shapes), shapely.Polygon(), shapes)
-    invalid = ~shapely.is_valid(shapes)
-    # "structure" merges parts that overlap; the default method would cut the overlap out.
-    shapes[invalid] = shapely.make_valid(shapes[invalid], method="structure", keep_collapsed=False)
-    return shapes

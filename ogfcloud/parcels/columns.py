@@ -15,6 +15,11 @@ OLD, NOT_OLD, UNLISTED, BLANK = "old-growth", "not old-growth", "in neither list
 # YAML reads these words as booleans, so a study file cannot tell them apart.
 _BOOLEANS = dict.fromkeys(["true", "yes", "on"], "1") | dict.fromkeys(["false", "no", "off"], "0")
 _WHOLE_NUMBER = re.compile(r"([+-]?\d+)(?:[.,]0*)?")
+_NOTHING = {"", "-", "na", "n/a", "#n/a", "nan", "null"}
+_ENCODING_HINT = (
+    " If accents look garbled, name a shapefile's encoding in a .cpg file beside it, or a CSV"
+    " file's in parcels.attributes.encoding."
+)
 
 
 def spelling(value: object) -> str:
@@ -32,12 +37,31 @@ def spelling(value: object) -> str:
 def spellings(column: pd.Series) -> pd.Series:
     """The `spelling` of every value in a column."""
     codes, values = pd.factorize(column.to_numpy(), use_na_sentinel=False)
-    return pd.Series(np.array([spelling(value) for value in values])[codes], column.index)
+    spelt = np.array([spelling(value) for value in values], dtype=object)
+    return pd.Series(spelt[codes], column.index, dtype=str)
 
 
-def is_one_of(column: pd.Series, values: Iterable[Value]) -> pd.Series:
-    """Where a column holds one of the values, in any spelling."""
-    return spellings(column).isin([spelling(value) for value in values])
+def is_blank(column: pd.Series) -> pd.Series:
+    """Where a column is empty, or holds what programs write for empty, such as NA."""
+    return spellings(column).isin(_NOTHING)
+
+
+def is_one_of(column: pd.Series, values: Iterable[Value], key: str, location: str) -> pd.Series:
+    """Where a column holds one of the values of the setting `key`, in any spelling.
+
+    A value that the column never holds is refused, since a misspelt one would lose parcels unseen.
+    """
+    spelt, wanted = spellings(column), {spelling(value): value for value in values}
+    present = set(spelt.unique())
+    if absent := [value for word, value in wanted.items() if word not in present]:
+        held = some(map(repr, column.astype("string").value_counts().index), most=20)
+        accents = not f"{absent[0]}{held}".isascii()
+        raise InputError(
+            f"{key}: no parcel has {absent[0]!r} in column {column.name!r} of {location}, which "
+            f"holds {held or 'nothing'}. Correct the value or remove it."
+            + (_ENCODING_HINT if accents else "")
+        )
+    return spelt.isin(wanted)
 
 
 def as_written(column: pd.Series) -> pd.Series:
@@ -47,56 +71,43 @@ def as_written(column: pd.Series) -> pd.Series:
     return column.astype("string").str.strip().replace("", pd.NA)
 
 
-def read_ids(column: pd.Series, location: str) -> pd.Series:
-    """Read ids, which must be present and distinct. Text keeps its leading zeros."""
-    ids = as_written(column)
+def check_ids(ids: pd.Series, location: str) -> None:
+    """Refuse ids that are missing or not distinct."""
     remedy = "Give each parcel its own id, or leave out parcels.id to number the rows."
     if ids.isna().any():
         rows = some(ids.index[ids.isna()] + 1)
-        raise InputError(f"{location}: column {column.name!r} is blank in row {rows}. {remedy}")
+        raise InputError(f"{location}: column {ids.name!r} is blank in row {rows}. {remedy}")
     if ids.duplicated().any():
         twice = some(ids[ids.duplicated()].unique())
-        raise InputError(f"{location}: column {column.name!r} has duplicate ids: {twice}. {remedy}")
-    return ids.astype("int64" if ids.dtype == "Int64" else str)
+        raise InputError(f"{location}: column {ids.name!r} has duplicate ids: {twice}. {remedy}")
 
 
-def read_labels(
-    column: pd.Series, settings: LabelSettings, location: str
-) -> tuple[pd.DataFrame, pd.DataFrame]:
+def read_labels(column: pd.Series, settings: LabelSettings, location: str) -> pd.DataFrame:
     """Read labels from a column.
 
     Returns
     -------
-    labels : pandas.DataFrame
-        Each row's `label` (1, 0 or missing) and the `reason` for it.
-    values : pandas.DataFrame
-        Each `value` in the column, its `count`, and what it was `read_as`.
+    pandas.DataFrame
+        Each row's `label` (1, 0 or missing), the `reason` for it, the `value` as it is written,
+        and what that was `read_as`.
     """
-    spelt, raw = spellings(column), column.astype("string").fillna("")
-    _check_words(settings, set(spelt), raw, location)
-    old, not_old = is_one_of(column, settings.positive), is_one_of(column, settings.negative)
-    read_as = np.select([old, not_old, spelt == ""], [OLD, NOT_OLD, BLANK], UNLISTED)
-    reason = (f"{column.name} is '" + raw + "': " + read_as).mask(
-        spelt == "", f"{column.name} is blank"
-    )
-    labels = pd.DataFrame({"label": old.astype("Int64").where(old | not_old), "reason": reason})
-    counts = pd.DataFrame({"value": raw, "read_as": read_as}).value_counts().reset_index()
-    return labels, counts[["value", "count", "read_as"]]
-
-
-def _check_words(settings: LabelSettings, present: set[str], raw: pd.Series, location: str) -> None:
-    negative = {spelling(word) for word in settings.negative}
-    if both := [word for word in settings.positive if spelling(word) in negative]:
+    if (spelt := spellings(column))[spelt != ""].nunique() == 1:
         raise InputError(
-            f"parcels.label: {both[0]!r} is both positive and negative. Keep it in one list."
+            f"{location}: column {column.name!r} holds one class only, "
+            f"{str(column[spelt != ''].iloc[0])!r}. Label some parcels of each class."
         )
-    for key, words in [("positive", settings.positive), ("negative", settings.negative)]:
-        if absent := [word for word in words if spelling(word) not in present]:
-            raise InputError(
-                f"parcels.label.{key}: no parcel has {absent[0]!r} in column {raw.name!r} of "
-                f"{location}, which holds {some(map(repr, raw.value_counts().index), most=20)}. "
-                "Correct the word or remove it; both classes need parcels."
-            )
+    old = is_one_of(column, settings.positive, "parcels.label.positive", location)
+    not_old = is_one_of(column, settings.negative, "parcels.label.negative", location)
+    if (old & not_old).any():
+        raise InputError(
+            f"parcels.label: {str(column[old & not_old].iloc[0])!r} is both positive and "
+            "negative. Keep it in one list."
+        )
+    value = column.astype("string").fillna("")
+    read_as = np.select([old, not_old, spelt == ""], [OLD, NOT_OLD, BLANK], UNLISTED)
+    reason = f"{column.name} is " + ("'" + value + "': " + read_as).mask(spelt == "", BLANK)
+    label = old.astype("Int64").where(old | not_old)
+    return pd.DataFrame({"label": label, "reason": reason, "value": value, "read_as": read_as})
 
 
 def read_folds(column: pd.Series, needed: pd.Series, ids: pd.Series, location: str) -> pd.Series:
@@ -105,7 +116,7 @@ def read_folds(column: pd.Series, needed: pd.Series, ids: pd.Series, location: s
     A value that only other parcels hold, such as 0 for "none", is not a fold.
     """
     spelt = spellings(column)
-    if (lacking := needed & (spelt == "")).any():
+    if (lacking := needed & is_blank(column)).any():
         raise InputError(
             f"{location}: labelled parcel {some(ids[lacking])} has no fold in column "
             f"{column.name!r}. Fill it in, or leave out parcels.fold."
@@ -127,4 +138,13 @@ def _natural_order(name: str) -> list[str | int]:
 
 def read_names(column: pd.Series) -> pd.Series:
     """Read class names, giving those that differ only in case or spacing their first spelling."""
-    return as_written(column).astype("string").groupby(spellings(column)).transform("first")
+    names = as_written(column).astype("string").mask(is_blank(column))
+    return names.groupby(spellings(column)).transform("first")
+
+
+def list_values(column: pd.Series, meaning: str) -> list[str]:
+    """A note of the values in a column that were read in one way, if there are any."""
+    counts = [
+        f"{value!r} ({count:,})" for value, count in column.astype(str).value_counts().items()
+    ]
+    return [f"Values of {column.name} read as {meaning}: {some(counts)}."] if counts else []

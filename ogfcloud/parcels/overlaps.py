@@ -1,4 +1,4 @@
-"""Give each piece of ground to one parcel, so that no hectare is counted twice."""
+"""Overlays of polygons, which give each piece of ground to one of them."""
 
 import numpy as np
 import shapely
@@ -32,6 +32,30 @@ def subtract(shapes: np.ndarray, rows: np.ndarray, cutters: np.ndarray) -> np.nd
     shapes = shapes.copy()
     changed, starts = np.unique(rows, return_index=True)
     unions = [shapely.union_all(group) for group in np.split(cutters, starts)[1:]]
-    rest = polygons_only(shapely.difference(shapes[changed], np.array(unions, dtype=object)))
-    shapes[changed] = np.where(shapely.area(rest) < SLIVER_M2, shapely.Polygon(), rest)
+    shapes[changed] = _ground(shapely.difference(shapes[changed], np.array(unions, dtype=object)))
     return shapes
+
+
+def cut_to_area(shapes: np.ndarray, area: shapely.Geometry | None) -> np.ndarray:
+    """The part of each polygon that lies in `area`, or all of it if there is no area."""
+    shapes = shapes.copy()
+    if area is not None:
+        shapely.prepare(area)
+        leaves = ~shapely.covers(area, shapes)
+        shapes[leaves] = _ground(shapely.intersection(shapes[leaves], area))
+    return shapes
+
+
+def shared_ground(shapes: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, ...]:
+    """For each pair that meets: its position in `shapes`, in `others`, and the area in both."""
+    mine, theirs = shapely.STRtree(others).query(shapes, predicate="intersects")
+    return mine, theirs, shapely.area(shapely.intersection(shapes[mine], others[theirs]))
+
+
+def share(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
+    """One area over another, rounded so that float noise does not decide a threshold."""
+    return (part / np.maximum(whole, SLIVER_M2)).round(6)
+
+
+def _ground(shapes: np.ndarray) -> np.ndarray:
+    return np.where(shapely.area(shapes) < SLIVER_M2, shapely.Polygon(), polygons_only(shapes))

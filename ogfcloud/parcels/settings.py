@@ -1,11 +1,53 @@
 """The `parcels` block of a study file."""
 
-from pydantic import Field
+import codecs
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
 
 from ogfcloud.settings import Location, Settings, Several
 
 Value = bool | int | float | str
 """A value in a column, as a study file spells it."""
+
+
+class _File(Settings):
+    """A file and its options. A bare path stands for ``{path: ...}``."""
+
+    path: Location
+    """A path or URL."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_path(cls, values: Any) -> Any:
+        return {"path": values} if isinstance(values, str | Path) else values
+
+
+class VectorFile(_File):
+    """A file in any vector format."""
+
+    layer: str | None = None
+    """The layer to read, if the file holds several."""
+
+
+class AttributeSettings(_File):
+    """A CSV file or spreadsheet with more columns for the parcels, joined by id."""
+
+    id: str | None = None
+    """The column with the parcels' ids. Default: the same name as `parcels.id`."""
+    sheet: str | None = None
+    """The sheet to read, if several have that column."""
+    encoding: str = "cp1252"
+    """The Windows code page of a CSV file that is not in Unicode, such as cp1250 in Romania."""
+
+    @field_validator("encoding")
+    @classmethod
+    def _check_encoding(cls, name: str) -> str:
+        try:
+            return codecs.lookup(name).name
+        except LookupError:
+            raise ValueError(f"unknown encoding {name!r}; give one such as cp1250") from None
 
 
 class LabelSettings(Settings):
@@ -19,6 +61,103 @@ class LabelSettings(Settings):
     """The values that mean not old-growth. Values in neither list leave a parcel unlabelled."""
 
 
+class PlanSettings(VectorFile):
+    """A forest management plan: polygons with stand ages."""
+
+    age: str
+    """The plan's column of stand ages, in years."""
+    year: int
+    """The year in which those ages were recorded."""
+
+
+class FlagSettings(Settings):
+    """A column of remarks, any of which bars a parcel from being old-growth."""
+
+    column: str
+    """The column of remarks."""
+    harmless: Several[Value] = ()
+    """Values that, like a blank, report no disturbance."""
+
+
+class ExcludeSettings(Settings):
+    """Rows of the parcel map that are not forest parcels."""
+
+    column: str
+    """The column that marks them."""
+    values: Several[Value] = Field(min_length=1)
+    """The values that mark them."""
+
+
+class RuleSettings(Settings):
+    """Labels worked out from stand ages and a map of virgin forest."""
+
+    age: str | None = None
+    """The parcels' column of stand ages, in years."""
+    age_year: int | None = None
+    """The year in which those ages were recorded. Needed to weigh them against `plans`."""
+    unknown_ages: Several[Value] = ()
+    """Codes for an unknown age, such as 999. Zero, negative numbers and words always are."""
+    plans: Several[PlanSettings] = ()
+    """Management plans with more ages. The record nearest the study's year is used."""
+    virgin_forest: VectorFile | None = None
+    """Polygons of confirmed virgin forest. Without them, age alone decides."""
+    disturbance_flag: FlagSettings | None = None
+    """Remarks that bar a parcel from being old-growth."""
+    exclude: ExcludeSettings | None = None
+    """Rows to drop."""
+    old_min_age: float = Field(80, gt=0)
+    """A parcel known to be younger than this is never old-growth."""
+    young_max_age: float = Field(80, ge=1)
+    """Any other parcel of this age or less is labelled not old-growth."""
+    min_virgin_cover: float = Field(0.9, gt=0, le=1)
+    """The share of an old-growth parcel that virgin forest must cover."""
+    min_plan_overlap: float = Field(0.9, gt=0.5, le=1)
+    """The share of both a parcel and a plan's polygon that they must have in common."""
+    min_share_left: float = Field(0.4, ge=0, lt=1)
+    """A parcel is dropped unless more than this share is left once overlaps are removed."""
+
+    @model_validator(mode="after")
+    def _check_evidence(self) -> Self:
+        if not (self.age or self.plans):
+            raise ValueError("name the column of stand ages with `age`, or give `plans`")
+        if self.age and self.plans and self.age_year is None:
+            raise ValueError("give `age_year`, so that `age` can be weighed against the plans")
+        if not self.virgin_forest and self.old_min_age <= self.young_max_age:
+            raise ValueError(
+                "give `virgin_forest`, or else set `old_min_age` to the age at which a stand "
+                f"counts as old-growth, above `young_max_age` ({self.young_max_age:g})"
+            )
+        return self
+
+
+class DisturbanceSettings(_File):
+    """A raster of past disturbance, in one band or one band a year."""
+
+    values: Several[int] | None = None
+    """The values that mean disturbed. Default: 1, in a raster that holds only 0 and 1."""
+    first_year: int | None = None
+    """The year of the first band. If given, bands after the study's year are ignored."""
+
+
+class ClipSettings(Settings):
+    """Ground inside labelled parcels that gives no training pixels."""
+
+    roads: VectorFile | None = None
+    """Roads, tracks and paths."""
+    road_buffer_m: float = Field(10, gt=0)
+    """The width cut out on each side of a road."""
+    disturbance: DisturbanceSettings | None = None
+    """A raster of past disturbance."""
+    classes: Literal["both", "positive"] = "both"
+    """Which parcels are clipped. `positive` is the paper's, but lets roads reveal the label."""
+
+    @model_validator(mode="after")
+    def _check_not_empty(self) -> Self:
+        if not (self.roads or self.disturbance):
+            raise ValueError("give `roads`, `disturbance` or both")
+        return self
+
+
 class ParcelSettings(Settings):
     """The forest parcels, and how they get their labels."""
 
@@ -28,9 +167,33 @@ class ParcelSettings(Settings):
     """The layer to read, if the file holds several."""
     id: str | None = None
     """The column that names each parcel. Default: the row number, from 1."""
-    label: LabelSettings
+    attributes: AttributeSettings | None = None
+    """A CSV file or spreadsheet with more columns."""
+    label: LabelSettings | None = None
     """Labels from a column."""
+    rules: RuleSettings | None = None
+    """Labels from ages and virgin forest, instead of `label`."""
     fold: str | None = None
     """A column with your own cross-validation folds."""
     forest_type: str | None = None
     """A column by which results are broken down."""
+    clip: ClipSettings | None = None
+    """Roads and disturbances to leave out of training."""
+
+    @model_validator(mode="after")
+    def _check_choices(self) -> Self:
+        if (self.label is None) == (self.rules is None):
+            raise ValueError("give either `label` (a column of labels) or `rules`, but not both")
+        if self.attributes and not self.id:
+            raise ValueError("name the column that joins the map to `attributes` with `id`")
+        return self
+
+    @property
+    def locations(self) -> list[str]:
+        """Every file that the parcels are read from."""
+        files: list[_File | None] = [self.attributes]
+        if self.rules:
+            files += [*self.rules.plans, self.rules.virgin_forest]
+        if self.clip:
+            files += [self.clip.roads, self.clip.disturbance]
+        return [self.path, *(file.path for file in files if file)]

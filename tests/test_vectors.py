@@ -1,0 +1,151 @@
+import json
+import zipfile
+
+import fsspec
+import geopandas as gpd
+import pandas as pd
+import pyogrio
+import pytest
+import shapely
+
+from ogfcloud.errors import InputError
+from ogfcloud.vectors import find_column, read_area, read_vector
+from tests.parcels.forest import CRS, SOUTH, WEST, strip, write
+
+NAMES = ["bătrân", "tânăr"]
+
+
+def assert_two_squares(frame):
+    assert frame.crs == CRS
+    assert frame["kind"].tolist() == NAMES
+    assert not frame.has_z.any()
+    assert shapely.hausdorff_distance(frame.geometry, [strip(0, 100), strip(100, 200)]).max() < 0.01
+
+
+@pytest.mark.parametrize("crs", [CRS, "EPSG:4326", "EPSG:3844"])
+@pytest.mark.parametrize("suffix", [".gpkg", ".shp", ".geojson", ".shp.zip"])
+def test_format_and_crs_change_nothing(tmp_path, suffix, crs):
+    assert_two_squares(read_vector(write(tmp_path / f"a{suffix}", crs=crs, kind=NAMES), CRS))
+
+
+def test_geoparquet_is_read(tmp_path):
+    gpd.read_file(write(tmp_path / "a.gpkg", kind=NAMES)).to_parquet(tmp_path / "a.parquet")
+    assert_two_squares(read_vector(tmp_path / "a.parquet", CRS))
+    assert len(read_vector(tmp_path / "a.parquet", CRS, bounds=strip(150, 160).bounds)) == 1
+
+
+def test_an_old_encoding_and_heights_change_nothing(tmp_path):
+    shapes = shapely.force_3d([strip(0, 100), strip(100, 200)], 950)
+    path = write(tmp_path / "a.shp", shapes, options={"encoding": "cp1250"}, kind=NAMES)
+    assert_two_squares(read_vector(path, CRS))
+
+
+def test_a_shapefile_is_found_in_a_zipped_folder(tmp_path):
+    write(tmp_path / "a.shp", kind=NAMES)
+    with zipfile.ZipFile(tmp_path / "sent.zip", "w") as archive:
+        for part in tmp_path.glob("a.*"):
+            archive.write(part, f"plan 2020/{part.name}")
+            archive.writestr(f"__MACOSX/plan 2020/._{part.name}", "")
+    assert_two_squares(read_vector(tmp_path / "sent.zip", CRS))
+
+
+def test_a_remote_shapefile_comes_with_its_parts(tmp_path):
+    write(tmp_path / "a.shp", kind=NAMES)
+    fsspec.filesystem("memory").put(str(tmp_path), "/remote-shapes", recursive=True)
+    assert_two_squares(read_vector("memory://remote-shapes/a.shp", CRS))
+
+
+def test_bounds_limit_what_is_read_from_another_crs(tmp_path):
+    path = write(tmp_path / "a.gpkg", crs="EPSG:4326", number=range(9))
+    assert read_vector(path, CRS, bounds=strip(250, 350).bounds).number.tolist() == [2, 3]
+    assert read_vector(path, CRS, bounds=strip(5000, 6000).bounds).empty
+
+
+def test_several_layers_need_a_name_but_a_plain_table_is_no_layer(tmp_path):
+    path = write(tmp_path / "a.gpkg", options={"layer": "stands"}, kind=NAMES)
+    pyogrio.write_dataframe(pd.DataFrame({"style": ["green"]}), path, layer="layer_styles")
+    assert_two_squares(read_vector(path, CRS))
+    write(path, options={"layer": "roads"}, kind=["paved"])
+    assert_two_squares(read_vector(path, CRS, layer="Stands"))
+    with pytest.raises(InputError, match=r"several layers: .*roads"):
+        read_vector(path, CRS)
+    with pytest.raises(InputError, match="Did you mean 'stands'"):
+        read_vector(path, CRS, layer="stand")
+
+
+def test_repair_keeps_all_the_ground(tmp_path):
+    corners = [(0, 0), (100, 100), (100, 0), (0, 100)]
+    bow_tie = shapely.Polygon([(WEST + x, SOUTH + y) for x, y in corners])
+    doubled = shapely.MultiPolygon([strip(0, 60), strip(40, 100)])
+    frame = read_vector(write(tmp_path / "a.gpkg", [bow_tie, doubled, None]), CRS)
+    assert frame.is_valid.all()
+    assert frame.area.tolist() == [5000, 10_000, 0]
+
+
+def test_an_open_ring_is_closed(tmp_path):
+    ring = [[25, 45], [26, 45], [26, 46], [25, 46]]
+    (tmp_path / "a.geojson").write_text(json.dumps({"type": "Polygon", "coordinates": [ring]}))
+    with pytest.warns(RuntimeWarning, match="Non closed"):  # pytest lifts the package's filter
+        assert read_area(tmp_path / "a.geojson", "EPSG:4326").area == 1
+
+
+def test_a_missing_crs_is_refused(tmp_path):
+    path = write(tmp_path / "a.shp", kind=NAMES)
+    (tmp_path / "a.prj").unlink()
+    with pytest.raises(InputError, match=r"a\.shp has no coordinate reference system"):
+        read_vector(path, CRS)
+
+
+def test_metres_declared_as_degrees_are_refused(tmp_path):
+    (tmp_path / "a.geojson").write_text(shapely.to_geojson(strip(0, 100)))
+    with pytest.raises(InputError, match="row 1 cannot be converted"):
+        read_vector(tmp_path / "a.geojson", CRS)
+
+
+def test_a_falsely_declared_encoding_is_named(tmp_path):
+    path = write(tmp_path / "a.shp", options={"encoding": "cp1250"}, kind=NAMES)
+    (tmp_path / "a.cpg").write_text("UTF-8")
+    with pytest.raises(InputError, match=r"\.cpg"):
+        read_vector(path, CRS)
+
+
+@pytest.mark.parametrize(
+    ("name", "damaged"),
+    [
+        ("a.gpkg", "a.gpkg"),
+        ("a.geojson", "a.geojson"),
+        ("a.shp.zip", "a.shp.zip"),
+        ("a.shp", "a.shp"),
+        ("a.shp", "a.dbf"),
+        ("a.shp", "a.shx"),
+    ],
+)
+def test_a_truncated_file_is_refused(tmp_path, name, damaged):
+    path = write(tmp_path / name, number=range(200))
+    content = (tmp_path / damaged).read_bytes()
+    (tmp_path / damaged).write_bytes(content[: len(content) * 3 // 4])
+    with pytest.raises(InputError, match="Cannot read"):
+        read_vector(path, CRS)
+
+
+def test_a_missing_file_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r"a\.gpkg: there is no such file"):
+        read_vector(tmp_path / "a.gpkg", CRS)
+
+
+def test_an_area_is_the_union_of_polygons_and_needs_some(tmp_path):
+    line = strip(500, 600).exterior
+    path = write(tmp_path / "a.gpkg", [strip(0, 100), strip(50, 200), shapely.LineString(line)])
+    assert read_area(path, CRS).equals(strip(0, 200))
+    with pytest.raises(InputError, match="holds no polygons"):
+        read_area(write(tmp_path / "b.gpkg", [line.centroid]), CRS)
+
+
+def test_a_column_is_found_unless_it_is_misspelt_or_ambiguous():
+    frame = pd.DataFrame(columns=["Stand Id ", "AGE", "Age"])
+    assert find_column(frame, "stand_id", "a.csv") == "Stand Id "
+    assert find_column(frame, "Age", "a.csv") == "Age"
+    with pytest.raises(InputError, match="several columns"):
+        find_column(frame, "age", "a.csv")
+    with pytest.raises(InputError, match=r"a\.csv has no column 'stnd id'\. Did you mean"):
+        find_column(frame, "stnd id", "a.csv")
