@@ -3,8 +3,12 @@
 from ogfcloud.sources.base import Source
 from ogfcloud.sources.coordinates import Coordinates
 from ogfcloud.sources.raster import Raster
+from ogfcloud.sources.stac import Stac
+from ogfcloud.sources.terrain import Terrain
 
 SOURCES: dict[str, type[Source]] = {
     "coordinates": Coordinates,
     "raster": Raster,
+    "stac": Stac,
+    "terrain": Terrain,
 }

@@ -33,7 +33,7 @@ FIRST_WAIT_S = 0.5
 """The wait before the second attempt. Each later wait is twice the one before."""
 
 _FAILURES = (RasterioError, CPLE_BaseError)
-_HOPELESS = re.compile(r"response code: (400|404|410)|specified \w+ does not exist")
+_HOPELESS = re.compile(r"response code: (400|404|410)|specified \w+ does not exist|not defined")
 _QUERY = re.compile(r"\?[^\s'\"]*=[^\s'\"]*|(?<=://)[^/\s]+@")
 _REMOTE_OPTIONS = {
     # GDAL would remember a failure, or a file's old content, for the life of the process.
@@ -43,7 +43,6 @@ _REMOTE_OPTIONS = {
     "GDAL_HTTP_LOW_SPEED_LIMIT": 1,
     "GDAL_HTTP_LOW_SPEED_TIME": 60,
     "GDAL_HTTP_MERGE_CONSECUTIVE_RANGES": True,
-    "GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR",
 }
 
 
@@ -54,6 +53,16 @@ def _hide_signatures(record: logging.LogRecord) -> bool:
 
 for _name in ("_base", "_env", "_err", "_io", "env"):
     logging.getLogger(f"rasterio.{_name}").addFilter(_hide_signatures)
+
+
+def retrying(may_pass: Callable[[BaseException], bool]) -> Retrying:
+    """A caller of functions that tries again, with backoff, after errors that may pass."""
+    return Retrying(
+        retry=retry_if_exception(may_pass),
+        stop=stop_after_attempt(ATTEMPTS),
+        wait=wait_exponential(FIRST_WAIT_S),
+        reraise=True,
+    )
 
 
 def public_url(href: str, endpoint: str) -> str:
@@ -90,6 +99,8 @@ class RasterFile:
         Applied to `href` each time the file is opened.
     overview : int, optional
         Read this overview, counted from 0, in place of the full resolution.
+    sidecars : bool
+        Look beside a remote file for its mask, world file or metadata, at a request for each.
     keep_open : bool
         False frees the handle between reads, for mosaics of more files than can be open at once.
     """
@@ -100,10 +111,12 @@ class RasterFile:
         *,
         sign: Signer | None = None,
         overview: int | None = None,
+        sidecars: bool = False,
         keep_open: bool = True,
     ) -> None:
         self.href, self._sign, self._keep_open = href, sign, keep_open
         self._options = {} if overview is None else {"overview_level": overview}
+        self._environment = _gdal_options(href, sidecars=sidecars)
         self._dataset: Any = None
         self.use(self._read_header)
 
@@ -121,14 +134,8 @@ class RasterFile:
 
     def use(self, action: Callable[[rasterio.DatasetReader], T]) -> T:
         """Apply `action` to the dataset. If a remote read fails, wait, reopen and try again."""
-        retrying = Retrying(
-            retry=retry_if_exception(self._may_pass),
-            stop=stop_after_attempt(ATTEMPTS),
-            wait=wait_exponential(FIRST_WAIT_S),
-            reraise=True,
-        )
         try:
-            return retrying(self._attempt, action)
+            return retrying(self._may_pass)(self._attempt, action)
         except _FAILURES as error:
             reason = _QUERY.sub("", str(error.__cause__ or error)).rstrip(". ")
         # Raised out here so that the original, which may hold a signature, is not chained to it.
@@ -142,6 +149,8 @@ class RasterFile:
     ) -> tuple[np.ndarray, np.ndarray]:
         """The stored values of a window and a mask of the missing ones, both (band, y, x)."""
         window, indexes = Window.from_slices(rows, columns), [band.index for band in bands]
+        if max(indexes) > len(self._nodata):
+            raise InputError(f"{self.href} has no band {max(indexes)}. Check what its item says.")
         stored = self.use(lambda dataset: dataset.read(indexes, window=window))
         if self._has_mask:
             missing = self.use(lambda dataset: dataset.read_masks(indexes, window=window)) == 0
@@ -168,7 +177,7 @@ class RasterFile:
 
     def linear(self, band: Band) -> tuple[float, float]:
         """The scale and offset that turn a band's stored values into physical units."""
-        scale, offset = self._linear[band.index - 1]
+        scale, offset = self._linear.get(band.index, (1.0, 0.0))
         return (
             scale if band.scale is None else band.scale,
             offset if band.offset is None else band.offset,
@@ -214,10 +223,10 @@ class RasterFile:
         self._has_mask = MaskFlags.per_dataset in flags and not named_alpha
         self._has_palette = ColorInterp.palette in dataset.colorinterp
         self._nodata = dataset.nodatavals
-        self._linear = list(zip(dataset.scales, dataset.offsets, strict=True))
+        self._linear = dict(enumerate(zip(dataset.scales, dataset.offsets, strict=True), start=1))
 
     def _attempt(self, action: Callable[[rasterio.DatasetReader], T]) -> T:
-        with rasterio.Env(session=DummySession(), **_gdal_options(self.href)):
+        with rasterio.Env(session=DummySession(), **self._environment):
             try:
                 if self._dataset is None:
                     address = self._sign(self.href) if self._sign else self.href
@@ -248,15 +257,16 @@ def _gdal_path(address: str) -> str:
     return f"/vsicurl/{address}" if address.startswith(("http://", "https://")) else address
 
 
-def _gdal_options(href: str) -> dict[str, Any]:
+def _gdal_options(href: str, *, sidecars: bool) -> dict[str, Any]:
     if is_local(href):
         return {}
+    options = _REMOTE_OPTIONS | {"GDAL_DISABLE_READDIR_ON_OPEN": sidecars or "EMPTY_DIR"}
     endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
     if not (endpoint and href.startswith("s3://")):
-        return _REMOTE_OPTIONS
+        return options
     # GDAL finds the keys in the usual variables itself, but has its own names for the endpoint.
     parts = urlsplit(endpoint)
-    return _REMOTE_OPTIONS | {
+    return options | {
         "AWS_S3_ENDPOINT": parts.netloc + parts.path.rstrip("/"),
         "AWS_HTTPS": "YES" if parts.scheme == "https" else "NO",
         "AWS_VIRTUAL_HOSTING": "FALSE",

@@ -28,24 +28,36 @@ DATA = "data"
 BAND_NAMES = "ogfcloud:bands"
 """Item property: the names of the layer's bands."""
 
+_HAS_SIDECARS = "ogfcloud:has_sidecars"
 _MAX_OPEN_FILES = 32
 _FOOTPRINT_MARGIN_M = 5000
 
 
-def inspect(asset: pystac.Asset, *, sign: Signer | None = None) -> RasterFile:
+def inspect(
+    asset: pystac.Asset, *, sign: Signer | None = None, sidecars: bool = False
+) -> RasterFile:
     """Read an asset's header, refuse a truncated local file, and note the files that it needs.
 
     For use in `search` only, as it changes the process's warning filters for a moment.
     """
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", NotGeoreferencedWarning)
-        file = RasterFile(asset.href, sign=sign)
+        file = RasterFile(asset.href, sign=sign, sidecars=sidecars)
     with file:
+        if others := file.use(lambda dataset: dataset.files[1:]):
+            asset.extra_fields[_HAS_SIDECARS] = True
         if is_local(asset.href):
             file.use(_check_complete)
-            if others := file.use(lambda dataset: dataset.files[1:]):
+            if others:
                 asset.extra_fields[EXTRA_FILES] = others
     return file
+
+
+def check_local(item: pystac.Item) -> None:
+    """Inspect those of an item's assets that are local, where doing so is cheap."""
+    for asset in item.assets.values():
+        if is_local(asset.href):
+            inspect(asset)
 
 
 def file_items(paths: Sequence[str], grid: Grid) -> list[tuple[pystac.Item, RasterFile]]:
@@ -53,7 +65,7 @@ def file_items(paths: Sequence[str], grid: Grid) -> list[tuple[pystac.Item, Rast
     found = []
     for number, path in enumerate(paths, start=1):
         asset = pystac.Asset(path, roles=["data"])
-        file = inspect(asset)
+        file = inspect(asset, sidecars=True)
         # A file also feeds the cells that are interpolated between it and its neighbour.
         outline = footprint(file.geobox.pad(1) if len(paths) > 1 else file.geobox, grid)
         if not outline.is_empty:
@@ -61,12 +73,18 @@ def file_items(paths: Sequence[str], grid: Grid) -> list[tuple[pystac.Item, Rast
             item = pystac.Item(f"file-{number}", geometry, bounds, UNDATED, {})
             item.add_asset(DATA, asset)
             found.append((item, file))
-    area = reproject(grid.area, grid.crs, "EPSG:4326")
+    area = area_in_degrees(grid)
     if not any(meets(item, area) for item, _ in found):
         raise InputError(
             f"No part of {some(paths)} lies in the study area. Check the file's CRS and the area."
         )
     return found
+
+
+def open_asset(asset: pystac.Asset, *, sign: Signer | None, keep_open: bool = True) -> RasterFile:
+    """Open an asset, with the sidecars that `inspect` found, even if they have moved to a store."""
+    sidecars = _HAS_SIDECARS in asset.extra_fields
+    return RasterFile(asset.href, sign=sign, sidecars=sidecars, keep_open=keep_open)
 
 
 @contextmanager
@@ -77,7 +95,7 @@ def open_files(
     keep_open = len(items) <= _MAX_OPEN_FILES
     with ExitStack() as stack:
         yield [
-            stack.enter_context(RasterFile(item.assets[DATA].href, sign=sign, keep_open=keep_open))
+            stack.enter_context(open_asset(item.assets[DATA], sign=sign, keep_open=keep_open))
             for item in items
         ]
 
@@ -90,6 +108,12 @@ def footprint(geobox: GeoBox, grid: Grid) -> shapely.Geometry:
         return shapely.Polygon()
     overlap = geobox.extent.geom.intersection(near)
     return reproject(overlap, str(geobox.crs), "EPSG:4326") if overlap.area else shapely.Polygon()
+
+
+def area_in_degrees(grid: Grid, margin_m: float = 0) -> shapely.Geometry:
+    """The grid's area and a margin around it, in longitude and latitude."""
+    area = grid.area.buffer(margin_m) if margin_m else grid.area
+    return reproject(area, grid.crs, "EPSG:4326")
 
 
 def reproject(shape: shapely.Geometry, source: str, target: str) -> shapely.Geometry:

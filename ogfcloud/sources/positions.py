@@ -7,10 +7,12 @@ so a pixel gets the same position whichever window or neighbouring file it is re
 import math
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from threading import Lock
 
 import numpy as np
 import pyproj
 from affine import Affine
+from cachetools import LRUCache, cached
 from odc.geo.geobox import GeoBox
 
 KNOT_SPACING_M = 500
@@ -100,7 +102,7 @@ def locate(source: Lattice, window: GeoBox) -> Positions:
     return _locate(source, target, rows, columns, knot_step)
 
 
-@lru_cache(maxsize=12)
+@cached(LRUCache(64 * 2**20, getsizeof=lambda found: found.padded.nbytes), lock=Lock())
 def _locate(source: Lattice, target: Lattice, rows: range, columns: range, step: int) -> Positions:
     def exact(row: np.ndarray, column: np.ndarray) -> np.ndarray:
         x, y = target.transform @ (column[None, :] + 0.5, row[:, None] + 0.5)

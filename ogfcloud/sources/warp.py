@@ -19,6 +19,8 @@ Method = Literal[Resampling, "surface"]
 BLOCK_BYTES = 64 * 2**20
 """The most that is asked of an image at once, unless a single cell of the grid needs more."""
 
+_WORK_BYTES = 48  # a pixel: what even a one-band image may need to work out its values
+
 COARSER = 1.5
 """A grid whose cells are this many times as wide as a source's pixels is clearly coarser."""
 
@@ -96,7 +98,7 @@ def _fill(image: Image, positions: Positions, out: np.ndarray) -> None:
     stop = np.minimum(stop, image.geobox.shape.yx)
     if (stop <= start).any():
         return
-    size = image.bands * np.prod(stop - start) * out.itemsize
+    size = max(image.bands * out.itemsize, _WORK_BYTES) * np.prod(stop - start)
     if size > BLOCK_BYTES and out[0].size > 1:
         for half, part in _halves(positions, out):
             _fill(image, half, part)

@@ -1,0 +1,198 @@
+"""Find items in a STAC API, or in a static catalogue, collection or file of items."""
+
+import json
+from collections.abc import Iterator, Sequence
+from datetime import UTC, date, datetime
+from typing import Any
+
+import fsspec
+import pystac
+from pystac.utils import make_absolute_href
+from pystac_client import ItemSearch
+from pystac_client.exceptions import APIError
+from pystac_client.stac_api_io import StacApiIO
+
+from ogfcloud.errors import InputError, ReadError, some, suggest
+from ogfcloud.grid import Grid
+from ogfcloud.sources.assets import retrying
+from ogfcloud.sources.items import area_in_degrees, meets
+
+Json = dict[str, Any]
+Dates = tuple[date | None, date | None]
+"""The first and last day, in UTC. None leaves that end open."""
+
+ATTRIBUTION = "ogfcloud:attribution"
+"""Item property: the credit and licence of the item's collection."""
+
+_PAGE_SIZE = 100  # Earth Search answers larger pages with HTTP 500
+
+
+def find_items(
+    catalog: str,
+    grid: Grid,
+    *,
+    collection: str | None = None,
+    dates: Dates = (None, None),
+    reach_m: float = 0,
+) -> list[pystac.Item]:
+    """The items on or within `reach_m` of the grid's area, by date and then id.
+
+    Their assets have absolute addresses, and they have no links. Finding none is an `InputError`.
+    """
+    area = area_in_degrees(grid, reach_m)
+    try:
+        candidates = [
+            _to_item(*found) for found in _candidates(catalog, collection, area.bounds, dates)
+        ]
+    except (KeyError, TypeError, AttributeError, pystac.STACError, pystac.STACTypeError) as error:
+        raise InputError(
+            f"{catalog} is not valid STAC ({error!r}). Give the root of a STAC API, or a "
+            "catalogue, collection or item collection."
+        ) from None
+    # A server may ignore a filter, or repeat an item on two pages.
+    unique = {(item.collection_id, item.id, item.datetime): item for item in candidates}
+    nearby = [item for item in unique.values() if meets(item, area)]
+    first, last = dates[0] or date.min, dates[1] or date.max
+    items = [i for i in nearby if period(i)[0].date() <= last and period(i)[1].date() >= first]
+    if not items:
+        when = f" from {dates[0] or 'the start'} to {dates[1] or 'now'}" if any(dates) else ""
+        days = sorted({period(item)[0].date() for item in nearby})
+        remedy = f"It has items there on {some(days)}: check" if days else "Check the area and"
+        raise InputError(f"{catalog} has no item in the study area{when}. {remedy} the dates.")
+    return sorted(items, key=lambda item: (period(item)[0], item.id))
+
+
+def period(item: pystac.Item) -> tuple[datetime, datetime]:
+    """When an item starts and ends, in UTC."""
+    common = item.common_metadata
+    start, end = common.start_datetime or item.datetime, common.end_datetime or item.datetime
+    return _in_utc(start), _in_utc(end)
+
+
+def attribution(items: Sequence[pystac.Item]) -> str:
+    """The credits that `find_items` put on these items."""
+    return " ".join(sorted({item.properties.get(ATTRIBUTION, "") for item in items})).strip()
+
+
+def _in_utc(moment: Any) -> datetime:
+    return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+class _Reader(StacApiIO):
+    """Reads JSON from disk, S3 or HTTP, with retries."""
+
+    def __init__(self) -> None:
+        super().__init__(timeout=60, max_retries=None)
+
+    def request(self, href: str, *args: Any, **kwargs: Any) -> str:
+        try:
+            return retrying(_may_pass)(super().request, href, *args, **kwargs)
+        except APIError as error:
+            reason = f"HTTP {error.status_code}" if hasattr(error, "status_code") else "no answer"
+        raise ReadError(f"Cannot read {href}: {reason}. Check the address, or try again later.")
+
+    def load(self, href: str) -> Json:
+        try:
+            if href.startswith(("http://", "https://")):
+                return json.loads(self.request(href))
+            filesystem, path = fsspec.url_to_fs(href)
+            return json.loads(filesystem.cat_file(path))
+        except (OSError, json.JSONDecodeError, UnicodeDecodeError) as error:
+            raise ReadError(f"Cannot read {href} as STAC JSON: {error}. Check the path.") from None
+
+
+def _may_pass(error: BaseException) -> bool:
+    status = getattr(error, "status_code", 500)
+    return isinstance(error, APIError) and (status == 429 or status >= 500)
+
+
+def _links(node: Json, href: str, *relations: str) -> list[str]:
+    links = (link for link in node.get("links", ()) if link["rel"] in relations)
+    return [make_absolute_href(link["href"], href) for link in links]
+
+
+def _candidates(
+    href: str, collection: str | None, bounds: tuple[float, ...], dates: Dates
+) -> Iterator[tuple[Json, str, Json]]:
+    """Each item, with its address and its collection."""
+    reader = _Reader()
+    root = reader.load(href)
+    if root.get("type") == "Collection" and _links(root, href, "items"):
+        collection, href = root["id"], _links(root, href, "root")[0]
+        root = reader.load(href)
+    if "conformsTo" in root and _links(root, href, "search"):
+        yield from _search(reader, root, href, collection, bounds, dates)
+        return
+    found = list(_walk(reader, root, href, {}, {href}))
+    names = [item.get("collection") or parent.get("id") for item, _, parent in found]
+    if collection and found and collection not in names:
+        choices = suggest(collection, filter(None, names)) if any(names) else "Leave it out."
+        raise InputError(f"collection: {href} has no items of {collection!r}. {choices}")
+    yield from (one for one, name in zip(found, names, strict=True) if collection in (None, name))
+
+
+def _walk(
+    reader: _Reader, node: Json, href: str, collection: Json, seen: set[str]
+) -> Iterator[tuple[Json, str, Json]]:
+    if node["type"] in ("Feature", "FeatureCollection"):
+        yield from ((item, href, collection) for item in node.get("features", [node]))
+        return
+    collection = node if node["type"] == "Collection" else collection
+    for link in _links(node, href, "child", "item"):
+        if link not in seen:
+            seen.add(link)
+            yield from _walk(reader, reader.load(link), link, collection, seen)
+
+
+def _search(
+    reader: _Reader, root: Json, href: str, name: str | None, bounds: Any, dates: Dates
+) -> Iterator[tuple[Json, str, Json]]:
+    collection = _api_collection(reader, root, href, name)
+    methods = {link.get("method") for link in root["links"] if link["rel"] == "search"}
+    search = ItemSearch(
+        _links(root, href, "search")[0],
+        method="POST" if "POST" in methods else "GET",
+        stac_io=reader,
+        collections=[collection["id"]],
+        bbox=bounds,
+        datetime="/".join(str(day or "..") for day in dates) if any(dates) else None,
+        limit=_PAGE_SIZE,
+    )
+    for item in search.items_as_dicts():
+        if item.get("collection", collection["id"]) == collection["id"]:
+            yield item, next(iter(_links(item, href, "self")), href), collection
+
+
+def _api_collection(reader: _Reader, root: Json, href: str, name: str | None) -> Json:
+    known: dict[str, Json] = {}
+    pages = _links(root, href, "data") or [f"{href.rstrip('/')}/collections"]
+    while pages and name not in known:
+        page = reader.load(pages[0])
+        fresh = {one["id"]: one for one in page["collections"] if one["id"] not in known}
+        known |= fresh
+        pages = _links(page, pages[0], "next") if fresh else []
+    if name is None and len(known) == 1:
+        [name] = known
+    if name not in known:
+        fault = f"has no collection {name!r}" if name else "needs a `collection`"
+        raise InputError(f"collection: {href} {fault}. {suggest(name or '', known)}")
+    return known[name]
+
+
+def _to_item(feature: Json, href: str, collection: Json) -> pystac.Item:
+    shared = collection.get("item_assets", {})
+    assets = {
+        key: shared.get(key, {}) | asset | {"href": _absolute(asset["href"], href)}
+        for key, asset in feature["assets"].items()
+    }
+    item = pystac.Item.from_dict(feature | {"assets": assets, "links": []})
+    item.collection_id = item.collection_id or collection.get("id")
+    if collection:
+        providers = ", ".join(provider["name"] for provider in collection.get("providers", ()))
+        credit = " by ".join(filter(None, [collection.get("title") or collection["id"], providers]))
+        item.properties[ATTRIBUTION] = f"{credit} (licence: {collection.get('license', 'other')})."
+    return item
+
+
+def _absolute(href: str, base: str) -> str:
+    return make_absolute_href(href, base).removeprefix("file://")

@@ -1,0 +1,189 @@
+"""The base of every source that reduces a catalogue's scenes over time."""
+
+from abc import abstractmethod
+from collections import defaultdict
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from datetime import date
+
+import numpy as np
+import pystac
+from odc.geo.geobox import GeoBox
+
+from ogfcloud.errors import InputError
+from ogfcloud.features.composite import quantiles
+from ogfcloud.files import is_local
+from ogfcloud.grid import Grid
+from ogfcloud.settings import Location, Settings, Several
+from ogfcloud.sources.assets import Band
+from ogfcloud.sources.bands import band_fields, declared_band, require_band, with_bands
+from ogfcloud.sources.base import Layout, Patch, Source
+from ogfcloud.sources.catalog import Dates, attribution, find_items
+from ogfcloud.sources.items import BAND_NAMES, check_local, inspect, unique_names
+from ogfcloud.sources.scenes import MASK, PLANES, SceneReader, solar_day
+from ogfcloud.sources.warp import Resampling
+from ogfcloud.threads import cores
+
+STACK_BYTES = 512 * 2**20
+"""The most that all dates of a strip of a window may take."""
+
+_REMOTE_READERS = 4  # these mostly wait, so they do not count as cores
+
+
+class Mask(Settings):
+    """Which pixels of a scene are clear."""
+
+    asset: str
+    """The asset that classifies the pixels."""
+    keep: Several[int]
+    """The classes that count as clear."""
+
+
+class Composite(Source):
+    """A reduction, by default the median, of one observation per pixel and solar day.
+
+    A subclass names its `inputs`, and overrides whichever of `cloud_mask`, `select`, `sign`,
+    `decoding`, `clean`, `outputs` and `reduce` its provider needs.
+    """
+
+    catalog: Location
+    """The root of a STAC API, or a static catalogue, collection or item collection."""
+    collection: str | None = None
+    """Needed if the catalogue has several that would fit."""
+    start: date | None = None
+    """The first day. Default: the first of the study's year, or no limit if it has none."""
+    end: date | None = None
+    """The last day. Default: the last of the study's year, or no limit if it has none."""
+    resampling: Resampling | None = None
+    """Default: average on a coarser grid; else nearest for whole numbers, bilinear for others."""
+    attribution: str = ""
+    """The credit and licence that results must carry. Default: those of the collection."""
+
+    @property
+    def catalogued(self) -> bool:
+        return True
+
+    @abstractmethod
+    def inputs(self, items: Sequence[pystac.Item]) -> Sequence[str]:
+        """The assets, or the names of bands in them, to read from these items."""
+
+    def cloud_mask(self, item: pystac.Item) -> Mask | None:
+        """The mask of an item."""
+        return None
+
+    def select(self, items: list[pystac.Item]) -> list[pystac.Item]:
+        """Drop unwanted items, and order the rest: within a day, the first wins."""
+        return items
+
+    def sign(self, href: str) -> str:
+        """An address at which an asset can be read now."""
+        return href
+
+    def decoding(self, item: pystac.Item, key: str, index: int) -> Band:
+        """The nodata, scale and offset of one band of one asset."""
+        return declared_band(item, key, index)
+
+    def clean(self, values: np.ndarray) -> np.ndarray:
+        """Set impossible decoded values to NaN, in any band, before they are resampled."""
+        return values
+
+    def outputs(self, inputs: Sequence[str]) -> Sequence[str]:
+        """The names of the bands that `reduce` gives."""
+        return inputs
+
+    def reduce(self, stack: np.ndarray, days: Sequence[date], layout: Layout) -> np.ndarray:
+        """Turn observations (day, input, y, x) into the layer's bands (output, y, x)."""
+        return quantiles(stack, [0.5])[0]
+
+    def search(self, grid: Grid, year: int | None) -> list[pystac.Item]:
+        found = find_items(self.catalog, grid, collection=self.collection, dates=self._dates(year))
+        inputs = list(dict.fromkeys(self.inputs(found)))
+        items = self.select(with_bands(found, inputs, self.catalog))
+        if not items:
+            raise InputError(f"No item of {self.catalog} is usable. Try other dates.")
+        bands = {name: self._bands_of(items[0], name) for name in inputs}
+        for item in items:
+            self._trim(item, bands)
+        return items
+
+    def layout(self, items: Sequence[pystac.Item], grid: Grid, year: int | None) -> Layout:
+        return Layout(
+            tuple(self.outputs(items[0].properties[BAND_NAMES])),
+            quality=("clear_count",),
+            attribution=self.attribution or attribution(items),
+            year=year,
+        )
+
+    def read(self, items: Sequence[pystac.Item], layout: Layout, geobox: GeoBox) -> Patch:
+        by_day = defaultdict(list)
+        for item in items:
+            by_day[solar_day(item)].append(item)
+        days = sorted(by_day)
+        row_bytes = len(days) * len(items[0].properties[PLANES]) * geobox.width * 4
+        step = max(STACK_BYTES // row_bytes, 1)
+        values = np.empty((len(layout.bands), *geobox.shape), np.float32)
+        counts = np.empty((1, *geobox.shape), np.float32)
+        for top in range(0, geobox.height, step):
+            rows = slice(top, min(top + step, geobox.height))
+            stack, counts[0, rows] = self._stack([by_day[day] for day in days], geobox[rows, :])
+            values[:, rows] = self.reduce(stack, days, layout)
+            del stack  # or two strips would be held at once
+        return Patch(values, quality=counts)
+
+    def _stack(
+        self, days: list[list[pystac.Item]], window: GeoBox
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The observations (day, input, y, x), and how many of each pixel's have every band."""
+        first = days[0][0]
+        mask = self.cloud_mask(first)
+        keep = mask.keep if mask else ()
+        reader = SceneReader(self.decoding, self.clean, self.sign, keep, self.resampling)
+        stack = np.empty((len(days), len(first.properties[PLANES]), *window.shape), np.float32)
+
+        def observe(day: int) -> np.ndarray:
+            stack[day] = reader.observe(days[day], window)
+            return ~np.isnan(stack[day]).any(axis=0)
+
+        local = all(is_local(asset.href) for asset in first.assets.values())
+        counts = np.zeros(window.shape.yx, np.float32)
+        with ThreadPoolExecutor(cores() if local else _REMOTE_READERS) as pool:
+            for complete in pool.map(observe, range(len(days))):
+                counts += complete
+        return stack, counts
+
+    def _dates(self, year: int | None) -> Dates:
+        start = self.start or (date(year, 1, 1) if year else None)
+        end = self.end or (date(year, 12, 31) if year else None)
+        if start and end and start > end:
+            raise InputError(
+                f"The dates would run from {start} back to {end}. Set `start` and `end`."
+            )
+        return start, end
+
+    def _bands_of(self, item: pystac.Item, name: str) -> dict[int, str]:
+        """The bands that one input stands for, by number, with their names."""
+        key, index = require_band(item, name, self.catalog)
+        if index:
+            return {index: name}
+        file = inspect(item.assets[key], sign=self.sign)
+        if len(file.descriptions) == 1:
+            return dict.fromkeys(file.descriptions, name)
+        return {
+            index: band_fields(item, key, index).get("name") or text or f"{name}_{index}"
+            for index, text in file.descriptions.items()
+        }
+
+    def _trim(self, item: pystac.Item, bands: dict[str, dict[int, str]]) -> None:
+        """Note on an item where its bands are, drop its other assets and check its local files."""
+        planes = []
+        for name, own in bands.items():
+            key, index = require_band(item, name, self.catalog)
+            planes += [[key, number] for number in ([index] if index else own)]
+        names = unique_names(name for own in bands.values() for name in own.values())
+        item.properties |= {PLANES: planes, BAND_NAMES: names}
+        if mask := self.cloud_mask(item):
+            key, index = require_band(item, mask.asset, self.catalog)
+            item.properties[MASK] = [key, index or 1]
+            planes = [*planes, item.properties[MASK]]
+        item.assets = {key: item.assets[key] for key, _ in planes}
+        check_local(item)
