@@ -83,6 +83,14 @@ class Grid:
         """Shape, transform and CRS of one tile."""
         return self.geobox[self.window(tile)]
 
+    def outline(self, tile: Tile) -> shapely.Polygon:
+        """The rectangle that a tile covers."""
+        return shapely.box(*self.tile_geobox(tile).boundingbox)
+
+    def area_in(self, tile: Tile) -> shapely.Geometry:
+        """The part of the area that can touch a tile's cells."""
+        return self.area.intersection(self.outline(tile).buffer(self.resolution_m, quad_segs=1))
+
 
 def touched_cells(area: shapely.Geometry, geobox: GeoBox) -> np.ndarray:
     """A (y, x) mask of the cells that an area touches."""

@@ -1,0 +1,122 @@
+"""The command line. Commands import the API when they run, which keeps `--help` instant."""
+
+import json
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import ogfcloud
+from ogfcloud.errors import InputError
+
+if TYPE_CHECKING:
+    from ogfcloud.result import Result
+
+app = typer.Typer(
+    help=ogfcloud.__doc__,
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,  # they can print local variables, and so credentials
+)
+
+StudyFile = Annotated[Path, typer.Argument(metavar="STUDY", help="The study file.")]
+Cluster = Annotated[str, typer.Option(help="`local`, or a Dask scheduler's address.")]
+Workers = Annotated[int | None, typer.Option(min=1, help="Tasks at once. Default: one per core.")]
+Preset = Annotated[str | None, typer.Option(help="The name of a ready-made study.")]
+
+
+def main() -> None:
+    """Run a command, and show a user's mistake as one message."""
+    try:
+        app()
+    except InputError as error:
+        typer.echo(f"Error: {error}", err=True)
+        sys.exit(1)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(ogfcloud.__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def demo(
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path("demo"),
+    size: Annotated[float, typer.Option(min=0.1, max=50, help="Scales the number of pixels.")] = 1,
+) -> None:
+    """Simulate a mountain landscape, write DIR/study.yaml, and run it."""
+    from ogfcloud.demo import write_demo
+
+    typer.echo(f"Simulating a landscape in {folder}", err=True)
+    _show(ogfcloud.Study.from_file(write_demo(folder, size=size)).run())
+
+
+@app.command()
+def init(folder: Annotated[Path, typer.Argument(metavar="DIR")], preset: Preset = None) -> None:
+    """Write a commented DIR/study.yaml to start from."""
+    from ogfcloud.presets import write_preset
+
+    path = write_preset(folder, preset)
+    typer.echo(f"Edit {path}, then check it with: ogfcloud plan {path}")
+
+
+@app.command()
+def plan(study: StudyFile) -> None:
+    """Check the inputs and show the size of the work. Computes nothing."""
+    typer.echo(ogfcloud.Study.from_file(study).plan())
+
+
+@app.command()
+def run(
+    study: StudyFile,
+    until: Annotated[str, typer.Option(metavar="STAGE", help="Stop after this stage.")] = "report",
+    cluster: Cluster = "local",
+    workers: Workers = None,
+) -> None:
+    """Validate, map and publish. Finished work is reused."""
+    _show(ogfcloud.Study.from_file(study).run(cluster, until=until, workers=workers))
+
+
+@app.command()
+def status(
+    study: StudyFile,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Show how far the current or last run has come."""
+    found = ogfcloud.Study.from_file(study).status()
+    if as_json:
+        typer.echo(json.dumps(found, indent=2))
+        return
+    typer.echo(f"{found['state']}: {found['error']}" if "error" in found else found["state"])
+    for stage, counts in found["stages"].items():
+        typer.echo(f"  {stage:<16}{counts['done']:>8,} of {counts['total']:,}")
+
+
+def _show(result: "Result | None") -> None:
+    if result is None:
+        return
+    summary = result.summary
+    low, high = summary["old_growth_ha_low"], summary["old_growth_ha_high"]
+    interval = "" if low is None else f" (95% interval {low:,.0f} to {high:,.0f})"
+    simulated = ", in simulated data" if summary["simulated"] else ""
+    typer.echo(f"Old-growth: {summary['old_growth_ha']:,.0f} ha{interval}{simulated}")
+    for skill in summary["pr_auc"]:
+        if skill["value"] is not None:
+            typer.echo(
+                f"PR-AUC with a {skill['buffer_km']:g} km buffer: {skill['value']:.2f} "
+                f"(chance is {summary['prevalence']:.2f})"
+            )
+    for note in summary["notes"]:
+        typer.echo(f"Note: {note}")
+    typer.echo(f"Report: {result.report}")

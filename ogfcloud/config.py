@@ -1,0 +1,230 @@
+"""The study file: its keys, their defaults, and the checks that need no data."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import pyproj
+import yaml
+from pydantic import (
+    BeforeValidator,
+    Field,
+    SerializeAsAny,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from ogfcloud.errors import InputError, suggest
+from ogfcloud.models.base import SearchName
+from ogfcloud.models.registry import MODELS
+from ogfcloud.parcels.settings import ParcelSettings
+from ogfcloud.settings import Location, Settings, Several
+from ogfcloud.sources import SOURCES
+from ogfcloud.sources.base import Source
+
+Kilometres = Annotated[float, Field(ge=0, le=1000)]
+
+
+class GridSettings(Settings):
+    """The pixels that all layers are brought onto."""
+
+    crs: str
+    """A projected CRS in metres, such as EPSG:3035."""
+    resolution_m: float = Field(gt=0)
+    """The side of a pixel. Edges lie on multiples of it."""
+    tile_size: int = Field(512, ge=16, le=4096)
+    """The side of a tile in pixels. It sets each task's memory and changes no value."""
+
+    @field_validator("crs")
+    @classmethod
+    def _parse(cls, crs: str) -> str:
+        try:
+            return pyproj.CRS(
+                int(crs) if crs.isdecimal() else crs.upper() if ":" in crs[:5] else crs
+            ).to_string()
+        except pyproj.exceptions.CRSError:
+            raise ValueError(f"{crs!r} is not a known CRS. Write it like EPSG:3035") from None
+
+
+class ValidationSettings(Settings):
+    """Nested, spatially buffered cross-validation."""
+
+    folds: int = Field(6, ge=2, le=100)
+    """The number of spatial folds. Unused if the parcels bring their own."""
+    trials: int = Field(50, ge=1, le=10_000)
+    """Hyper-parameter candidates per outer fold."""
+    buffers_km: Several[Kilometres] = (0, 10)
+    """Distances from the held-out fold within which training parcels are dropped. 0 always runs."""
+    search: SearchName = "fast"
+    """`fast` is successive halving; `paper` is the study's Algorithm 1, which costs far more."""
+    pixels_per_parcel: int | None = Field(None, ge=1)
+    """Most training pixels from one parcel. Default: 64 for `fast`, 500 for `paper`."""
+    max_trees: int | None = Field(None, ge=4, le=20_000)
+    """Most trees in a model. Default: 400 for `fast`, 3,000 for `paper`."""
+
+
+class MapSettings(Settings):
+    """The final model and its hectares."""
+
+    feature_set: str | None = None
+    """The set to map. Default: the best by inner-fold score, never one that holds coordinates."""
+    model: str | None = None
+    """The model to map. Default: the best by inner-fold score."""
+    area_replicates: int = Field(200, ge=0, le=100_000)
+    """Refits behind the interval of the hectares. 0 skips it."""
+
+
+class AoaSettings(Settings):
+    """The area of applicability."""
+
+    area: Location | None = None
+    """A vector file with the ground to assess. Default: the study's area."""
+    resolution_m: float | None = Field(None, gt=0)
+    """Default: the study's own resolution up to 2 million pixels, else 100 m."""
+    threshold: Literal["whisker", "fence"] = "whisker"
+    """`whisker` is the paper's rule and `fence` is that of CAST."""
+
+
+def _parse_source(block: Any, info: ValidationInfo) -> Source:
+    if not isinstance(block, dict) or "source" not in block:
+        raise ValueError(f"needs a `source`: one of {', '.join(SOURCES)}")
+    if (kind := str(block["source"]).strip().lower()) not in SOURCES:
+        raise ValueError(f"unknown source {block['source']!r}. {suggest(kind, SOURCES)}")
+    return SOURCES[kind].model_validate(block | {"source": kind}, context=info.context)
+
+
+class Config(Settings):
+    """A whole study."""
+
+    name: str = "study"
+    """The title of the report. Default: the study file's name."""
+    output: Location
+    """A folder or s3://bucket/prefix for the results and the cache."""
+    year: int | None = Field(None, ge=1972, le=2100)
+    """The year of the imagery, for dated sources."""
+    seed: int = Field(42, ge=0, lt=2**31)
+    """Every random choice follows from it."""
+    simulated: bool = False
+    """Marks every result as made from simulated data."""
+    grid: GridSettings
+    area: Location | None = None
+    """A vector file with the ground to map. Default: the parcels' bounding box."""
+    max_missing: float = Field(0.05, ge=0, le=1)
+    """The share of an explicit area that a catalogue's layer may lack before the run stops."""
+    parcels: ParcelSettings | None = None
+    layers: dict[str, Annotated[SerializeAsAny[Source], BeforeValidator(_parse_source)]] = Field(
+        min_length=1
+    )
+    """The imagery, by names of your choice."""
+    feature_sets: dict[str, Annotated[Several[str], Field(min_length=1)]] = Field({})
+    """Lists of layers to compare. Default: `all`, with any coordinates apart as a control."""
+    models: Several[str] = Field(("xgboost",), min_length=1)
+    """The kinds of model to compare."""
+    validation: ValidationSettings = ValidationSettings()
+    map: MapSettings = MapSettings()
+    aoa: AoaSettings = AoaSettings()
+
+    @property
+    def sets(self) -> dict[str, tuple[str, ...]]:
+        """The feature sets, with the default filled in."""
+        if self.feature_sets:
+            return {name: tuple(dict.fromkeys(names)) for name, names in self.feature_sets.items()}
+        controls = {name: (name,) for name in self.layers if self.holds_coordinates([name])}
+        others = tuple(name for name in self.layers if name not in controls)
+        return ({"all": others} if others else {}) | controls
+
+    @property
+    def predictors(self) -> list[str]:
+        """The layers that some feature set uses."""
+        return [name for name in self.layers if any(name in used for used in self.sets.values())]
+
+    @property
+    def mappable_sets(self) -> list[str]:
+        """The feature sets from which the mapped one is chosen."""
+        if self.map.feature_set:
+            return [self.map.feature_set]
+        return [name for name, layers in self.sets.items() if not self.holds_coordinates(layers)]
+
+    def holds_coordinates(self, layers: tuple[str, ...] | list[str]) -> bool:
+        """Whether a model could learn place itself from these layers."""
+        return any(self.layers[name].source == "coordinates" for name in layers)
+
+    @field_validator("output")
+    @classmethod
+    def _check_output(cls, output: str) -> str:
+        if "://" in output and not re.fullmatch(r"s3://[^@?/]+(/[^?]*)?", output):
+            raise ValueError("give a folder or s3://bucket/prefix, with keys in AWS_* variables")
+        if Path(output).is_file():
+            raise ValueError(f"{output} is a file. Name a folder")
+        return output
+
+    @model_validator(mode="after")
+    def _check_names(self) -> Self:
+        if self.parcels is None and self.area is None:
+            raise ValueError("`parcels` is missing. Only a cube can be built without, from `area`")
+        for name in self.layers:
+            if not re.fullmatch(r"\w[\w-]*", name) or name in ("x", "y", "spatial_ref"):
+                raise ValueError(
+                    f"layers: rename {name!r}. Use letters, digits, - and _; not x or y"
+                )
+        for name, layers in self.feature_sets.items():
+            _require(f"feature_sets.{name}", layers, self.layers)
+        _require("models", self.models, MODELS)
+        _require("map.feature_set", [self.map.feature_set], self.sets)
+        _require("map.model", [self.map.model], self.models)
+        return self
+
+
+def _require(key: str, names: Any, known: Any) -> None:
+    for name in names:
+        if name is not None and name not in known:
+            raise ValueError(f"{key}: there is no {name!r}. {suggest(name, known)}")
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses a repeated key, which YAML would let replace the first in silence."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(
+                    None, None, f"{key.value!r} is given twice", key.start_mark
+                )
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def read_config(path: Path) -> Config:
+    """Read a study file. Its relative paths start at its own folder."""
+    try:
+        values = yaml.load(path.read_bytes(), _Loader)
+    except OSError as error:
+        raise InputError(
+            f"Cannot read the study file {path}: {error.strerror}. `ogfcloud init DIR` writes one."
+        ) from None
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InputError(f"{path}{line}: {error.problem}. Check its YAML.") from None
+    except yaml.YAMLError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    if not isinstance(values, dict):
+        raise InputError(f"{path} holds no settings. `ogfcloud init DIR` writes an example.")
+    return parse_config({"name": path.stem} | values, path.resolve().parent, origin=str(path))
+
+
+def parse_config(values: dict[str, Any], folder: Path, *, origin: str) -> Config:
+    """Check a study's settings, and name the first mistake."""
+    try:
+        return Config.model_validate(values, context={"folder": folder})
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(str(part) for part in first["loc"])
+        problem = {
+            "missing": "this key is missing. Add it",
+            "model_type": "expected `key: value` pairs",
+        }.get(first["type"], first["msg"].removeprefix("Value error, "))
+        ending = "" if problem.endswith((".", "?")) else "."
+        raise InputError(": ".join(filter(None, [origin, key, problem])) + ending) from None

@@ -1,0 +1,57 @@
+"""Pixels of several layers, kept compact until a model needs them as rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ogfcloud.sources.base import Layout, Patch
+
+
+def decode(
+    codes: np.ndarray,
+    scale: np.ndarray,
+    codebook: Sequence[float],
+    out: np.ndarray | None = None,
+) -> np.ndarray:
+    """Turn (band, ...) int8 codes into physical units.
+
+    >>> decode(np.int8([[-2, 3]]), np.float32([0.5, np.nan]), range(-128, 128))
+    array([[-1., nan]], dtype=float32)
+    """
+    by_byte = np.roll(np.asarray(codebook, np.float32), 128)
+    values = np.empty(codes.shape, np.float32) if out is None else out
+    for band_codes, band in zip(codes.view(np.uint8), values, strict=True):
+        np.multiply(by_byte.take(band_codes), scale, out=band)
+    return values
+
+
+@dataclass(frozen=True)
+class Stack:
+    """The same pixels in each of several layers, as a window or as a flat list."""
+
+    layouts: Sequence[Layout]
+    patches: Sequence[Patch]
+
+    def select(self, pixels: np.ndarray) -> "Stack":
+        """A flat stack of some pixels, given by their positions in row-major order."""
+        patches = [
+            Patch(
+                patch.values.reshape(len(patch.values), -1).take(pixels, axis=1),
+                None if patch.scale is None else patch.scale.take(pixels),
+            )
+            for patch in self.patches
+        ]
+        return Stack(self.layouts, patches)
+
+    def rows(self, pixels: np.ndarray) -> np.ndarray:
+        """Some pixels as (pixel, band) float32 in physical units, stored band by band."""
+        ends = np.cumsum([len(layout.bands) for layout in self.layouts])
+        bands = np.empty((ends[-1], len(pixels)), np.float32)
+        parts = zip(self.layouts, self.select(pixels).patches, np.split(bands, ends), strict=False)
+        for layout, patch, part in parts:
+            if layout.codebook and patch.scale is not None:
+                decode(patch.values, patch.scale, layout.codebook, out=part)
+            else:
+                part[:] = patch.values
+        return bands.T

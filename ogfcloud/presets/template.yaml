@@ -1,0 +1,40 @@
+# A study of your own parcels and rasters. Relative paths start at this file.
+# Check it with `ogfcloud plan study.yaml`, then `ogfcloud run study.yaml`.
+name: my-forest
+output: out                        # a folder, or s3://bucket/prefix
+# year: 2020                       # needed by dated sources
+
+grid:
+  crs: EPSG:3035                   # projected, in metres: this suits Europe, as does a UTM zone
+  resolution_m: 10
+# area: area.gpkg                  # default: the parcels' bounding box
+
+parcels:
+  path: parcels.gpkg               # any vector format and CRS
+  # id: stand_id                   # default: the row number
+  label:
+    column: class
+    positive: [old]                # parcels in neither list are mapped, and not trained on
+    negative: [young]
+  # fold: my_fold                  # your own folds
+
+layers:
+  height: {source: raster, path: height.tif}
+  # terrain: {source: terrain, path: dem.tif}
+  # scenes: {source: stac, catalog: catalog.json, assets: [red, nir], mask: {asset: cloud, keep: [0]}}
+  # xy: {source: coordinates}      # a control: how much skill is mere nearness?
+
+# feature_sets:                    # default: one set of all the imagery
+#   baseline: [terrain]
+#   full: [terrain, height, scenes]
+
+validation:
+  folds: 6
+  trials: 50
+  buffers_km: [0, 10]              # keep the larger one well below the width of your area
+  search: fast                     # or `paper`, which is far slower
+
+map:
+  area_replicates: 200             # refits behind the interval of the hectares; 0 skips it
+
+# aoa: {area: region.gpkg, resolution_m: 100}     # where else does the model apply?

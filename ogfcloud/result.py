@@ -1,0 +1,88 @@
+"""A published result: a folder that stands alone and never changes."""
+
+import io
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import geopandas as gpd
+import pandas as pd
+
+from ogfcloud.errors import InputError, suggest
+from ogfcloud.files import is_local
+from ogfcloud.runtime.store import Store
+
+FORMAT = 1
+LATEST = "latest.json"
+SUMMARY = "summary.json"
+
+
+class Result:
+    """The maps, tables and figures of one run.
+
+    Parameters
+    ----------
+    path
+        The result's folder, local or on S3.
+
+    Attributes
+    ----------
+    path : pathlib.Path, or str on S3
+    summary : dict
+        The headline figures, such as ``old_growth_ha`` with ``_low`` and ``_high``.
+    """
+
+    def __init__(self, path: str | Path) -> None:
+        self._store = Store(str(path))
+        self.path: Any = Path(path) if is_local(str(path)) else path
+        # The summary is written last, so it marks the folder as complete.
+        self.summary: dict[str, Any] = self._store.read_json(SUMMARY)
+        if self.summary is None:
+            raise InputError(f"{path} is not a finished result: it has no {SUMMARY}.")
+        if self.summary["format"] > FORMAT:
+            raise InputError(
+                f"{path} has format {self.summary['format']}, and this ogfcloud reads up to "
+                f"{FORMAT}. Upgrade to version {self.summary['version']} or later."
+            )
+
+    @classmethod
+    def latest(cls, store: Store) -> "Result | None":
+        """The result that a store's pointer names, if any was published."""
+        pointer = store.read_json(LATEST)
+        return cls(store.url(pointer["path"])) if pointer else None
+
+    @property
+    def report(self) -> str:
+        """The address of the HTML report."""
+        return self._store.url("report.html")
+
+    @cached_property
+    def parcels(self) -> gpd.GeoDataFrame:
+        """Every parcel, with its label, fold, block, area, probability and class."""
+        parcels = gpd.read_file(io.BytesIO(self._store.read("parcels.gpkg")), layer="parcels")
+        # A GeoPackage's integers and booleans come back as floats if any is missing.
+        return parcels.astype(self.summary["parcel_types"])
+
+    @property
+    def held_out(self) -> pd.DataFrame:
+        """Each labelled parcel's score from the model that never saw its fold."""
+        return self.table("held_out")
+
+    @property
+    def metrics(self) -> pd.DataFrame:
+        """Held-out skill for each feature set, model and buffer, with 95% intervals."""
+        return self.table("metrics")
+
+    @property
+    def tables(self) -> list[str]:
+        """The names that `table` accepts."""
+        return self.summary["tables"]
+
+    def table(self, name: str) -> pd.DataFrame:
+        """One of the result's tables."""
+        if name not in self.tables:
+            raise InputError(f"{self.path} has no table {name!r}. {suggest(name, self.tables)}")
+        return pd.read_parquet(io.BytesIO(self._store.read(f"tables/{name}.parquet")))
+
+    def __repr__(self) -> str:
+        return f"Result({str(self.path)!r})"

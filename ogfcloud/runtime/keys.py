@@ -1,0 +1,52 @@
+"""Cache keys: equal values give equal keys, in any process and on any machine."""
+
+import dataclasses
+import hashlib
+import json
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import shapely
+from odc.geo.geobox import GeoBox
+from pydantic import BaseModel
+
+CACHE_FORMAT = 1
+"""Raise this when a task's output changes for the same inputs. Older work is then done again."""
+
+
+def digest(*values: Any) -> str:
+    """A short key for plain values, arrays, tables, shapes, settings and dataclasses of them.
+
+    >>> digest({"a": 1, "b": 2}) == digest({"b": 2, "a": 1}) != digest({"a": 2, "b": 1})
+    True
+    """
+    text = json.dumps([CACHE_FORMAT, values], default=_plain, sort_keys=True)
+    return _hash(text.encode())
+
+
+def _hash(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]
+
+
+def _plain(value: Any) -> Any:
+    match value:
+        case bytes():
+            return _hash(value)
+        case np.ndarray() if value.dtype == object:
+            return value.tolist()
+        case np.ndarray():
+            return [value.dtype.str, value.shape, value.tobytes()]
+        case np.generic():
+            return value.item()
+        case pd.DataFrame():
+            return [list(value.columns), pd.util.hash_pandas_object(value, index=False).to_numpy()]
+        case shapely.Geometry():
+            return value.wkb
+        case GeoBox():
+            return [tuple(value.shape), value.transform[:6], str(value.crs)]
+        case BaseModel():
+            return value.model_dump(mode="json")
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    raise TypeError(f"no cache key for a {type(value).__name__}")

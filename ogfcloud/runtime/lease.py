@@ -1,0 +1,119 @@
+"""One writer at a time for an output folder.
+
+Leases are numbered files, and the highest number holds. Taking one, even from a dead holder, means
+creating the next number with a conditional write, so two contenders can never both succeed.
+"""
+
+import json
+import os
+import socket
+import threading
+import uuid
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from ogfcloud.errors import InputError
+from ogfcloud.runtime.store import Store
+
+FOLDER = "lease"
+HEARTBEAT_S = 15
+EXPIRY_S = 120
+
+
+class Lease:
+    """The right to write to a store, held for the length of a ``with`` block."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._holder = {**_this_process(), "token": uuid.uuid4().hex}
+        self._released = threading.Event()
+        self._heart = threading.Thread(target=self._beat, daemon=True)
+
+    def __enter__(self) -> "Lease":
+        older = _leases(self._store)
+        if older and (holder := _living_holder(self._store, older[-1])):
+            raise self._busy(holder)
+        self._path = f"{FOLDER}/{int(Path(older[-1]).stem) + 1 if older else 1:012}.json"
+        if not self._store.create(self._path, json.dumps(self._holder).encode()):
+            raise self._busy("another run")
+        self.check()
+        for path in older:
+            self._store.remove(path)
+        self._heart.start()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._released.set()
+        self._heart.join()
+        with suppress(OSError):  # it will expire
+            self._store.write_json(self._path, {"released": True})
+
+    def check(self) -> None:
+        """Stop a run that lost its lease, as one can on a laptop that slept."""
+        if _leases(self._store)[-1] != self._path:
+            raise self._busy("a newer run")
+
+    def _beat(self) -> None:
+        while not self._released.wait(HEARTBEAT_S):
+            with suppress(OSError):  # several beats must fail in a row before it expires
+                self._store.write_json(self._path, self._holder)
+
+    def _busy(self, holder: str) -> InputError:
+        return InputError(
+            f"{self._store.root} is being written by {holder}. Wait for it to end, or choose "
+            f"another `output`. A run that died elsewhere lets go within {EXPIRY_S} seconds."
+        )
+
+
+def current_holder(store: Store) -> str | None:
+    """Who is writing to a store, in words, or None if nobody is."""
+    leases = _leases(store)
+    return _living_holder(store, leases[-1]) if leases else None
+
+
+def _leases(store: Store) -> list[str]:
+    names = store.files(FOLDER)
+    return [f"{FOLDER}/{name}" for name in names if name.removesuffix(".json").isdecimal()]
+
+
+def _living_holder(store: Store, path: str) -> str | None:
+    try:
+        # A lease is empty for a moment after it is created.
+        holder = json.loads(store.read(path) or "{}")
+        age = datetime.now(UTC) - store.filesystem.modified(store.url(path))
+    except FileNotFoundError:
+        return "a newer run"
+    if holder.get("released"):
+        return None
+    if holder.get("machine") == _this_process()["machine"]:
+        alive = _age_at_birth_s(holder["pid"]) == holder["born_s"]
+    else:
+        alive = age.total_seconds() < EXPIRY_S
+    return f"process {holder.get('pid')} on {holder.get('host')}" if alive else None
+
+
+def _this_process() -> dict[str, Any]:
+    # Containers can share a host name without seeing each other's processes.
+    namespace = Path("/proc/self/ns/pid")
+    host = socket.gethostname()
+    return {
+        "host": host,
+        "machine": f"{host} {namespace.stat().st_ino if namespace.exists() else ''}",
+        "pid": os.getpid(),
+        "born_s": _age_at_birth_s(os.getpid()),
+    }
+
+
+def _age_at_birth_s(pid: int) -> float | None:
+    """The machine's uptime when a living process began, which tells reused process ids apart."""
+    try:
+        process = psutil.Process(pid)
+        if process.status() != psutil.STATUS_ZOMBIE:
+            return round(process.create_time() - psutil.boot_time(), 1)
+    except psutil.NoSuchProcess:
+        pass
+    return None

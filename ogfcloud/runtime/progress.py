@@ -1,0 +1,94 @@
+"""How far a run has come: bars for whoever started it, and a file for anyone who can read."""
+
+import sys
+import time
+from datetime import UTC, datetime
+from typing import Any
+
+from tqdm import tqdm
+
+from ogfcloud.errors import redact
+from ogfcloud.runtime.lease import current_holder
+from ogfcloud.runtime.store import Store
+
+STATUS = "status.json"
+_BAR = "{desc:<9} {percentage:3.0f}%|{bar:24}| {elapsed} spent, {remaining} left{postfix}"
+
+
+class Progress:
+    """Counts each stage's tasks. As a context manager it also records how the run ended."""
+
+    def __init__(self, store: Store, *, show: bool = True) -> None:
+        self._store = store
+        self._show = show
+        self._stages: dict[str, dict[str, int]] = {}
+        self._started = _now()
+        self._written = 0.0
+        self._bar: tqdm | None = None
+
+    def __enter__(self) -> "Progress":
+        self._write("running")
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if self._bar is not None:
+            self._bar.close()
+        if error is None:
+            self._write("finished")
+        elif isinstance(error, Exception):
+            self._write("failed", error=redact(str(error)))
+        else:
+            self._write("interrupted")
+
+    def expect(self, stage: str, tasks: int, effort: float | None = None) -> None:
+        """Announce more tasks of a stage, with the sum of their efforts."""
+        counts = self._stages.setdefault(stage, {"done": 0, "total": 0, "computed": 0})
+        counts["total"] += tasks
+        if self._bar is not None and self._bar.desc != stage:
+            self._bar.close()
+            self._bar = None
+        if self._bar is None:
+            watched = sys.stderr.isatty() or "ipykernel" in sys.modules
+            pause_s = 0.2 if watched else 30
+            self._bar = tqdm(
+                desc=stage,
+                total=0,
+                bar_format=_BAR,
+                disable=not self._show,
+                mininterval=pause_s,
+                maxinterval=30,
+                miniters=0,
+                smoothing=0,
+            )
+            self._bar.desc = stage
+        self._bar.total += tasks if effort is None else effort
+        self._write("running")
+
+    def advance(self, stage: str, effort: float = 1.0, *, computed: bool = True) -> None:
+        """Count one task as done, whether it was computed now or found finished."""
+        counts = self._stages[stage]
+        counts["done"] += 1
+        counts["computed"] += computed
+        if self._bar is not None:
+            self._bar.set_postfix_str(f"{counts['done']}/{counts['total']} tasks", refresh=False)
+            self._bar.update(min(effort, self._bar.total - self._bar.n))
+        if time.monotonic() - self._written > 1:
+            self._write("running")
+
+    def _write(self, state: str, **more: str) -> None:
+        self._written = time.monotonic()
+        times = {"started": self._started, "updated": _now()}
+        self._store.write_json(STATUS, {"state": state, **times, "stages": self._stages, **more})
+
+
+def read_status(store: Store) -> dict[str, Any]:
+    """The state of the last run, and each stage's tasks: done, total, and computed by that run."""
+    alive = current_holder(store) is not None
+    status = store.read_json(STATUS) or {"state": "not started", "stages": {}}
+    if status["state"] == "running" and not alive:
+        status["state"] = "interrupted"
+    return status
+
+
+def _now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")

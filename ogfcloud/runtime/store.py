@@ -1,0 +1,98 @@
+"""A study's output folder, on disk or in object storage."""
+
+import json
+import os
+import uuid
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import fsspec
+from fsspec import AbstractFileSystem
+
+from ogfcloud.files import is_local
+
+
+@dataclass(frozen=True)
+class Store:
+    """Files under one root. It holds only an address, so a task can carry it to any worker."""
+
+    root: str
+
+    @property
+    def filesystem(self) -> AbstractFileSystem:
+        """The fsspec view, without cached listings because other processes write here too."""
+        return fsspec.url_to_fs(self.root, use_listings_cache=False)[0]
+
+    def url(self, path: str) -> str:
+        """The full address of a path in the store."""
+        return f"{self.root.rstrip('/')}/{path}"
+
+    def exists(self, path: str) -> bool:
+        """Whether a file is there."""
+        return self.filesystem.isfile(self.url(path))
+
+    def files(self, folder: str) -> list[str]:
+        """The sorted paths of all files below a folder, relative to it."""
+        filesystem = self.filesystem
+        prefix = filesystem._strip_protocol(self.url(folder)) + "/"
+        names = (name.removeprefix(prefix) for name in filesystem.find(prefix))
+        return sorted(name for name in names if not name.endswith(".partial"))
+
+    def read(self, path: str) -> bytes:
+        """A file's content."""
+        return self.filesystem.cat_file(self.url(path))
+
+    def read_json(self, path: str) -> Any:
+        """A JSON file's value, or None if there is no such file."""
+        try:
+            return json.loads(self.read(path))
+        except FileNotFoundError:
+            return None
+
+    def write(self, path: str, content: bytes) -> None:
+        """Write a file so that readers find the old content or the new, never a part."""
+        if not is_local(self.root):
+            self.filesystem.pipe_file(self.url(path), content)
+            return
+        partial = self._prepare(f"{path}.{uuid.uuid4().hex}.partial")
+        try:
+            partial.write_bytes(content)
+            partial.replace(self.url(path))
+        finally:
+            partial.unlink(missing_ok=True)
+
+    def write_json(self, path: str, value: Any) -> None:
+        """Write a JSON file."""
+        self.write(path, json.dumps(value, indent=2, allow_nan=False).encode())
+
+    def create(self, path: str, content: bytes) -> bool:
+        """Write a file only if there is none. Of several callers at once, exactly one gets True."""
+        try:
+            if is_local(self.root):
+                with self._prepare(path).open("xb") as file:
+                    file.write(content)
+            else:
+                self.filesystem.pipe_file(self.url(path), content, mode="create")
+        except OSError:
+            # S3 servers differ in the error that they give for a failed condition.
+            if self.exists(path):
+                return self.read(path) == content
+            raise
+        return True
+
+    def upload(self, file: Path, path: str) -> None:
+        """Copy a local file in, without holding it in memory."""
+        if is_local(self.root):
+            self._prepare(path)
+        self.filesystem.put_file(os.fspath(file), self.url(path))
+
+    def remove(self, path: str) -> None:
+        """Delete a file or a folder, if it is there."""
+        if self.filesystem.exists(self.url(path)):
+            self.filesystem.rm(self.url(path), recursive=True)
+
+    def _prepare(self, path: str) -> Path:
+        file = Path(self.url(path))
+        file.parent.mkdir(parents=True, exist_ok=True)
+        return file

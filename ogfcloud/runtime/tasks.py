@@ -1,0 +1,48 @@
+"""A task: a function that reads from the store, and the address at which its record is kept."""
+
+from collections.abc import Callable, Generator
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from ogfcloud.runtime.keys import digest
+from ogfcloud.runtime.records import Record, save
+from ogfcloud.runtime.store import Store
+from ogfcloud.threads import limit_cores
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Task:
+    """One unit of work. It is safe to repeat, and finished once its record exists."""
+
+    function: Callable[..., Record]
+    """Called as ``function(store, *arguments)``."""
+    arguments: tuple[Any, ...] = field(repr=False)  # may hold signed URLs, and Dask logs reprs
+    address: str
+    effort: float = 1.0
+    """Its rough cost beside the stage's other tasks, for the estimate of time left."""
+
+
+Job = Generator[list[Task], None, T]
+"""Work that depends on its own results: it yields tasks, and goes on when they have finished."""
+
+
+def task(function: Callable[..., Record], *arguments: Any, effort: float = 1.0) -> Task:
+    """Make a task whose address follows from its function and arguments alone."""
+    address = f"cache/{function.__name__}/{digest(function.__module__, arguments)}.zip"
+    return Task(function, arguments, address, effort)
+
+
+def execute(store: Store, work: Task) -> Exception | None:
+    """Run a task on one core and save its record.
+
+    A failure is returned for the driver to raise. Raised here, Dask would also print it with a
+    traceback, which a user's mistake should not get.
+    """
+    try:
+        with limit_cores(1):
+            save(store, work.address, work.function(store, *work.arguments))
+    except Exception as error:
+        return error
+    return None

@@ -1,0 +1,24 @@
+"""The stages of a run. Each says what it reads, which tasks it runs and what it finds."""
+
+from collections.abc import Callable
+
+from ogfcloud.stages.aoa import assess_applicability
+from ogfcloud.stages.area import bootstrap_area
+from ogfcloud.stages.cube import build_cube
+from ogfcloud.stages.map import map_parcels
+from ogfcloud.stages.model import train_final_model
+from ogfcloud.stages.publish import publish
+from ogfcloud.stages.run import Run
+from ogfcloud.stages.table import build_table
+from ogfcloud.stages.validate import validate
+
+STAGES: dict[str, Callable[[Run], object]] = {
+    "cube": build_cube,
+    "table": build_table,
+    "validate": validate,
+    "model": train_final_model,
+    "map": map_parcels,
+    "area": bootstrap_area,
+    "aoa": assess_applicability,
+    "report": publish,
+}

@@ -1,0 +1,161 @@
+"""Stage `aoa`: where the imagery is like enough to the training pixels for the model to apply."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from affine import Affine
+
+from ogfcloud.cube.table import load_index, load_table
+from ogfcloud.cube.tiles import Cube, CubeTile
+from ogfcloud.errors import InputError
+from ogfcloud.grid import Grid, Tile
+from ogfcloud.mapping.applicability import Applicability
+from ogfcloud.runtime.records import Record, kept_in_memory, load
+from ogfcloud.runtime.store import Store
+from ogfcloud.runtime.tasks import task
+from ogfcloud.stages.cube import build_cube, build_layers
+from ogfcloud.stages.fitting import Fit
+from ogfcloud.stages.map import batches
+from ogfcloud.stages.model import train_final_model
+from ogfcloud.stages.run import Raster, Run
+from ogfcloud.stages.table import build_table
+
+MAX_LOST_ROWS = 0.05
+
+
+@dataclass(frozen=True)
+class Assessed:
+    """The area of applicability."""
+
+    cube: Cube
+    reference: str
+    """The record of `fit_reference`."""
+    records: dict[Tile, str]
+    """The records of `assess_tile`."""
+
+
+def assess_applicability(run: Run) -> Assessed:
+    """Compare every cell with the final model's training pixels, at the AOA's resolution."""
+    inputs, model = run.inputs, run.get(train_final_model)
+    layers = run.config.sets[model.candidate.feature_set]
+    coarse = []
+    if inputs.aoa_training_grid != inputs.grid:
+        around = _cube_on(run, inputs.aoa_training_grid)
+        coarse = [around.tile(tile, layers) for tile in around.grid.tiles]
+    cube = _cube_on(run, inputs.aoa_grid)
+    folds, rule = run.get(build_table).folds, run.config.aoa.threshold
+    transform = inputs.grid.geobox.transform[:6]
+    fitting = task(fit_reference, model.fit, folds, model.importance, rule, transform, coarse)
+    (reference,) = run.gather("aoa", [fitting], "threshold")
+    tasks = [
+        task(assess_tile, cube.tile(tile, layers), fitting.address) for tile in cube.grid.tiles
+    ]
+    inside, assessed = np.sum([part["cells"] for part in run.gather("aoa", tasks, "cells")], axis=0)
+    records = {tile: done.address for tile, done in zip(cube.grid.tiles, tasks, strict=True)}
+    _describe(run, cube.grid, records, reference["threshold"], inside, assessed)
+    return Assessed(cube, fitting.address, records)
+
+
+def fit_reference(
+    store: Store,
+    fit: Fit,
+    folds: np.ndarray,
+    weights: np.ndarray,
+    rule: str,
+    transform: tuple[float, ...],
+    coarse: list[CubeTile],
+) -> Record:
+    """Task: learn the threshold from a fit's training pixels, or from their coarse cells."""
+    index = load_index(store, fit.table.pieces, fit.table.seed)
+    sample, taken = index.sample(fit.weights > 0, fit.pixels, fit.stream)
+    if coarse:
+        rows, columns = index.cells[:, sample]
+        train = _read_at(store, coarse, *(Affine(*transform) @ (columns + 0.5, rows + 0.5)))
+    else:
+        train = load_table(store, fit.table)[1].rows(sample)
+    kept = np.isfinite(train).all(axis=1)
+    if 1 - kept.mean() > MAX_LOST_ROWS:
+        raise InputError(
+            f"aoa.resolution_m: {1 - kept.mean():.0%} of the training pixels have no data at that "
+            f"resolution; the limit is {MAX_LOST_ROWS:.0%}. Choose one nearer to grid.resolution_m."
+        )
+    parcels = np.repeat(np.arange(len(taken)), taken)[kept]
+    aoa = Applicability(weights, rule, seed=fit.seed)
+    aoa.fit(train if kept.all() else train[kept], folds[parcels])
+    return {
+        "threshold": aoa.threshold_,
+        "parcels": parcels.astype(np.int32),
+        "labels": fit.labels[parcels],
+        **{f"search-{name}": array for name, array in aoa.to_arrays().items()},
+    }
+
+
+def assess_tile(store: Store, tile: CubeTile, reference: str) -> Record:
+    """Task: each cell's dissimilarity index, and the label of its nearest training pixel."""
+    aoa, labels = load_reference(store, reference)
+    valid = tile.valid(store)
+    dissimilarity, applicable, nearest_label = np.full((3, *valid.shape), np.nan, np.float32)
+    for pixels, rows in batches(store, tile, valid):
+        index, nearest = aoa.nearest(rows)
+        dissimilarity.flat[pixels] = index
+        applicable.flat[pixels] = index <= aoa.threshold_
+        nearest_label.flat[pixels] = labels[nearest]
+    return {
+        "dissimilarity": dissimilarity,
+        "applicable": applicable.astype(np.float16),
+        "nearest_label": nearest_label.astype(np.float16),
+        "cells": [(applicable == 1).sum(), valid.sum()],
+    }
+
+
+@kept_in_memory(1)
+def load_reference(store: Store, address: str) -> tuple[Applicability, np.ndarray]:
+    """The search that `fit_reference` prepared, and the label of each of its training rows."""
+    record = load(store, address)
+    arrays = {name[7:]: array for name, array in record.items() if name.startswith("search-")}
+    return Applicability.from_arrays(arrays), record["labels"]
+
+
+def _cube_on(run: Run, grid: Grid) -> Cube:
+    if grid == run.inputs.grid:
+        return run.get(build_cube)
+    layers = run.config.sets[run.get(train_final_model).candidate.feature_set]
+    return build_layers(run, "aoa", grid, layers)
+
+
+def _read_at(store: Store, tiles: list[CubeTile], x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """The (point, band) values of the cells that points lie in."""
+    values = np.full(
+        (len(x), sum(len(layer.bands) for layer in tiles[0].layers)), np.nan, np.float32
+    )
+    for tile in tiles:
+        height, width = tile.geobox.shape
+        columns, rows = np.floor(~tile.geobox.transform @ (x, y)).astype(np.int64)
+        here = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
+        if here.any():
+            values[here] = tile.read(store).rows(rows[here] * width + columns[here])
+    return values
+
+
+def _describe(
+    run: Run, grid: Grid, records: dict[Tile, str], threshold: float, inside: int, assessed: int
+) -> None:
+    run.findings.summary |= {
+        "aoa_threshold": threshold,
+        "aoa_rule": run.config.aoa.threshold,
+        "aoa_resolution_m": grid.resolution_m,
+        "applicable_ha": inside * grid.cell_ha,
+        "not_applicable_ha": (assessed - inside) * grid.cell_ha,
+    }
+    tags = {"AOA_THRESHOLD": threshold, "AOA_RULE": run.config.aoa.threshold}
+    for name, dtype, description in [
+        (
+            "dissimilarity",
+            "float32",
+            "Dissimilarity index: how unlike the training pixels a cell is",
+        ),
+        ("applicable", "uint8", "1 inside the area of applicability, else 0"),
+    ]:
+        run.findings.rasters[name] = Raster(
+            grid, list(records.items()), name, dtype, description, tags
+        )

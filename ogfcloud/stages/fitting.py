@@ -1,0 +1,148 @@
+"""The tasks that fit a model. Each is one whole fit, and is sent only its training labels."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ogfcloud.config import Config
+from ogfcloud.cube.table import Table, load_table
+from ogfcloud.models.base import Model, Parameters
+from ogfcloud.models.registry import MODELS
+from ogfcloud.runtime.records import Record, kept_in_memory, load
+from ogfcloud.runtime.store import Store
+from ogfcloud.stages.table import Training
+from ogfcloud.validation.search import FAST_PIXELS, PAPER_PIXELS, Strategy
+
+PARCEL_WEIGHT = 16
+"""Under `fast`, the mean weight of a parcel. Regularisation then means the same for any sample."""
+
+ROWS_AT_ONCE = 65_536
+
+
+class Candidate(NamedTuple):
+    """One of the configurations that a study compares."""
+
+    feature_set: str
+    model: str
+
+
+@dataclass(frozen=True)
+class Fit:
+    """Everything that decides a fitted model."""
+
+    table: Table
+    model: str
+    library: str
+    parameters: Parameters
+    strategy: str
+    pixels: int
+    """Most pixels per parcel."""
+    stream: tuple[int, ...] | None
+    """The seed of the pixel sample, or None for the table's fixed one."""
+    seed: int
+    weights: np.ndarray
+    """Per parcel: a factor on its pixels' weights, or 0 to leave it out."""
+    labels: np.ndarray
+    """Of the parcels that are not left out."""
+
+    def on(self, training: Training, weights: np.ndarray) -> "Fit":
+        """The same fit on other parcels, given as a mask or as weights."""
+        return replace(
+            self, weights=weights.astype(np.float32), labels=training.labels[weights > 0]
+        )
+
+
+def strategy_of(config: Config) -> Strategy:
+    """How a study searches for hyper-parameters."""
+    settings = config.validation
+    default = PAPER_PIXELS if settings.search == "paper" else FAST_PIXELS
+    return Strategy(settings.search, settings.trials, settings.pixels_per_parcel or default)
+
+
+def plan_fit(
+    config: Config,
+    training: Training,
+    candidate: Candidate,
+    parameters: Parameters,
+    parcels: np.ndarray,
+    stream: tuple[int, ...],
+) -> Fit:
+    """A full fit on a mask of parcels. Only the paper's search draws new pixels by `stream`."""
+    strategy = strategy_of(config)
+    return Fit(
+        table=training.tables[candidate.feature_set],
+        model=candidate.model,
+        library=MODELS[candidate.model].library,
+        parameters=parameters,
+        strategy=strategy.name,
+        pixels=strategy.pixels,
+        stream=(config.seed, *stream) if strategy.name == "paper" else None,
+        seed=config.seed,
+        weights=parcels.astype(np.float32),
+        labels=training.labels[parcels],
+    )
+
+
+def train_model(store: Store, fit: Fit) -> Record:
+    """Task: fit, and keep the model."""
+    model = _train(store, fit)
+    return {"kind": fit.model, "model": model.to_bytes(), "importance": model.importance()}
+
+
+def score_trial(
+    store: Store, fit: Fit, test: np.ndarray, pixels: int | None, stops: tuple[float, ...]
+) -> Record:
+    """Task: fit, and give the (stop, parcel) mean scores of a mask of parcels."""
+    return {"parcels": _score(store, _train(store, fit), fit.table, test, pixels, stops)[0]}
+
+
+def score_fold(store: Store, fit: Fit, test: np.ndarray, keep_pixels: bool) -> Record:
+    """Task: fit, and score all pixels of a mask of parcels."""
+    model = _train(store, fit)
+    parcels, pixels = _score(store, model, fit.table, test, None, (1.0,))
+    record = {"parcels": parcels[0], "importance": model.importance()}
+    return record | {"pixels": pixels[0]} if keep_pixels else record
+
+
+@kept_in_memory(32)
+def load_model(store: Store, address: str) -> Model:
+    """The model that `train_model` kept."""
+    record = load(store, address, "kind", "model")
+    return MODELS[record["kind"]].from_bytes(record["model"])
+
+
+def _train(store: Store, fit: Fit) -> Model:
+    index, stack = load_table(store, fit.table)
+    parcels = fit.weights > 0
+    rows, taken = index.sample(parcels, fit.pixels, fit.stream)
+    weights = fit.weights[parcels]
+    if fit.strategy == "fast":
+        # A small sample stands in for the paper's, in which larger parcels weigh more.
+        sizes = np.minimum(index.counts[parcels], max(PAPER_PIXELS, fit.pixels))
+        weights = weights * sizes / sizes.mean() * PARCEL_WEIGHT / taken
+    return MODELS[fit.model].fit(
+        stack.rows(rows),
+        np.repeat(fit.labels, taken),
+        np.repeat(weights, taken),
+        bands=fit.table.bands,
+        parameters=fit.parameters,
+        seed=fit.seed,
+    )
+
+
+def _score(
+    store: Store,
+    model: Model,
+    table: Table,
+    test: np.ndarray,
+    most_pixels: int | None,
+    stops: tuple[float, ...],
+) -> tuple[np.ndarray, np.ndarray]:
+    """Scores by (stop, parcel) and by (stop, pixel)."""
+    index, stack = load_table(store, table)
+    rows, taken = index.sample(test, most_pixels)
+    batches = np.split(rows, range(ROWS_AT_ONCE, len(rows), ROWS_AT_ONCE))
+    pixels = np.concatenate([model.score_stages(stack.rows(b), stops) for b in batches], axis=1)
+    sums = np.add.reduceat(pixels, np.cumsum(taken) - taken, axis=1, dtype=np.float64)
+    return sums / taken, pixels

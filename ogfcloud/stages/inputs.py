@@ -1,0 +1,124 @@
+"""A study's inputs, read and checked before any heavy work and before anything is written."""
+
+from collections.abc import Iterable
+from functools import cached_property
+
+import numpy as np
+import shapely
+
+from ogfcloud.config import Config
+from ogfcloud.errors import InputError
+from ogfcloud.grid import Grid
+from ogfcloud.parcels.load import Parcels, load_parcels
+from ogfcloud.runtime.store import Store
+from ogfcloud.stages.items import Found, find_items
+from ogfcloud.vectors import read_area
+
+AOA_OWN_GRID_PIXELS = 2_000_000
+AOA_RESOLUTION_M = 100.0
+
+
+class Inputs:
+    """Parcels, grids and STAC items. Each is read when first needed."""
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.store = Store(config.output)
+        self._found: dict[tuple[str, Grid], Found] = {}
+
+    @cached_property
+    def parcels(self) -> Parcels:
+        """All parcels, with their labels."""
+        config = self.config
+        if config.parcels is None:
+            raise InputError("The study has no `parcels`, so it has no labels. Add that block.")
+        return load_parcels(config.parcels, config.grid.crs, year=config.year, area=self._area)
+
+    @cached_property
+    def labelled(self) -> np.ndarray:
+        """The positions of the parcels that have a label."""
+        return np.flatnonzero(self.parcels.frame["label"].notna())
+
+    @cached_property
+    def grid(self) -> Grid:
+        """The study's grid."""
+        area = self._area or shapely.box(*self.parcels.frame.total_bounds)
+        return self._grid_over(area, self.config.grid.resolution_m)
+
+    @cached_property
+    def aoa_grid(self) -> Grid:
+        """The grid on which applicability is assessed."""
+        settings, own_m = self.config.aoa, self.grid.resolution_m
+        area = read_area(settings.area, self.grid.crs) if settings.area else self.grid.area
+        small = area.area / own_m**2 <= AOA_OWN_GRID_PIXELS
+        default_m = own_m if small else max(own_m, AOA_RESOLUTION_M)
+        return self._grid_over(area, settings.resolution_m or default_m)
+
+    @cached_property
+    def aoa_training_grid(self) -> Grid:
+        """The study's area at the resolution of `aoa_grid`."""
+        return self._grid_over(self.grid.area, self.aoa_grid.resolution_m)
+
+    def found(self, layer: str, grid: Grid) -> Found:
+        """A layer's items and layout on a grid."""
+        if (layer, grid) not in self._found:
+            source = self.config.layers[layer]
+            try:
+                self._found[layer, grid] = find_items(self.store, source, grid, self.config.year)
+            except InputError as error:
+                raise type(error)(f"layers.{layer}: {error}") from None
+        return self._found[layer, grid]
+
+    def check_layers(self, layers: Iterable[str], grid: Grid) -> None:
+        """Refuse layers that cannot be opened, or whose items leave too much of the area out."""
+        for layer in layers:
+            self.check_coverage(layer, grid, self.found(layer, grid).coverage)
+
+    def check_coverage(self, layer: str, grid: Grid, share: float) -> None:
+        """Refuse a layer that is empty, or a catalogue's that lacks too much of a named area."""
+        config = self.config
+        area = config.area if grid.area is self.grid.area else config.aoa.area
+        if share == 0:
+            raise InputError(
+                f"layers.{layer} has no data in {area or 'the area of the parcels'}. "
+                "Check its files, their CRS, its mask and the year."
+            )
+        if area and config.layers[layer].catalogued and 1 - share > config.max_missing + 1e-9:
+            raise InputError(
+                f"layers.{layer} lacks {1 - share:.1%} of {area}; the limit is "
+                f"{config.max_missing:.0%}. Shrink the area, or raise `max_missing` to accept it."
+            )
+
+    def check(self) -> None:
+        """Find every mistake that can be known without reading pixels."""
+        config, parcels = self.config, self.parcels
+        if not config.mappable_sets:
+            raise InputError(
+                "Every feature set holds coordinates, which describe place and not forest. "
+                "Add a set without them, or name one in map.feature_set."
+            )
+        self.check_layers(config.predictors, self.grid)
+        imaged = [self.found(layer, self.grid).footprint for layer in config.predictors]
+        shapes = parcels.training_shapes[self.labelled]
+        inside = shapely.STRtree(shapes).query(shapely.intersection_all(imaged), "intersects")
+        self.check_classes(self.labelled[inside], "lies inside the area and the imagery")
+        for name in config.mappable_sets:
+            self.check_layers(config.sets[name], self.aoa_grid)
+
+    def check_classes(self, rows: np.ndarray, condition: str) -> None:
+        """Refuse to go on unless these parcels hold both classes."""
+        labels = set(self.parcels.frame["label"].iloc[rows])
+        if labels != {0, 1}:
+            kind = "labelled" if not labels else "positive" if 0 in labels else "negative"
+            path = self.config.parcels.path if self.config.parcels else ""
+            raise InputError(
+                f"No {kind} parcel of {path} {condition}. "
+                "Check the CRS and extent of the parcels and of each layer, and grid.resolution_m."
+            )
+
+    @cached_property
+    def _area(self) -> shapely.Geometry | None:
+        return read_area(self.config.area, self.config.grid.crs) if self.config.area else None
+
+    def _grid_over(self, area: shapely.Geometry, resolution_m: float) -> Grid:
+        return Grid(self.config.grid.crs, resolution_m, area, self.config.grid.tile_size)

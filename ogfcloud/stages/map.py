@@ -1,0 +1,124 @@
+"""Stage `map`: score every parcel's pixels with the final model, one tile per task."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import shapely
+
+from ogfcloud.cube.shapes import pixel_owners, put_shapes, tiles_with
+from ogfcloud.cube.tiles import CubeTile
+from ogfcloud.grid import Tile, touched_cells
+from ogfcloud.parcels.pixels import centre_pixels
+from ogfcloud.runtime.records import Record, load
+from ogfcloud.runtime.store import Store
+from ogfcloud.runtime.tasks import task
+from ogfcloud.stages.cube import build_cube
+from ogfcloud.stages.fitting import ROWS_AT_ONCE, load_model
+from ogfcloud.stages.model import Calibration, FinalModel, train_final_model
+from ogfcloud.stages.run import Raster, Run
+
+
+@dataclass(frozen=True)
+class Mapped:
+    """The map. Arrays have one entry for every parcel."""
+
+    tiles: dict[Tile, CubeTile]
+    records: dict[Tile, str]
+    """The records of `score_tile`."""
+    pixels: np.ndarray
+    """How many pixels with data have their centre in the parcel."""
+    scores: np.ndarray
+    """Their mean raw score; NaN if there are none."""
+
+
+def map_parcels(run: Run) -> Mapped:
+    """Score the pixels, and average them by parcel."""
+    cube, model = run.get(build_cube), run.get(train_final_model)
+    shapes = run.inputs.parcels.frame.geometry.to_numpy()
+    layers, address = run.config.sets[model.candidate.feature_set], put_shapes(run.store, shapes)
+    tiles = {tile: cube.tile(tile, layers) for tile in tiles_with(shapes, cube.grid)}
+    tasks = [
+        task(score_tile, tiles[tile], cube.grid.area_in(tile), address, model.address, model.pixel)
+        for tile in tiles
+    ]
+    records = dict(zip(tiles, run.runner.compute("map", tasks), strict=True))
+    totals, gaps = np.zeros((3, len(shapes))), 0
+    for record in records.values():
+        part = load(run.store, record, "parcels", "totals", "gaps")
+        gaps += part["gaps"]
+        totals[:, part["parcels"]] += part["totals"]
+    pixels, sums, positives = totals
+    mapped = Mapped(tiles, records, pixels, sums / np.where(pixels, pixels, np.nan))
+    _describe(run, model, mapped, positives.sum(), gaps)
+    return mapped
+
+
+def score_tile(
+    store: Store,
+    tile: CubeTile,
+    area: shapely.Geometry,
+    shapes: str,
+    model: str,
+    calibration: Calibration,
+) -> Record:
+    """Task: a tile's probabilities and classes, with each parcel's pixels and sum of scores."""
+    owners, valid = pixel_owners(store, shapes, tile.geobox, centre_pixels), tile.valid(store)
+    gaps = (owners >= 0) & ~valid & touched_cells(area, tile.geobox)
+    owners[~valid] = -1
+    scores = np.full(owners.shape, np.nan, np.float32)
+    for pixels, rows in batches(store, tile, owners >= 0):
+        scores.flat[pixels] = load_model(store, model).score(rows)
+    old_growth = np.where(owners >= 0, scores >= calibration.threshold, np.nan)
+    parcels, places = np.unique(owners[owners >= 0], return_inverse=True)
+    planes = (None, scores[owners >= 0], old_growth[owners >= 0])
+    return {
+        "owners": owners,
+        "probability": calibration.probability(scores).astype(np.float32),
+        "old_growth": old_growth.astype(np.float16),
+        "gaps": gaps.sum(),
+        "parcels": parcels,
+        "totals": np.array([np.bincount(places, plane, len(parcels)) for plane in planes]),
+    }
+
+
+def batches(
+    store: Store, tile: CubeTile, wanted: np.ndarray
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The flat positions and (pixel, band) rows of a mask of a tile, a bounded number at a time."""
+    pixels = np.flatnonzero(wanted)
+    if len(pixels):
+        stack = tile.read(store)
+        for batch in np.split(pixels, range(ROWS_AT_ONCE, len(pixels), ROWS_AT_ONCE)):
+            yield batch, stack.rows(batch)
+
+
+def _describe(
+    run: Run, model: FinalModel, mapped: Mapped, positive_pixels: float, gaps: int
+) -> None:
+    findings, grid = run.findings, run.inputs.grid
+    scored, hectares = mapped.pixels > 0, mapped.pixels * grid.cell_ha
+    old_growth = mapped.scores >= model.parcel.threshold
+    findings.parcels = findings.parcels.assign(
+        mapped_ha=hectares,
+        score=mapped.scores,
+        probability=model.parcel.probability(mapped.scores),
+        old_growth=pd.Series(old_growth, dtype="boolean").where(scored),
+    )
+    findings.summary |= {
+        "old_growth_ha": hectares[old_growth].sum(),
+        "not_old_growth_ha": hectares[~old_growth].sum(),
+        "mapped_ha": hectares.sum(),
+        "unmapped_ha": gaps * grid.cell_ha,
+        "old_growth_pixel_ha": positive_pixels * grid.cell_ha,
+        "parcels_old_growth": old_growth.sum(),
+        "parcels_unmapped": (~scored).sum(),
+    }
+    tags = {"OGF_THRESHOLD": model.pixel.probability_threshold}
+    for name, dtype, description in [
+        ("probability", "float32", "Calibrated probability that a pixel is old-growth"),
+        ("old_growth", "uint8", "1 where a pixel is classed as old-growth, else 0"),
+    ]:
+        tiles = list(mapped.records.items())
+        findings.rasters[name] = Raster(grid, tiles, name, dtype, description, tags)

@@ -1,0 +1,153 @@
+"""Stage `model`: choose what to map, tune and fit it on all labels, and calibrate its scores."""
+
+import json
+from dataclasses import asdict, dataclass
+
+import numpy as np
+
+from ogfcloud.mapping.calibration import Platt
+from ogfcloud.models.registry import MODELS
+from ogfcloud.result import FORMAT
+from ogfcloud.runtime.records import Record, load
+from ogfcloud.runtime.store import Store
+from ogfcloud.runtime.tasks import task
+from ogfcloud.stages.fitting import Candidate, Fit, plan_fit, train_model
+from ogfcloud.stages.run import Run
+from ogfcloud.stages.table import Training, build_table
+from ogfcloud.stages.tuning import NO_FOLD, tune
+from ogfcloud.stages.validate import Validation, validate
+from ogfcloud.validation.metrics import f1_threshold
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """How raw scores become probabilities and classes, for pixels or for parcels."""
+
+    slope: float
+    intercept: float
+    threshold: float
+    """A raw score at or above it is old-growth."""
+
+    @classmethod
+    def fit(cls, scores: np.ndarray, labels: np.ndarray) -> "Calibration":
+        """Learn from held-out scores."""
+        return cls(
+            **asdict(Platt.fit(scores, labels)), threshold=float(f1_threshold(labels, scores))
+        )
+
+    @property
+    def probability_threshold(self) -> float:
+        """The threshold as a probability."""
+        return float(self.probability(np.array([self.threshold]))[0])
+
+    def probability(self, scores: np.ndarray) -> np.ndarray:
+        """Calibrate scores."""
+        return Platt(self.slope, self.intercept)(scores)
+
+
+@dataclass(frozen=True)
+class FinalModel:
+    """The model behind the map."""
+
+    candidate: Candidate
+    fit: Fit
+    address: str
+    """The record of `train_model`."""
+    importance: np.ndarray
+    pixel: Calibration
+    parcel: Calibration
+
+
+def train_final_model(run: Run) -> FinalModel:
+    """Search once more, with every fold as an inner fold, and fit on all labels."""
+    training, validation = run.get(build_table), run.get(validate)
+    candidate = _choose(run, validation)
+    (tuning,) = run.runner.drive("model", [tune(run, "model", training, candidate, NO_FOLD)])
+    everything = np.ones(len(training.labels), bool)
+    fit = plan_fit(run.config, training, candidate, tuning.parameters, everything, (NO_FOLD,))
+    fitting = task(train_model, fit)
+    held_out = pixel_records(validation, candidate, 0.0)
+    calibrating = task(calibrate_pixels, held_out, training.folds, training.labels, training.pixels)
+    fitted, calibrated = run.gather("model", [fitting, calibrating])
+    model = FinalModel(
+        candidate,
+        fit,
+        fitting.address,
+        fitted["importance"],
+        pixel=Calibration(**calibrated),
+        parcel=Calibration.fit(validation.scores[candidate, 0.0], training.labels),
+    )
+    _describe(run, training, model, fitted["model"])
+    return model
+
+
+def pixel_records(validation: Validation, candidate: Candidate, buffer_km: float) -> list[str]:
+    """The records with each fold's held-out pixel scores."""
+    return [outer.records[buffer_km] for outer in validation.folds[candidate].values()]
+
+
+def held_out_pixels(store: Store, records: list[str], pixel_folds: np.ndarray) -> np.ndarray:
+    """The held-out score of each row of the pixel table."""
+    scores = np.empty(len(pixel_folds), np.float32)
+    for fold, address in enumerate(records, start=1):
+        scores[pixel_folds == fold] = load(store, address, "pixels")["pixels"]
+    return scores
+
+
+def calibrate_pixels(
+    store: Store, records: list[str], folds: np.ndarray, labels: np.ndarray, pixels: np.ndarray
+) -> Record:
+    """Task: calibrate on the held-out scores of all labelled pixels."""
+    scores = held_out_pixels(store, records, np.repeat(folds, pixels))
+    return asdict(Calibration.fit(scores, np.repeat(labels, pixels)))
+
+
+def _choose(run: Run, validation: Validation) -> Candidate:
+    """Choose by inner folds: a held-out score would flatter a map that it had picked."""
+    sets, model = run.config.mappable_sets, run.config.map.model
+    return max(
+        (c for c in validation.folds if c.feature_set in sets and model in (None, c.model)),
+        key=lambda c: np.nansum([outer.tuning.value for outer in validation.folds[c].values()]),
+    )
+
+
+def _describe(run: Run, training: Training, model: FinalModel, content: bytes) -> None:
+    findings, table = run.findings, model.fit.table
+    file = "model" + MODELS[model.candidate.model].suffix
+    card = {
+        "format": FORMAT,
+        **model.candidate._asdict(),
+        "file": file,
+        "library": model.fit.library,
+        "parameters": model.fit.parameters,
+        "resolution_m": run.config.grid.resolution_m,
+        "layers": {
+            layer.name: {"bands": layer.layout.bands, "space": layer.layout.space}
+            for layer in table.layers
+        },
+        "bands": table.bands,
+        "importance": model.importance.tolist(),
+        "pixel": asdict(model.pixel),
+        "parcel": asdict(model.parcel),
+    }
+    findings.files |= {
+        f"model/{file}": content,
+        "model/model.json": json.dumps(card, indent=2).encode(),
+    }
+    findings.summary |= {
+        **model.candidate._asdict(),
+        "parcel_threshold": model.parcel.probability_threshold,
+        "pixel_threshold": model.pixel.probability_threshold,
+    }
+    metrics = findings.tables["metrics"]
+    skill = metrics[
+        (metrics["feature_set"] == model.candidate.feature_set)
+        & (metrics["model"] == model.candidate.model)
+        & (metrics["metric"] == "pr_auc")
+    ]
+    findings.summary["pr_auc"] = skill[["buffer_km", "value", "low", "high"]].to_dict("records")
+    if not skill["low"].iloc[0] > training.labels.mean():
+        findings.notes.append(
+            "The mapped model is not shown to beat chance: the interval of its held-out PR-AUC "
+            "reaches the share of positive labels. Do not rely on this map or its hectares."
+        )

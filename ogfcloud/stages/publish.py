@@ -1,0 +1,135 @@
+"""Stage `report`: write the findings to a new folder, then point `latest` at it."""
+
+import json
+import tempfile
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+
+from ogfcloud import __version__
+from ogfcloud.mapping.cog import write_cog
+from ogfcloud.report import write_report
+from ogfcloud.report.catalog import write_catalog
+from ogfcloud.result import FORMAT, LATEST, SUMMARY, Result
+from ogfcloud.runtime.keys import digest
+from ogfcloud.runtime.records import load
+from ogfcloud.stages.run import Run
+
+_UNFINISHED = "cache/publishing.json"
+
+
+def publish(run: Run) -> Result:
+    """Publish a result, unless the latest one holds the same."""
+    findings, progress = run.findings, run.runner.progress
+    settings = run.config.model_dump(mode="json", exclude={"output"})
+    key = digest(__version__, settings, findings, run.inputs.parcels.frame.geometry.to_numpy())
+    steps = len(findings.rasters) + 2
+    progress.expect("report", steps)
+    latest = run.store.read_json(LATEST)
+    if latest and latest["key"] == key and run.store.exists(f"{latest['path']}/{SUMMARY}"):
+        for _ in range(steps):
+            progress.advance("report", computed=False)
+        return Result(run.store.url(latest["path"]))
+    now = datetime.now(UTC)
+    path = f"results/{now:%Y%m%dT%H%M%S.%f}"[:-3] + f"Z-{key[:8]}"
+    with tempfile.TemporaryDirectory(prefix="ogfcloud-") as draft:
+        folder = Path(draft)
+        _write_rasters(run, folder)
+        _write_data(
+            run, folder, {"created": now.isoformat(timespec="seconds"), "settings": settings}
+        )
+        progress.advance("report")
+        write_report(Result(folder))
+        write_catalog(Result(folder))
+        _upload(run, folder, path)
+    run.lease.check()
+    run.store.write_json(LATEST, {"format": FORMAT, "path": path, "key": key})
+    progress.advance("report")
+    return Result(run.store.url(path))
+
+
+def _write_rasters(run: Run, folder: Path) -> None:
+    for name, raster in run.findings.rasters.items():
+        plane = raster.plane
+        write_cog(
+            folder / f"{name}.tif",
+            raster.grid,
+            ((tile, load(run.store, address, plane)[plane]) for tile, address in raster.tiles),
+            dtype=raster.dtype,
+            description=raster.description,
+            tags=raster.tags | _labels(run),
+        )
+        run.runner.progress.advance("report")
+
+
+def _write_data(run: Run, folder: Path, provenance: dict[str, Any]) -> None:
+    findings = run.findings
+    parcels = gpd.GeoDataFrame(findings.parcels, geometry=run.inputs.parcels.frame.geometry)
+    tags = {"OGF_THRESHOLD": str(findings.summary["parcel_threshold"]), **_labels(run)}
+    parcels.to_file(
+        folder / "parcels.gpkg", layer="parcels", promote_to_multi=True, layer_metadata=tags
+    )
+    files = dict(findings.files)
+    for name, table in findings.tables.items():
+        files[f"tables/{name}.parquet"] = table.to_parquet(index=False)
+        files["metrics.csv" if name == "metrics" else f"tables/{name}.csv"] = to_csv(table)
+    for layer, items in findings.items.items():
+        files[f"inputs/{layer}.json"] = _to_json({"type": "FeatureCollection", "features": items})
+    files[SUMMARY] = _to_json(
+        {
+            "format": FORMAT,
+            "version": __version__,
+            "name": run.config.name,
+            "year": run.config.year,
+            "simulated": run.config.simulated,
+            **findings.summary,
+            "notes": findings.notes,
+            "tables": list(findings.tables),
+            "parcel_types": {
+                name: str(dtype)
+                for name, dtype in findings.parcels.dtypes.items()
+                if dtype in ("Int64", "boolean")
+            },
+            **provenance,
+        }
+    )
+    for name, content in files.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_bytes(content)
+
+
+def to_csv(table: pd.DataFrame) -> bytes:
+    """A CSV in which text that a spreadsheet would run as a formula starts with an apostrophe."""
+    safe = table.replace(r"^([=+\-@\t\r])", r"'\1", regex=True)
+    return safe.to_csv(index=False, lineterminator="\n").encode()
+
+
+def _labels(run: Run) -> dict[str, str]:
+    """Tags that stay with a file when it is copied out of its folder."""
+    credits = dict.fromkeys(filter(None, run.findings.tables["layers"]["attribution"]))
+    tags = {"ATTRIBUTION": " ".join(credits), "SIMULATED": "yes" if run.config.simulated else ""}
+    return {name: text for name, text in tags.items() if text}
+
+
+def _to_json(value: Any) -> bytes:
+    """Strict JSON, with null for a missing number."""
+    plain = json.loads(json.dumps(value, default=np.generic.item), parse_constant=lambda _: None)
+    return json.dumps(plain, indent=2).encode()
+
+
+def _upload(run: Run, folder: Path, path: str) -> None:
+    store = run.store
+    run.lease.check()
+    earlier = store.read_json(_UNFINISHED)
+    if earlier and not store.exists(f"{earlier['path']}/{SUMMARY}"):
+        store.remove(earlier["path"])
+    store.write_json(_UNFINISHED, {"path": path})
+    for file in sorted(folder.rglob("*")):
+        if file.is_file() and file != folder / SUMMARY:
+            store.upload(file, f"{path}/{file.relative_to(folder).as_posix()}")
+    store.write(f"{path}/{SUMMARY}", (folder / SUMMARY).read_bytes())
+    store.remove(_UNFINISHED)

@@ -1,0 +1,144 @@
+"""Stage `table`: gather the labelled parcels' pixels, and cut the parcels into folds."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from ogfcloud.cube.shapes import load_shapes, put_shapes, tiles_with
+from ogfcloud.cube.table import Table, extract_pixels
+from ogfcloud.errors import InputError, some
+from ogfcloud.runtime.records import Record, load
+from ogfcloud.runtime.store import Store
+from ogfcloud.runtime.tasks import task
+from ogfcloud.stages.cube import build_cube
+from ogfcloud.stages.run import Run
+from ogfcloud.validation.buffers import fold_distances
+from ogfcloud.validation.folds import assign_blocks, assign_folds
+
+
+@dataclass(frozen=True)
+class Training:
+    """The labelled parcels that have pixels. Every array has one entry for each."""
+
+    rows: np.ndarray
+    """Positions among all parcels."""
+    labels: np.ndarray
+    pixels: np.ndarray
+    """How many rows of the pixel table are the parcel's."""
+    folds: np.ndarray
+    """From 1."""
+    fold_names: dict[int, object]
+    """What results call each fold: its number, or its value in the user's column."""
+    blocks: np.ndarray
+    """From 1."""
+    distances_m: np.ndarray
+    """(fold, parcel): from edge to edge, to the nearest parcel of each fold."""
+    shapes: str
+    """The address of the shapes that pixels were taken from."""
+    tables: dict[str, Table]
+    """By feature set."""
+
+    def can_train(self, parcels: np.ndarray) -> bool:
+        """Whether the parcels in a mask hold both classes."""
+        return 0 < self.labels[parcels].sum() < parcels.sum()
+
+
+def build_table(run: Run) -> Training:
+    """Extract the pixel table, and partition the parcels that are in it."""
+    config, parcels, labelled = run.config, run.inputs.parcels, run.inputs.labelled
+    pieces, counts = _extract(run, parcels.training_shapes[labelled])
+    rows = labelled[counts > 0]
+    run.inputs.check_classes(rows, "wholly encloses a pixel that every layer has data for")
+    frame = parcels.frame.iloc[rows]
+    labels = frame["label"].to_numpy(np.int8)
+    own, names = pd.factorize(frame["fold"], sort=True) if "fold" in frame else (None, None)
+    shapes = put_shapes(run.store, parcels.training_shapes[rows])
+    folds = config.validation.folds if own is None else own + 1
+    (parts,) = run.gather("table", [task(partition_parcels, shapes, labels, folds, config.seed)])
+    layers = run.get(build_cube).layers
+    training = Training(
+        rows=rows,
+        labels=labels,
+        pixels=counts[counts > 0],
+        folds=parts["folds"],
+        fold_names=dict(
+            enumerate(range(1, parts["folds"].max() + 1) if names is None else names, 1)
+        ),
+        blocks=parts["blocks"],
+        distances_m=parts["distances_m"],
+        shapes=shapes,
+        tables={
+            name: Table(pieces, tuple(layers[layer] for layer in used), config.seed)
+            for name, used in config.sets.items()
+        },
+    )
+    _check_folds(training)
+    run.findings.notes += [*parcels.notes, *parts["notes"]]
+    _describe(run, training, labelled[counts == 0])
+    return training
+
+
+def partition_parcels(
+    store: Store, address: str, labels: np.ndarray, folds: int | np.ndarray, seed: int
+) -> Record:
+    """Task: make that many folds, unless they are given, and the bootstrap blocks."""
+    shapes, notes = load_shapes(store, address), []
+    if isinstance(folds, int):
+        made = assign_folds(shapes, labels, folds, seed=seed)
+        folds, notes = made.ids, made.notes
+    return {
+        "folds": folds,
+        "notes": notes,
+        "blocks": assign_blocks(shapes, seed=seed),
+        "distances_m": fold_distances(shapes, folds),
+    }
+
+
+def _extract(run: Run, shapes: np.ndarray) -> tuple[tuple[str, ...], np.ndarray]:
+    """The pieces of the pixel table, and each shape's number of pixels."""
+    cube, address = run.get(build_cube), put_shapes(run.store, shapes)
+    tiles = [cube.tile(tile, cube.layers) for tile in tiles_with(shapes, cube.grid)]
+    pieces = run.runner.compute("table", [task(extract_pixels, tile, address) for tile in tiles])
+    counts = np.zeros(len(shapes), np.int64)
+    for piece in pieces:
+        counts += np.bincount(load(run.store, piece, "owners")["owners"], minlength=len(shapes))
+    return tuple(pieces), counts
+
+
+def _check_folds(training: Training) -> None:
+    for fold, name in training.fold_names.items():
+        if not training.can_train(training.folds != fold):
+            raise InputError(
+                f"parcels.fold: without fold {name}, the parcels that have pixels lack a class, so "
+                "no model can be trained. Spread each class over two folds or more."
+            )
+
+
+def _describe(run: Run, training: Training, without_pixels: np.ndarray) -> None:
+    findings, parcels = run.findings, run.inputs.parcels
+    names = pd.Series(training.folds).map(training.fold_names).to_numpy()
+    findings.parcels = pd.DataFrame(parcels.frame.drop(columns="geometry"))
+    run.parcel_column("fold", training.rows, names)
+    run.parcel_column("block", training.rows, training.blocks)
+    findings.parcels["area_ha"] = parcels.frame.area / 10_000
+    used = findings.parcels.iloc[training.rows].assign(pixels=training.pixels)
+    findings.tables["folds"] = used.groupby("fold", as_index=False).agg(
+        parcels=("label", "size"),
+        positives=("label", "sum"),
+        area_ha=("area_ha", "sum"),
+        pixels=("pixels", "sum"),
+    )
+    findings.tables |= {"label_audit": parcels.audit, "label_values": parcels.label_values}
+    findings.summary |= {
+        "parcels": len(parcels.frame),
+        "parcels_labelled": len(training.rows) + len(without_pixels),
+        "parcels_without_pixels": len(without_pixels),
+        "prevalence": training.labels.mean(),
+    }
+    if len(without_pixels):
+        ids = some(parcels.frame["parcel_id"].iloc[without_pixels])
+        findings.notes.append(
+            f"Labelled parcels that wholly enclose no pixel with data were left out of training "
+            f"and validation: {len(without_pixels):,} ({ids})."
+        )

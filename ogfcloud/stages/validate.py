@@ -1,0 +1,175 @@
+"""Stage `validate`: nested cross-validation of each feature set and model, at each buffer."""
+
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+import pandas as pd
+
+from ogfcloud.runtime.records import Record, load
+from ogfcloud.runtime.store import Store
+from ogfcloud.runtime.tasks import Job, Task, task
+from ogfcloud.stages.fitting import Candidate, Fit, plan_fit, score_fold, strategy_of
+from ogfcloud.stages.run import Run
+from ogfcloud.stages.table import Training, build_table
+from ogfcloud.stages.tuning import Tuning, tune
+from ogfcloud.validation.bootstrap import METRICS, draw_blocks, interval, resampled_metrics
+from ogfcloud.validation.buffers import training_mask
+
+
+@dataclass(frozen=True)
+class Outer:
+    """One candidate with one fold held out."""
+
+    tuning: Tuning
+    fit: Fit
+    """The refit with the tuned hyper-parameters and no buffer."""
+    records: dict[float, str]
+    """By buffer: the record of `score_fold`. A buffer that leaves nothing to train on has none."""
+
+
+@dataclass(frozen=True)
+class Validation:
+    """Held-out results. Keys with a float add the buffer in kilometres."""
+
+    buffers_km: list[float]
+    folds: dict[Candidate, dict[int, Outer]]
+    scores: dict[tuple[Candidate, float], np.ndarray]
+    """Each training parcel's held-out score; NaN where its fold could not be trained."""
+    replicates: dict[tuple[Candidate, float], dict[str, np.ndarray]]
+    """By metric: the value, then its bootstrap replicates. Only where every fold was trained."""
+
+
+def validate(run: Run) -> Validation:
+    """Tune and refit for each outer fold, then pool the held-out scores."""
+    config, training = run.config, run.get(build_table)
+    buffers_km = sorted({0.0, *map(float, config.validation.buffers_km)})
+    candidates = [Candidate(*pair) for pair in product(config.sets, dict.fromkeys(config.models))]
+    jobs = [
+        _outer_fold(run, training, candidate, fold, buffers_km)
+        for candidate, fold in product(candidates, training.fold_names)
+    ]
+    outers = iter(run.runner.drive("validate", jobs))
+    folds = {one: {fold: next(outers) for fold in training.fold_names} for one in candidates}
+    scores = {
+        (one, km): pool(
+            run, training, {k: outer.records.get(km) for k, outer in folds[one].items()}
+        )
+        for one, km in product(candidates, buffers_km)
+    }
+    tasks = {
+        key: measure(run, training, folds[key[0]], held_out)
+        for key, held_out in scores.items()
+        if not np.isnan(held_out).any()
+    }
+    replicates = dict(zip(tasks, run.gather("validate", list(tasks.values())), strict=True))
+    validation = Validation(buffers_km, folds, scores, replicates)
+    _describe(run, training, validation)
+    return validation
+
+
+def pool(run: Run, training: Training, records: dict[int, str | None]) -> np.ndarray:
+    """Join each fold's held-out parcel scores. A fold with no record gets NaN."""
+    scores = np.full(len(training.folds), np.nan)
+    for fold, address in records.items():
+        if address:
+            scores[training.folds == fold] = load(run.store, address, "parcels")["parcels"]
+    return scores
+
+
+def classify(training: Training, folds: dict[int, Outer], scores: np.ndarray) -> np.ndarray:
+    """Class each parcel by its own fold's inner threshold, which its label had no part in."""
+    return (
+        scores >= np.array([outer.tuning.threshold for outer in folds.values()])[training.folds - 1]
+    )
+
+
+def measure(run: Run, training: Training, folds: dict[int, Outer], scores: np.ndarray) -> Task:
+    """The task that gives the metrics of pooled scores, with their replicates."""
+    predicted = classify(training, folds, scores)
+    return task(
+        bootstrap_metrics, training.labels, scores, predicted, training.blocks, run.config.seed
+    )
+
+
+def bootstrap_metrics(
+    store: Store,
+    labels: np.ndarray,
+    scores: np.ndarray,
+    predicted: np.ndarray,
+    blocks: np.ndarray,
+    seed: int,
+) -> Record:
+    """Task: each metric on all blocks, then on draws of blocks that every model shares."""
+    draws = draw_blocks(int(blocks.max()), seed=seed)
+    counts = np.vstack([np.ones_like(draws[0]), draws])
+    return resampled_metrics(labels, scores, predicted, blocks, counts)
+
+
+def _outer_fold(
+    run: Run, training: Training, candidate: Candidate, fold: int, buffers_km: list[float]
+) -> Job[Outer]:
+    """Announce one outer fold's tasks, and return the job that runs them."""
+    distances_m = training.distances_m[fold - 1]
+    masks = {km: training_mask(distances_m, training.folds, fold, km * 1000) for km in buffers_km}
+    masks = {km: mask for km, mask in masks.items() if training.can_train(mask)}
+    effort = strategy_of(run.config).rungs[-1].effort
+    search = tune(run, "validate", training, candidate, fold)
+    run.runner.progress.expect("validate", len(masks), len(masks) * effort)
+
+    def job() -> Job[Outer]:
+        tuning = yield from search
+        fit = plan_fit(run.config, training, candidate, tuning.parameters, masks[0], (fold,))
+        test = training.folds == fold
+        refits = {
+            km: task(score_fold, fit.on(training, mask), test, True, effort=effort)
+            for km, mask in masks.items()
+        }
+        yield list(refits.values())
+        return Outer(tuning, fit, {km: refit.address for km, refit in refits.items()})
+
+    return job()
+
+
+def _describe(run: Run, training: Training, validation: Validation) -> None:
+    findings = run.findings
+    parcels = findings.parcels.iloc[training.rows][["parcel_id", "label", "fold"]]
+    gaps = {km: _untrained(training, validation, km) for km in validation.buffers_km}
+    held_out, metrics = [], []
+    for (candidate, km), scores in validation.scores.items():
+        key = {**candidate._asdict(), "buffer_km": km}
+        held_out.append(parcels.assign(**key, score=scores))
+        for metric in METRICS:
+            value = low = high = np.nan
+            if not gaps[km]:
+                values = validation.replicates[candidate, km][metric]
+                value, (low, high) = values[0], interval(values[1:])
+            figures = {"value": value, "low": low, "high": high, "note": gaps[km]}
+            metrics.append({**key, "metric": metric, **figures})
+    outers = [(c, k, o) for c, folds in validation.folds.items() for k, o in folds.items()]
+    findings.tables |= {
+        "held_out": pd.concat(held_out, ignore_index=True).astype({"label": "int64"}),
+        "metrics": pd.DataFrame(metrics),
+        "trials": pd.concat(
+            outer.tuning.trials.assign(**candidate._asdict(), fold=training.fold_names[fold])
+            for candidate, fold, outer in outers
+        ),
+    }
+    findings.notes += filter(None, gaps.values())
+    if any(np.isnan(outer.tuning.value) for *_, outer in outers):
+        findings.notes.append(
+            "Some folds left too few inner folds with both classes to tune on. They use the first "
+            "candidate's hyper-parameters and a threshold of 0.5."
+        )
+
+
+def _untrained(training: Training, validation: Validation, km: float) -> str:
+    """Why a buffer has no pooled figure, or nothing if it has one."""
+    folds = next(iter(validation.folds.values()))
+    names = [str(training.fold_names[k]) for k, outer in folds.items() if km not in outer.records]
+    if not names:
+        return ""
+    return (
+        f"No skill is given for a {km:g} km buffer: it leaves no training parcels of one class or "
+        f"both when holding out fold {', '.join(names)}."
+    )

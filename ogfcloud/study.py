@@ -1,0 +1,131 @@
+"""The Python API. The command line calls nothing else."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import geopandas as gpd
+import xarray as xr
+
+from ogfcloud.config import Config, parse_config, read_config
+from ogfcloud.errors import InputError, suggest
+from ogfcloud.result import Result
+from ogfcloud.runtime.cluster import Client
+from ogfcloud.runtime.progress import read_status
+from ogfcloud.runtime.store import Store
+from ogfcloud.stages import STAGES
+from ogfcloud.stages.cube import build_layers
+from ogfcloud.stages.inputs import Inputs
+from ogfcloud.stages.plan import Plan, make_plan
+from ogfcloud.stages.run import open_run
+
+
+class Study:
+    """Parcels, imagery and settings, from which maps are made.
+
+    Every method reads the input files anew, and reuses whatever work they leave unchanged.
+    A mistake in the inputs raises `InputError`.
+    """
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+
+    @classmethod
+    def from_file(cls, path: str | Path) -> "Study":
+        """Read a study file."""
+        return cls(read_config(Path(path).expanduser()))
+
+    @classmethod
+    def from_dict(cls, settings: dict[str, Any], folder: str | Path = ".") -> "Study":
+        """Take the keys of a study file, with relative paths that start at `folder`."""
+        return cls(parse_config(settings, Path(folder).resolve(), origin="study"))
+
+    def labels(self) -> gpd.GeoDataFrame:
+        """All parcels in the grid's CRS: `parcel_id`, `label` (1, 0 or missing) and `geometry`."""
+        return Inputs(self.config).parcels.frame
+
+    def plan(self) -> Plan:
+        """Check the inputs and estimate the work. Computes and writes nothing."""
+        with self._explain_storage():
+            return make_plan(Inputs(self.config))
+
+    def cube(
+        self,
+        client: Client | str | None = None,
+        *,
+        workers: int | None = None,
+        progress: bool = True,
+    ) -> xr.Dataset:
+        """Build what is missing of the layers, and open them lazily.
+
+        Each layer is a variable with dimensions (its bands, y, x), in physical units, with NaN
+        where it is missing. The parameters are those of `run`.
+        """
+        inputs = Inputs(self.config)
+        with self._explain_storage():
+            inputs.check_layers(self.config.layers, inputs.grid)
+            with open_run(inputs, client or "local", workers=workers, progress=progress) as run:
+                cube = build_layers(run, "cube", inputs.grid, self.config.layers)
+                return cube.to_xarray(run.store)
+
+    def run(
+        self,
+        client: Client | str | None = None,
+        *,
+        until: str = "report",
+        workers: int | None = None,
+        progress: bool = True,
+    ) -> Result | None:
+        """Validate, map and publish. Finished work is reused, so a stopped run resumes.
+
+        Parameters
+        ----------
+        client
+            A Dask client, or a scheduler's address. Default: a cluster on this machine.
+        until
+            The last stage to run. If it is not the report, nothing is published or returned.
+        workers
+            How many tasks a cluster that is started here runs at once. Default: one per core.
+        progress
+            Whether to show progress bars.
+        """
+        if until not in STAGES:
+            raise InputError(f"There is no stage {until!r}. {suggest(until, STAGES)}")
+        inputs, names = Inputs(self.config), list(STAGES)
+        with self._explain_storage():
+            if until == "cube":
+                inputs.check_layers(self.config.predictors, inputs.grid)
+            else:
+                inputs.check()
+            with open_run(inputs, client or "local", workers=workers, progress=progress) as run:
+                for name in names[: names.index(until) + 1]:
+                    output = run.get(STAGES[name])
+        return output if isinstance(output, Result) else None
+
+    def latest(self) -> Result:
+        """The newest published result. Computes nothing."""
+        with self._explain_storage():
+            result = Result.latest(Store(self.config.output))
+        if result is None:
+            raise InputError(f"{self.config.output} holds no result yet. Run the study first.")
+        return result
+
+    def status(self) -> dict[str, Any]:
+        """The state of the current or last run, and each stage's tasks done and in total."""
+        with self._explain_storage():
+            return read_status(Store(self.config.output))
+
+    def __repr__(self) -> str:
+        return f"Study({self.config.name!r}, output={self.config.output!r})"
+
+    @contextmanager
+    def _explain_storage(self) -> Iterator[None]:
+        """Readers of inputs name their own failures, so what is left comes from the store."""
+        try:
+            yield
+        except OSError as error:
+            raise InputError(
+                f"Cannot use the output {self.config.output}: {error}. Check its space and "
+                "permissions, and run again to resume."
+            ) from error
