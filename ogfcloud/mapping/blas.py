@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from threading import Lock
 
-import scipy.linalg  # noqa: F401  Numba calls SciPy's BLAS, which must be loaded to be found.
+import numpy  # noqa: F401  Its BLAS must be loaded to be found.
 from threadpoolctl import ThreadpoolController
 
 _libraries = ThreadpoolController().select(user_api="blas")

@@ -3,7 +3,7 @@
 Rows are turned to their principal axes. A row's *sketch* is its leading coordinates and the length
 of the rest, so two sketches are never further apart than their rows. Rows and queries are cut into
 blocks of neighbours. A query skips each block whose bounding box is further off than its best row
-so far. For the other blocks, one float32 matrix product gives the distances between sketches, and
+so far. For the other blocks, a float32 matrix product gives the distances between sketches, and
 only rows that might still win are measured, in float64 and from the values as given.
 """
 
@@ -11,19 +11,24 @@ from functools import cached_property
 from threading import Lock
 
 import numpy as np
-from numba import njit
 from scipy.spatial import KDTree
 
+from ogfcloud.mapping.band_table import CHUNK_ROWS
 from ogfcloud.mapping.blas import single_threaded_blas
+from ogfcloud.mapping.block_search import (
+    BLOCK_ROWS,
+    TILE,
+    Batch,
+    Blocks,
+    aligned_empty,
+    search_batch,
+)
 from ogfcloud.threads import map_slices
 
 _KD_TREE_BANDS = 4  # a k-d tree is faster up to this many bands
-_BLOCK_ROWS = 256
 _BOX_AXES = 8  # blocks are cut and bounded along this many leading axes
 _SKETCH_VARIANCE = 0.95  # the share of the variance that a sketch's coordinates hold
 _AXES_SAMPLE_ROWS = 8192
-_CHUNK_ROWS = 8192
-_EPSILON = float(np.finfo(np.float32).eps)
 _building = Lock()  # threads that need the same index wait for one copy
 
 
@@ -95,9 +100,9 @@ class NearestRows:
             result[own] = distances(points, self.rows[index], self.scale)
 
         with single_threaded_blas():
-            order = self._blocks[0]
+            order = self._blocks.order
             order = order[groups[order] >= 0]
-            map_slices(search, len(order), _CHUNK_ROWS)
+            map_slices(search, len(order), CHUNK_ROWS)
         return result
 
     @np.errstate(over="ignore")
@@ -127,21 +132,23 @@ class NearestRows:
         return np.where(clear, index[:, 0], -1)
 
     @cached_property
-    def _blocks(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """The rows' order, each block's sketches, and its box's two corners as columns."""
+    def _blocks(self) -> Blocks:
         box_axes = min(_BOX_AXES, self._axes.shape[1])
         corners = np.empty((len(self.rows), box_axes), np.float32)
-        for start in range(0, len(self.rows), _CHUNK_ROWS):
-            part = slice(start, start + _CHUNK_ROWS)
+        for start in range(0, len(self.rows), CHUNK_ROWS):
+            part = slice(start, start + CHUNK_ROWS)
             corners[part] = self._sketch(self.rows[part])[:, :box_axes]
         order = _block_order(corners)
         # The last block is filled up with copies of its last row.
-        members = np.pad(order, (0, -len(order) % _BLOCK_ROWS), "edge").reshape(-1, _BLOCK_ROWS)
-        sketches = np.empty((len(members), self._axes.shape[1] + 2, _BLOCK_ROWS), np.float32)
+        members = np.pad(order, (0, -len(order) % BLOCK_ROWS), "edge").reshape(-1, BLOCK_ROWS)
+        width = self._axes.shape[1] + 2
+        sketches = aligned_empty(members.size * width).reshape(-1, width, BLOCK_ROWS)
         for sketch, block in zip(sketches, members, strict=True):
             sketch[:] = self._sketch(self.rows[block]).T
         boxed = sketches[:, :box_axes]
-        return order, sketches, boxed.min(axis=2).T.copy(), boxed.max(axis=2).T.copy()
+        lows, highs = boxed.min(axis=2).T.copy(), boxed.max(axis=2).T.copy()
+        flat = sketches.reshape(len(members), -1)
+        return Blocks(self.rows, self._unit_scale, order, flat, lows, highs)
 
     def _ask_blocks(
         self,
@@ -151,25 +158,22 @@ class NearestRows:
     ) -> np.ndarray:
         """The nearest rows, leaving out those of a point's own group if there are groups."""
         with _building:
-            order, sketches, lows, highs = self._blocks
+            blocks = self._blocks
         if point_groups is None or row_groups is None:
             point_groups = row_groups = np.empty(0, np.int64)
         probes = self._sketch(points)
-        leading = probes[:, : len(lows)].copy()
+        leading = probes[:, : len(blocks.lows)].copy()
         squares = probes[:, -1].astype(np.float64)
         # |p - r|^2 - |p|^2 is the product of (-2p, 1) and (r, |r|^2).
         probes *= -2
         probes[:, -1] = 1
         nearest = np.empty(len(points), np.int64)
         queue = _block_order(leading)
-        for batch in np.split(queue, range(_BLOCK_ROWS, len(queue), _BLOCK_ROWS)):
-            columns = leading[batch].T.copy()
-            nearest[batch] = _search_batch(
-                (points[batch], probes[batch], columns, squares[batch]),
-                (self.rows, self._unit_scale, order, sketches, lows, highs),
-                (point_groups[batch] if len(row_groups) else point_groups, row_groups),
-                _route(columns, lows, highs),
-            )
+        for own in np.split(queue, range(BLOCK_ROWS, len(queue), BLOCK_ROWS)):
+            columns = leading[own].T.copy()
+            batch = Batch(points[own], probes[own], squares[own], columns, *_route(columns, blocks))
+            groups = point_groups[own] if len(row_groups) else point_groups
+            nearest[own] = search_batch(batch, blocks, groups, row_groups)
         return nearest
 
 
@@ -177,103 +181,32 @@ def _leading_axes(centred: np.ndarray) -> np.ndarray:
     """The principal axes that hold most of the variance, as columns. Any axes would be exact."""
     variances, axes = np.linalg.eigh(centred.T @ centred)
     held = np.cumsum(variances[::-1])
-    count = np.count_nonzero(held < _SKETCH_VARIANCE * held[-1]) + 1
-    return axes[:, ::-1][:, : max(count, _BOX_AXES)].copy()
+    count = max(int(np.searchsorted(held, _SKETCH_VARIANCE * held[-1])) + 1, _BOX_AXES)
+    count = min(count, len(axes))
+    count += -(count + 2) % TILE  # a sketch has two more values, and fills whole tiles
+    return np.pad(axes[:, ::-1], ((0, 0), (0, TILE)))[:, :count].copy()
 
 
 def _block_order(points: np.ndarray) -> np.ndarray:
-    """An order in which each run of `_BLOCK_ROWS` points is a leaf of a k-d tree."""
+    """An order in which each run of `BLOCK_ROWS` points is a leaf of a k-d tree."""
     order = np.arange(len(points))
     pending = [order]
     while pending:
         node = pending.pop()
-        if len(node) > _BLOCK_ROWS:
+        if len(node) > BLOCK_ROWS:
             widest = points[node[:: 1 + len(node) // 128]].var(axis=0).argmax()
-            half = -(-len(node) // (2 * _BLOCK_ROWS)) * _BLOCK_ROWS
+            half = -(-len(node) // (2 * BLOCK_ROWS)) * BLOCK_ROWS
             node[:] = node[np.argpartition(points[node, widest], half)]
             pending += [node[:half], node[half:]]
     return order
 
 
-def _route(leading: np.ndarray, lows: np.ndarray, highs: np.ndarray) -> tuple[np.ndarray, ...]:
+def _route(leading: np.ndarray, blocks: Blocks) -> tuple[np.ndarray, np.ndarray]:
     """The order in which a batch visits the blocks, and the squared gap from its box to each.
 
     Near blocks come first, so that far ones meet a tight limit.
     """
     low, high = leading.min(axis=1, keepdims=True), leading.max(axis=1, keepdims=True)
-    gaps = np.maximum(lows - high, low - highs).clip(0)
-    offsets = lows + highs - (low + high)
+    gaps = np.maximum(blocks.lows - high, low - blocks.highs).clip(0)
+    offsets = blocks.lows + blocks.highs - (low + high)
     return np.argsort((offsets**2).sum(axis=0)), (gaps**2).sum(axis=0)
-
-
-@njit(nogil=True, cache=True, fastmath={"reassoc", "contract"})
-def _search_batch(batch: tuple, table: tuple, groups: tuple, route: tuple) -> np.ndarray:
-    """The nearest row to each of a batch of neighbouring points."""
-    points, probes, leading, squares = batch
-    rows, scale, order, sketches, lows, highs = table
-    point_groups, row_groups = groups
-    visits, batch_gaps = route
-    count, width = probes.shape
-    # Float32 rounding moves a bound by less than slack * (|point|^2 + best), for any row that
-    # could win. A row is ruled out only if its bound is above the best by more than that.
-    slack = 4 * (width + 8) * _EPSILON
-    nearest = np.full(count, len(rows))
-    best = np.full(count, np.inf)
-    limits = np.full(count, np.inf)
-    gaps = np.empty(count, np.float32)
-    live = np.empty(count, np.int64)
-    live_probes = np.empty((count, width), np.float32)
-    bounds = np.empty((count, _BLOCK_ROWS), np.float32)
-    widest_limit = np.inf
-    for block in visits:
-        if batch_gaps[block] > widest_limit:
-            continue
-        _box_gaps(leading, lows[:, block], highs[:, block], gaps)
-        alive, widest_limit = 0, 0.0
-        for point in range(count):
-            widest_limit = max(widest_limit, limits[point])
-            live[alive] = point
-            alive += gaps[point] <= limits[point]
-        if alive == 0:
-            continue
-        for slot in range(alive):
-            probe, copy = probes[live[slot]], live_probes[slot]
-            for axis in range(width):
-                copy[axis] = probe[axis]
-        np.dot(live_probes[:alive], sketches[block], bounds[:alive])
-        members = order[block * _BLOCK_ROWS : (block + 1) * _BLOCK_ROWS]
-        for slot in range(alive):
-            point = live[slot]
-            limit = np.float32(limits[point] - squares[point])
-            hits = np.int32(0)
-            for member in range(_BLOCK_ROWS):
-                hits = np.int32(hits + (bounds[slot, member] <= limit))
-            if hits == 0:
-                continue
-            for member in range(len(members)):
-                if bounds[slot, member] > limit:
-                    continue
-                row = members[member]
-                if len(row_groups) and row_groups[row] == point_groups[point]:
-                    continue
-                square = 0.0
-                for band in range(len(scale)):
-                    square += ((points[point, band] - rows[row, band]) * scale[band]) ** 2
-                if square < best[point] or (square == best[point] and row < nearest[point]):
-                    best[point], nearest[point] = square, row
-                    limits[point] = square + slack * (squares[point] + square) + 1e-30
-                    limit = np.float32(limits[point] - squares[point])
-    return nearest
-
-
-@njit(nogil=True, cache=True, fastmath=True)
-def _box_gaps(leading: np.ndarray, low: np.ndarray, high: np.ndarray, gaps: np.ndarray) -> None:
-    """Fill `gaps` with the squared distance from each point, a column of `leading`, to a box."""
-    for point in range(len(gaps)):
-        gaps[point] = 0
-    for axis in range(len(low)):
-        lowest, highest = low[axis], high[axis]
-        for point in range(len(gaps)):
-            value = leading[axis, point]
-            gap = value - min(max(value, lowest), highest)
-            gaps[point] += gap * gap
