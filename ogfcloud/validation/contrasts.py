@@ -33,6 +33,9 @@ def contrasts(
     A lead that is significant without a buffer and not with one has not thereby been shown to
     shrink. The `change` columns test that directly.
 
+    Intervals from 20 blocks are somewhat too narrow, and much too narrow if the models' errors are
+    correlated over more than a block's width. ``benchmarks/bootstrap.py`` measures by how much.
+
     Parameters
     ----------
     labels, folds, blocks : (n,) arrays

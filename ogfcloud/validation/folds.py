@@ -232,7 +232,7 @@ def _check_parcels(parcels: gpd.GeoDataFrame) -> None:
 def _check_scale(parcels: gpd.GeoDataFrame) -> None:
     """Refuse a CRS, such as Web Mercator, whose metres are not metres on the ground."""
     projection = pyproj.Proj(parcels.crs)
-    corners = projection(*parcels.total_bounds.reshape(2, 2).T, inverse=True)
+    corners = projection(parcels.total_bounds[::2], parcels.total_bounds[1::2], inverse=True)
     stretch = np.abs(np.sqrt(projection.get_factors(*corners).areal_scale) - 1).max()
     if stretch > MAX_DISTORTION:
         raise InputError(

@@ -75,7 +75,7 @@ def balanced_cuts(weights: np.ndarray, parts: list[int]) -> list[int]:
 
         def cost(starts: np.ndarray, ends: np.ndarray, run: int = run) -> np.ndarray:
             target = parts[run] / sum(parts)
-            return sum((kind[ends] - kind[starts] - target) ** 2 for kind in running)
+            return np.sum([(kind[ends] - kind[starts] - target) ** 2 for kind in running], axis=0)
 
         last_end = n - sum(parts[run + 1 :])
         first_end = n if run == len(parts) - 1 else first_start + part
