@@ -21,19 +21,23 @@ from ogfcloud.threads import cores
 Pixels = NDArray[np.float32]
 
 
-def simulate(n_pixels: int, n_bands: int, *, seed: int) -> tuple[Pixels, NDArray[np.bool_]]:
-    """Pixels with 1% of values missing, and labels noisy enough to keep trees growing deep."""
+def simulate(
+    n_pixels: int, n_bands: int, *, missing: float, seed: int
+) -> tuple[Pixels, NDArray[np.bool_]]:
+    """Pixels with a share of values missing, and labels noisy enough to keep trees growing deep."""
     rng = np.random.default_rng(seed)
     pixels = rng.standard_normal((n_pixels, n_bands), np.float32)
     signal = pixels @ (1 / np.arange(1, n_bands + 1)) + pixels[:, 1] * pixels[:, 2]
-    pixels[rng.random(pixels.shape, np.float32) < 0.01] = np.nan
+    pixels[rng.random(pixels.shape, np.float32) < missing] = np.nan
     return pixels, signal + rng.logistic(size=n_pixels) > 0
 
 
 def train(n_bands: int, n_trees: int, depth: int, *, n_pixels: int) -> xgboost.Booster:
     settings = {"objective": "binary:logistic", "max_depth": depth, "eta": 0.02, "nthread": cores()}
     settings |= {"subsample": 0.8, "colsample_bytree": 0.5}
-    data = xgboost.QuantileDMatrix(*simulate(n_pixels, n_bands, seed=0), nthread=cores())
+    data = xgboost.QuantileDMatrix(
+        *simulate(n_pixels, n_bands, missing=0.01, seed=0), nthread=cores()
+    )
     return xgboost.train(settings, data, n_trees)
 
 
@@ -47,8 +51,9 @@ def onedal(booster: xgboost.Booster) -> Callable[[Pixels], Pixels]:
 
 
 def race(booster: xgboost.Booster, title: str, *, n_pixels: int) -> None:
-    """Rivals always get rows in C order, which suits them best."""
-    rows, _ = simulate(n_pixels, booster.num_features(), seed=1)
+    """Rivals always get C order, which suits them best. They are also faster without NaN."""
+    rows, _ = simulate(n_pixels, booster.num_features(), missing=0, seed=1)
+    gappy, _ = simulate(n_pixels, booster.num_features(), missing=0.01, seed=1)
     TreeScorer(booster).predict(rows[:1])  # Compiles.
     start = time.perf_counter()
     scorer = TreeScorer(booster)
@@ -58,19 +63,20 @@ def race(booster: xgboost.Booster, title: str, *, n_pixels: int) -> None:
     rivals = [("inplace_predict", booster.inplace_predict, 1e-6)]
     if find_spec("daal4py"):
         rivals.append(("oneDAL", onedal(booster), 1e-5))
-    for order, pixels in [("by row", rows), ("by band", np.asfortranarray(rows))]:
+    cases = {"by row": rows, "by band": np.asfortranarray(rows), "by row, 1% NaN": gappy}
+    for case, pixels in cases.items():
         for name, rival, tolerance in rivals:
             check = partial(np.testing.assert_allclose, rtol=0, atol=tolerance)
             ours = partial(scorer.predict, pixels)
-            compare(f"  stored {order}", ours, name, partial(rival, rows), check)
+            compare(f"  {case}", ours, name, partial(rival, np.ascontiguousarray(pixels)), check)
 
 
 def main(quick: bool = False) -> None:
     if quick:
         models, n_training, n_pixels = [(134, 100, 6), (6, 100, 6)], 5_000, 50_000
     else:
-        models = [(134, 1000, depth) for depth in (4, 6, 8, 10, 12)] + [(6, 400, 6)]
-        n_training, n_pixels = 30_000, 200_000
+        models = [(134, 1000, depth) for depth in (4, 6, 8, 12)] + [(6, 400, 6)]
+        n_training, n_pixels = 30_000, 100_000
     print(f"Scoring {n_pixels:,} simulated pixels on {cores()} cores")
     if not find_spec("daal4py"):
         print("oneDAL is left out: install the `bench` extra to compare with it.")

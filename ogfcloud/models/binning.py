@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from ogfcloud.models.trees import Trees
 
-BLOCK = 1024
+BLOCK = 2048
 """Pixels scored together. Their columns stay in the processor's second-level cache."""
 
 _RUN = 255
@@ -73,7 +73,7 @@ def bin_block(binning: Binning, pixels: NDArray[np.float32], columns: NDArray[np
         for column in range(binning.first_column[band], binning.first_column[band + 1]):
             lowest, missing = binning.lowest_rank[column], binning.missing_byte[column]
             for pixel in range(BLOCK):
-                byte = np.uint8(min(max(np.int32(ranks[pixel] - lowest), 0), _RUN))
+                byte = np.uint8(np.minimum(np.maximum(np.int32(ranks[pixel] - lowest), 0), _RUN))
                 columns[column, pixel] = missing if np.isnan(values[pixel]) else byte
 
 
@@ -81,7 +81,7 @@ def bin_block(binning: Binning, pixels: NDArray[np.float32], columns: NDArray[np
 def _rank(
     values: NDArray[np.float32], cuts: NDArray[np.float32], ranks: NDArray[np.uint32]
 ) -> None:
-    """Count the cuts that each value reaches, or more than all of them if it reaches the last."""
+    """Count the cuts that each value reaches. For a value that reaches all, it may overshoot."""
     step = 1
     while len(cuts) > step * _MOST_PIVOTS:
         step *= 2

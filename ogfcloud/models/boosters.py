@@ -59,6 +59,7 @@ def read_trees(booster: Booster) -> Trees:
         cut=numbers,
         missing_left=_joined(saved, "default_left", bool),
         value=numbers,
+        weight=_joined(saved, "sum_hessian", np.float32),
         base=_base_log_odds(learner["learner_model_param"]["base_score"]),
         n_bands=booster.num_features(),
     )
@@ -93,7 +94,7 @@ def _base_log_odds(base_score: str) -> float:
 def _arrays(saved: memoryview, key: str) -> list[NDArray[Any]]:
     """Every typed array under `key` in a UBJSON model: one for each tree.
 
-    Viewing them in place is several times as fast as parsing JSON, which also holds the GIL throughout.
+    Viewing them in place is several times as fast as parsing JSON, which holds the GIL too.
     """
     header = key.encode() + rb"\[\$(.)#L(.{8})"
     return [

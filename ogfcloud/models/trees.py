@@ -22,6 +22,8 @@ class Trees:
         Whether NaN goes left.
     value
         What a leaf adds to the score.
+    weight
+        How much of the training data reached the node. It guides speed and changes no score.
     base
         The score before the first tree.
     n_bands
@@ -35,5 +37,6 @@ class Trees:
     cut: NDArray[np.float32]
     missing_left: NDArray[np.bool_]
     value: NDArray[np.float32]
+    weight: NDArray[np.float32]
     base: float
     n_bands: int

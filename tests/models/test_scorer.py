@@ -219,7 +219,7 @@ def test_the_pixels_are_not_copied_whole(order, dtype):
 
 
 def test_stages_equal_shorter_models(booster):
-    X, counts = table(9000)[0], [1, 2, 7, 19]
+    X, counts = table(20_000)[0], [1, 2, 7, 19]
     expected = [booster.inplace_predict(X, iteration_range=(0, count)) for count in counts]
     assert_close(TreeScorer(booster).predict_stages(X, counts), np.stack(expected))
 
@@ -233,7 +233,7 @@ def test_tree_counts_must_increase_within_the_model(booster, counts):
 
 
 def test_threads_and_pickling_do_not_change_the_scores(booster):
-    X, scorer = table(20_000)[0], TreeScorer(booster)
+    X, scorer = table(40_000)[0], TreeScorer(booster)
     with limit_cores(1):
         alone = scorer.predict(X)
     with limit_cores(3):
