@@ -13,7 +13,7 @@ from numba import njit
 def nearest(block: np.ndarray, top: int, left: int, centres: np.ndarray, out: np.ndarray) -> None:
     """Copy the pixel under each position."""
     bands, height, width = block.shape
-    index = np.empty(centres.shape[1:], np.int32)
+    index = np.empty((centres.shape[1], centres.shape[2]), np.int32)
     for y in range(index.shape[0]):
         for x in range(index.shape[1]):
             row, column = centres[0, y, x] - top, centres[1, y, x] - left

@@ -7,6 +7,7 @@ from typing import Any
 
 import fsspec
 import pystac
+from pystac import STACError, STACTypeError
 from pystac.utils import make_absolute_href
 from pystac_client import ItemSearch
 from pystac_client.exceptions import APIError
@@ -24,6 +25,7 @@ Dates = tuple[date | None, date | None]
 ATTRIBUTION = "ogfcloud:attribution"
 """Item property: the credit and licence of the item's collection."""
 
+_MALFORMED = (LookupError, TypeError, ValueError, AttributeError, STACError, STACTypeError)
 _PAGE_SIZE = 100  # Earth Search answers larger pages with HTTP 500
 
 
@@ -44,7 +46,9 @@ def find_items(
         candidates = [
             _to_item(*found) for found in _candidates(catalog, collection, area.bounds, dates)
         ]
-    except (KeyError, TypeError, AttributeError, pystac.STACError, pystac.STACTypeError) as error:
+    except InputError:
+        raise
+    except _MALFORMED as error:
         raise InputError(
             f"{catalog} is not valid STAC ({error!r}). Give the root of a STAC API, or a "
             "catalogue, collection or item collection."

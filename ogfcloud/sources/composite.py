@@ -175,15 +175,15 @@ class Composite(Source):
 
     def _trim(self, item: pystac.Item, bands: dict[str, dict[int, str]]) -> None:
         """Note on an item where its bands are, drop its other assets and check its local files."""
-        planes = []
+        planes: list[tuple[str, int]] = []
         for name, own in bands.items():
             key, index = require_band(item, name, self.catalog)
-            planes += [[key, number] for number in ([index] if index else own)]
+            planes += [(key, number) for number in ([index] if index else own)]
         names = unique_names(name for own in bands.values() for name in own.values())
         item.properties |= {PLANES: planes, BAND_NAMES: names}
         if mask := self.cloud_mask(item):
             key, index = require_band(item, mask.asset, self.catalog)
-            item.properties[MASK] = [key, index or 1]
+            item.properties[MASK] = (key, index or 1)
             planes = [*planes, item.properties[MASK]]
         item.assets = {key: item.assets[key] for key, _ in planes}
         check_local(item)

@@ -106,7 +106,8 @@ def _fill(image: Image, positions: Positions, out: np.ndarray) -> None:
     block = np.ascontiguousarray(image.read(*map(slice, start.tolist(), stop.tolist())))
     # One memory layout means one compiled version of each kernel.
     result = np.ascontiguousarray(out)
-    where = (block, *(start + origin).tolist(), positions.centres)
+    top, left = (start + origin).tolist()
+    where = (block, top, left, positions.centres)
     if method == "nearest":
         resample.nearest(*where, result)
     elif method in ("bilinear", "surface"):
@@ -149,7 +150,7 @@ def _join(images: Sequence[Image]) -> Image:
         start, stop = np.array([rows.start, columns.start]), np.array([rows.stop, columns.stop])
         out = np.full((first.bands, *(stop - start)), np.nan, np.float32)
         lows, highs = np.maximum(starts, start), np.minimum(stops, stop)
-        for k in np.flatnonzero((lows < highs).all(axis=1)):
+        for k in np.flatnonzero((lows < highs).all(axis=1)).tolist():
             part = out[:, *map(slice, lows[k] - start, highs[k] - start)]
             values = images[k].read(*map(slice, lows[k] - starts[k], highs[k] - starts[k]))
             np.copyto(part, values, where=np.isnan(part))

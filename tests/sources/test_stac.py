@@ -181,3 +181,9 @@ def test_a_file_that_is_not_stac_is_named(tmp_path, text):
     (tmp_path / "odd.json").write_text(text)
     with pytest.raises(InputError, match=r"odd\.json"):
         Stac(catalog=tmp_path / "odd.json").search(make_grid(), None)
+
+
+def test_an_unreadable_date_is_named(tmp_path):
+    item = scene(tmp_path, "s", "1 June", {"red": flat(1)})
+    with pytest.raises(InputError, match="not valid STAC"):
+        Stac(catalog=catalog(tmp_path, [item])).search(make_grid(), None)
