@@ -8,12 +8,12 @@ from typing import Any
 
 import geopandas as gpd
 import numpy as np
-import pandas as pd
 
 from ogfcloud import __version__
 from ogfcloud.mapping.cog import write_cog
 from ogfcloud.report import write_report
 from ogfcloud.report.catalog import write_catalog
+from ogfcloud.report.csvs import csv_path, to_csv
 from ogfcloud.result import FORMAT, LATEST, SUMMARY, Result
 from ogfcloud.runtime.keys import digest
 from ogfcloud.runtime.records import load
@@ -76,7 +76,7 @@ def _write_data(run: Run, folder: Path, provenance: dict[str, Any]) -> None:
     files = dict(findings.files)
     for name, table in findings.tables.items():
         files[f"tables/{name}.parquet"] = table.to_parquet(index=False)
-        files["metrics.csv" if name == "metrics" else f"tables/{name}.csv"] = to_csv(table)
+        files[csv_path(name)] = to_csv(table)
     for layer, items in findings.items.items():
         files[f"inputs/{layer}.json"] = _to_json({"type": "FeatureCollection", "features": items})
     files[SUMMARY] = _to_json(
@@ -100,12 +100,6 @@ def _write_data(run: Run, folder: Path, provenance: dict[str, Any]) -> None:
     for name, content in files.items():
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_bytes(content)
-
-
-def to_csv(table: pd.DataFrame) -> bytes:
-    """A CSV in which text that a spreadsheet would run as a formula starts with an apostrophe."""
-    safe = table.replace(r"^([=+\-@\t\r])", r"'\1", regex=True)
-    return safe.to_csv(index=False, lineterminator="\n").encode()
 
 
 def _labels(run: Run) -> dict[str, str]:

@@ -1,0 +1,98 @@
+"""What a section is made of. Blocks hold plain text: only the template writes markup."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import pandas as pd
+
+
+@dataclass(frozen=True)
+class Text:
+    """A paragraph."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Notes:
+    """Sentences that the reader must not miss."""
+
+    title: str
+    notes: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Listing:
+    """Preformatted text, folded away."""
+
+    title: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Bar:
+    """A table cell that also draws its number, on a scale from 0 to 1."""
+
+    text: str
+    value: float
+    interval: tuple[float, float] | None = None
+    reference: float | None = None
+    """A level to compare with, such as chance."""
+
+
+@dataclass(frozen=True)
+class Card:
+    """One headline: a large figure, the figures that go with it, and what they mean."""
+
+    title: str
+    figure: str
+    detail: str
+    rows: Mapping[str, str | Bar]
+    text: str
+    files: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Table:
+    """A table whose cells are text or a `Bar`. The page shows its first `limit` rows."""
+
+    title: str
+    cells: pd.DataFrame
+    files: Sequence[str]
+    """Where the numbers are, relative to the result's folder."""
+    caption: str = ""
+    folded: bool = False
+    limit: int | None = 50
+
+
+class Ramp(NamedTuple):
+    """The legend of a continuous map: evenly spaced colours and labels."""
+
+    colours: Sequence[str]
+    labels: Sequence[str]
+
+
+class ScaleBar(NamedTuple):
+    """A distance, and its share of the picture's width."""
+
+    label: str
+    share: float
+
+
+@dataclass(frozen=True)
+class Picture:
+    """A chart or a map. Pictures that follow each other stand side by side where they fit."""
+
+    title: str
+    png: bytes
+    files: Sequence[str]
+    """Where the numbers are, relative to the result's folder."""
+    caption: str
+    legend: Mapping[str, str] = field(default_factory=dict)
+    """The colour of each class."""
+    ramp: Ramp | None = None
+    scale_bar: ScaleBar | None = None
+
+
+Block = Text | Notes | Listing | Card | Table | Picture

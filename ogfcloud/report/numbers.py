@@ -1,0 +1,61 @@
+"""Numbers as the report prints them. Rounding never turns a little into none, or most into all."""
+
+import pandas as pd
+
+from ogfcloud.report.blocks import Bar
+
+MISSING = "not available"
+
+
+def count(value: float) -> str:
+    """A whole number with thousands separators."""
+    return f"{value:,.0f}"
+
+
+def hectares(value: float) -> str:
+    """An area, without its unit.
+
+    >>> [hectares(value) for value in (2053.4, 12.34, 0.01, 0)]
+    ['2,053', '12.3', '<0.1', '0']
+    """
+    if 0 < value < 0.1:
+        return "<0.1"
+    return f"{value:.1f}" if 0 < value < 100 else count(value)
+
+
+def percent(share: float) -> str:
+    """A share of a whole.
+
+    >>> [percent(share) for share in (0, 0.0001, 0.057, 0.9999, 1)]
+    ['0%', '<0.1%', '5.7%', '>99.9%', '100%']
+    """
+    if pd.isna(share):
+        return MISSING
+    if 0 < share < 0.001:
+        return "<0.1%"
+    if 0.999 < share < 1:
+        return ">99.9%"
+    return f"{100 * share:.1f}".removesuffix(".0") + "%"
+
+
+def estimate(value: float, low: float, high: float) -> str:
+    """A score with its interval, if it has one.
+
+    >>> estimate(0.621, 0.41, 0.803), estimate(0.621, None, None)
+    ('0.62 (0.41 to 0.80)', '0.62')
+    """
+    if pd.isna(value):
+        return MISSING
+    return f"{value:.2f}" if pd.isna(low) else f"{value:.2f} ({low:.2f} to {high:.2f})"
+
+
+def estimate_bar(value: float, low: float, high: float, *, chance: float) -> Bar | str:
+    """A score from 0 to 1 with its interval, drawn beside what guessing would give."""
+    if pd.isna(value):
+        return MISSING
+    return Bar(estimate(value, low, high), value, None if pd.isna(low) else (low, high), chance)
+
+
+def buffer(km: float) -> str:
+    """A buffer's name."""
+    return f"{km:g} km buffer" if km else "No buffer"
