@@ -17,7 +17,7 @@ _DASHES = ("-", "--", "-.")
 def chart(x_label: str, y_label: str) -> Axes:
     """Axes whose text can still be read when the chart is as wide as a phone."""
     # Fixed margins: a layout engine would draw each chart twice.
-    axes = Figure(figsize=(4.6, 3.6), dpi=180).add_axes((0.145, 0.14, 0.82, 0.83))
+    axes = Figure(figsize=(4.6, 3.6), dpi=180).add_axes((0.145, 0.14, 0.8, 0.83))
     axes.set_facecolor("white")
     axes.set_xlabel(x_label, color=INK, size=10)
     axes.set_ylabel(y_label, color=INK, size=10)

@@ -70,7 +70,7 @@ def read_overview(raster: Path, view: View) -> np.ma.MaskedArray:
         return np.ma.masked_equal(values, source.nodata)
 
 
-def paint_values(values: np.ma.MaskedArray, colours: Colormap) -> bytes:
+def paint_values(values: np.ndarray, colours: Colormap) -> bytes:
     """A PNG of values from 0 to 1, or of class numbers, that is clear where they are masked."""
     return _to_png(colours(values, bytes=True))
 

@@ -38,6 +38,15 @@ def percent(share: float) -> str:
     return f"{100 * share:.1f}".removesuffix(".0") + "%"
 
 
+def score(value: float) -> str:
+    """A number from 0 to 1.
+
+    >>> score(0.621), score(0.0042)
+    ('0.62', '0.004')
+    """
+    return f"{value:.3f}" if 0 < value < 0.01 or 0.99 < value < 1 else f"{value:.2f}"
+
+
 def estimate(value: float, low: float, high: float) -> str:
     """A score with its interval, if it has one.
 
@@ -46,7 +55,7 @@ def estimate(value: float, low: float, high: float) -> str:
     """
     if pd.isna(value):
         return MISSING
-    return f"{value:.2f}" if pd.isna(low) else f"{value:.2f} ({low:.2f} to {high:.2f})"
+    return score(value) if pd.isna(low) else f"{score(value)} ({score(low)} to {score(high)})"
 
 
 def estimate_bar(value: float, low: float, high: float, *, chance: float) -> Bar | str:

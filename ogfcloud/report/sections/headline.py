@@ -6,7 +6,7 @@ import pandas as pd
 
 from ogfcloud.report.blocks import Bar, Block, Card, Notes
 from ogfcloud.report.csvs import csv_path, save_csv
-from ogfcloud.report.numbers import buffer, count, estimate_bar, hectares, percent
+from ogfcloud.report.numbers import buffer, count, estimate_bar, hectares, percent, score
 from ogfcloud.result import Result
 
 
@@ -32,7 +32,7 @@ def _area(summary: dict, files: list[str]) -> Card:
         detail = f"95% interval: {hectares(low)} to {hectares(high)} ha"
         text = (
             f"The interval comes from {count(summary['area_replicates'])} refits of the model on "
-            "redrawn labels. It is not adjusted for map error, so the true area may lie outside it."
+            "resampled parcels. It is not adjusted for map error: the true area may lie outside it."
         )
     rows = {
         "Not old-growth": f"{hectares(summary['not_old_growth_ha'])} ha",
@@ -53,7 +53,7 @@ def _skill(summary: dict) -> Card:
         buffer(row["buffer_km"]): estimate_bar(row["value"], row["low"], row["high"], chance=chance)
         for row in scores
     }
-    rows["Guessing"] = Bar(f"{chance:.2f}", chance, reference=chance)
+    rows["Guessing"] = Bar(score(chance), chance, reference=chance)
     # The widest buffer is the hardest test, so it is the figure to remember.
     hardest = [row for row in scores if row["value"] is not None][-1]
     detail = f"PR-AUC, {buffer(hardest['buffer_km']).lower()}"
@@ -62,7 +62,7 @@ def _skill(summary: dict) -> Card:
         "tested parcels are old-growth. A buffer keeps training that far from the tested parcels, "
         "to show skill on new ground. Brackets are 95% intervals."
     )
-    figure = f"{hardest['value']:.2f}"
+    figure = score(hardest["value"])
     return Card("Skill on unseen parcels", figure, detail, rows, text, [csv_path("metrics")])
 
 

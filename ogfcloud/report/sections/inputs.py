@@ -28,25 +28,21 @@ def folds(result: Result) -> Iterator[Block]:
 
 
 def labels(result: Result) -> Iterator[Block]:
-    """How each value of the label column was read or, without one, which rules applied."""
-    if "label_audit" not in result.tables:
+    """How each value of the label column, or each rule, was read."""
+    if "label_values" not in result.tables:
         return
-    summary, files = result.summary, [csv_path("label_audit")]
-    yield Text(
+    summary, table = result.summary, result.table("label_values")
+    cells = {
+        "Value or rule": table["value"],
+        "Parcels": table["count"].map(count),
+        "Read as": table["read_as"],
+    }
+    caption = (
         f"Of {count(summary['parcels'])} parcels, {count(summary['parcels_labelled'])} have a "
         "label. The audit file gives the reason for each parcel."
     )
-    if "label_values" in result.tables and len(table := result.table("label_values")):
-        cells = {
-            "Value": table["value"].astype("string").fillna(""),
-            "Parcels": table["count"].map(count),
-            "Read as": table["read_as"],
-        }
-        yield Table("Label values", pd.DataFrame(cells), [csv_path("label_values"), *files])
-    else:
-        reasons = result.table("label_audit")["reason"].value_counts()
-        cells = {"Reason": reasons.index, "Parcels": reasons.map(count)}
-        yield Table("Reasons for the labels", pd.DataFrame(cells), files)
+    files = [csv_path("label_values"), csv_path("label_audit")]
+    yield Table("Label values", pd.DataFrame(cells), files, caption)
 
 
 def layers(result: Result) -> Iterator[Block]:

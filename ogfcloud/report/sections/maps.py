@@ -8,12 +8,12 @@ from matplotlib import colormaps
 from matplotlib.colors import ListedColormap
 
 from ogfcloud.report.blocks import Block, Picture, Text
-from ogfcloud.report.charts import COLOURS, ORANGE, PALE, RED, SKY
+from ogfcloud.report.charts import COLOURS, PALE, RED, SKY
 from ogfcloud.report.csvs import csv_path
 from ogfcloud.report.maps import View, paint_parcels, paint_values, ramp, read_overview
 from ogfcloud.result import Result
 
-_OLD_GROWTH = "#00583f"
+_OLD_GROWTH, _OTHER, _UNKNOWN = "#00583f", "#efd9a7", "#9aa4ad"
 _PARCELS = "parcels.gpkg"
 
 
@@ -51,8 +51,8 @@ def _probability(result: Result, view: View) -> Picture:
 def _classes(result: Result, view: View) -> Picture:
     mapped = result.parcels["old_growth"].astype("boolean")
     classes = {
-        "Not old-growth": (~mapped, PALE),
-        "Unmapped": (mapped.isna(), ORANGE),
+        "Not old-growth": (~mapped, _OTHER),
+        "Unmapped": (mapped.isna(), _UNKNOWN),
         "Old-growth": (mapped, _OLD_GROWTH),
     }
     caption = (
@@ -65,8 +65,8 @@ def _classes(result: Result, view: View) -> Picture:
 def _labels(result: Result, view: View) -> Picture:
     label = result.parcels["label"]
     classes = {
-        "No label": (label.isna(), PALE),
-        "Not old-growth": (label == 0, ORANGE),
+        "No label": (label.isna(), _UNKNOWN),
+        "Not old-growth": (label == 0, _OTHER),
         "Old-growth": (label == 1, _OLD_GROWTH),
     }
     caption = "The reference labels that the model learnt from and was tested on."
@@ -108,7 +108,7 @@ def _dissimilarity(result: Result, view: View) -> Picture:
     threshold = result.summary["aoa_threshold"]
     index = read_overview(result.path / file, view).astype(np.float64)
     # The threshold is the middle of the scale. It is 0 if every training pixel has a twin.
-    scaled = index / (2 * threshold) if threshold else (index > 0).astype(np.float64)
+    scaled = index / max(2 * threshold, 1e-30)
     return Picture(
         "Dissimilarity index",
         paint_values(scaled, colours),

@@ -6,7 +6,7 @@ import pandas as pd
 
 from ogfcloud.report.blocks import Block, Notes, Table, Text
 from ogfcloud.report.csvs import csv_path
-from ogfcloud.report.numbers import buffer, estimate, estimate_bar
+from ogfcloud.report.numbers import buffer, estimate, estimate_bar, score
 from ogfcloud.result import Result
 
 _OTHERS = {"roc_auc": "ROC-AUC", "precision": "Precision", "recall": "Recall", "f1": "F1"}
@@ -33,7 +33,7 @@ def blocks(result: Result) -> Iterator[Block]:
     )
     caption = (
         "Black lines and brackets are 95% intervals from resampling spatial blocks. The orange "
-        f"mark is the prevalence, {summary['prevalence']:.2f}, which guessing would score."
+        f"mark is the prevalence, {score(summary['prevalence'])}, which guessing would score."
     )
     yield Table("PR-AUC by feature set and buffer", pd.DataFrame(main), files, caption, limit=None)
     if reasons := [note for note in metrics["note"].dropna().unique() if note]:
