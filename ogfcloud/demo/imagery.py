@@ -1,0 +1,139 @@
+"""What sensors see of a simulated landscape, one tile at a time."""
+
+from dataclasses import dataclass
+from datetime import date
+from functools import cached_property
+
+import numpy as np
+from rasterio.features import rasterize
+from scipy.ndimage import uniform_filter
+from scipy.special import expit
+
+from ogfcloud.demo.fields import standardise
+from ogfcloud.demo.landscape import YEAR, Landscape
+from ogfcloud.grid import Tile
+
+SCENE_DATES = tuple(date(YEAR, month, 15) for month in (6, 7, 8, 9))
+SCENE_BANDS = ("red", "nir", "swir16")
+REFLECTANCE_SCALE = 1e-4
+EMBEDDING_SCALE = 0.004
+FIRST_DISTURBANCE_YEAR = YEAR - 19
+
+# The forest's own traits steepen this to about -1.8. AlphaEarth samples give -1.5 to -1.9.
+_SPECTRUM_POWER = -1.55
+_CODE_DEVIATION = 18
+_CLOUD_LEVEL = 0.8  # a standard score, above which lies a fifth of a scene
+_CLOUD_REFLECTANCE = 0.6
+# Reflectance by band: bare ground, then what structure, conifers and dryness add to it.
+_REFLECTANCE = np.array(
+    [[0.07, 0.36, 0.20], [-0.015, -0.05, -0.04], [-0.01, -0.1, -0.05], [0.06, -0.05, 0.12]]
+)
+
+
+@dataclass(frozen=True)
+class View:
+    """A tile's pixel centres, and the position in `Landscape.stands` of each pixel's stand."""
+
+    tile: Tile
+    x: np.ndarray
+    y: np.ndarray
+    stand: np.ndarray
+
+
+@dataclass(frozen=True)
+class Imagery:
+    """The rasters of a landscape. Each method gives one tile as (band, y, x), as it is stored."""
+
+    landscape: Landscape
+
+    def view(self, tile: Tile) -> View:
+        """Find a tile's stands. The margin beyond the outline is pasture."""
+        grid, stands = self.landscape.grid, self.landscape.stands
+        geobox = grid.tile_geobox(tile)
+        stand = np.full(geobox.shape.yx, np.argmin(stands.forest), np.int32)
+        if len(near := np.sort(stands.sindex.query(grid.outline(tile)))):
+            shapes = zip(stands.geometry.iloc[near], near, strict=True)
+            rasterize(shapes, out=stand, transform=geobox.transform)
+        x, y = (geobox.coordinates[axis].values for axis in "xy")
+        return View(tile, x[None, :], y[:, None], stand)
+
+    def elevation(self, view: View) -> np.ndarray:
+        """Metres above the sea."""
+        return self.landscape.elevation_m(view.x, view.y)[None].astype(np.float32)
+
+    def cloud(self, view: View, day: date) -> np.ndarray:
+        """1 under cloud, else 0."""
+        cover = self.landscape.surface(f"cloud {day}", view.x, view.y, 7000)
+        return (cover > _CLOUD_LEVEL)[None].astype(np.uint8)
+
+    def reflectance(self, view: View, day: date, band: str) -> np.ndarray:
+        """One band of a scene, clouds included."""
+        ground = self._stand_reflectance[view.stand, SCENE_BANDS.index(band)]
+        ground = ground * (1 + 0.06 * self._texture(view, f"{band} {day}", 1))
+        seen = np.where(self.cloud(view, day), _CLOUD_REFLECTANCE, ground)
+        return np.rint(seen / REFLECTANCE_SCALE).astype(np.uint16)
+
+    def embedding(self, view: View) -> np.ndarray:
+        """Codes that are mostly shared by the pixels of a stand."""
+        factors = 0.5 * self._texture(view, "embedding", self.landscape.n_bands)
+        factors += self._stand_factors.T[:, view.stand]
+        codes = np.tensordot(self._loadings, factors, 1)
+        return np.rint(codes).clip(-127, 127).astype(np.int8)
+
+    def forest(self, view: View) -> np.ndarray:
+        """1 in parcels, else 0."""
+        return self.landscape.stands.forest.to_numpy(np.uint8)[view.stand][None]
+
+    def disturbance(self, view: View) -> np.ndarray:
+        """A band a year, which is 1 in patches of the stands that were felled in that year."""
+        stands = self.landscape.stands
+        felled = np.where(stands.forest, YEAR - stands.age, 0)[view.stand]
+        patches = self.landscape.surface("felling", view.x, view.y, 1200) > 0.3
+        years = np.arange(FIRST_DISTURBANCE_YEAR, YEAR + 1)[:, None, None]
+        return ((felled == years) & patches).astype(np.uint8)
+
+    def existing_map(self, view: View) -> np.ndarray:
+        """Somebody else's probability of old-growth, whose errors come in patches."""
+        old = self.landscape.stands.old.to_numpy()[view.stand]
+        error = self.landscape.surface("map error", view.x, view.y, 2000)
+        return expit(1.4 * old + error - 1.8)[None].astype(np.float32)
+
+    def _texture(self, view: View, name: str, bands: int) -> np.ndarray:
+        """Noise of variance 1 that neighbouring pixels partly share."""
+        rng = self.landscape.stream(name, *view.tile)
+        white = rng.standard_normal((bands, *view.stand.shape), np.float32)
+        return 2 * uniform_filter(white, (1, 2, 2), mode="wrap")
+
+    @cached_property
+    def _stand_reflectance(self) -> np.ndarray:
+        stands = self.landscape.stands
+        traits = [
+            np.ones(len(stands)),
+            stands.structure,
+            stands.conifer * stands.forest,
+            stands.dry,
+        ]
+        typical = np.column_stack(traits) @ _REFLECTANCE
+        return typical * self.landscape.stream("reflectance").lognormal(0, 0.14, typical.shape)
+
+    @cached_property
+    def _stand_factors(self) -> np.ndarray:
+        """Each stand's place on the embedding's principal axes, before they are scaled."""
+        land, stands = self.landscape, self.landscape.stands
+        x, y = stands.x.to_numpy(), stands.y.to_numpy()
+        regional = [land.surface(f"factor {k}", x, y, 6000) for k in range(land.n_bands)]
+        factors = 0.4 * np.column_stack(regional)
+        factors += land.stream("factors").normal(0, 0.75, factors.shape)
+        factors[:, 0] += 2.5 * ~stands.forest.to_numpy()
+        factors[:, 1] += 0.7 * standardise(stands.conifer.to_numpy())
+        factors[:, 2:4] += 2.6 * stands.structure.to_numpy()[:, None]
+        factors[:, 4:] += 5 * np.outer(stands.dry, np.arange(4, land.n_bands) < 12)
+        return (factors - factors.mean(axis=0)).astype(np.float32)
+
+    @cached_property
+    def _loadings(self) -> np.ndarray:
+        """Gives the axes a power-law spectrum, and turns them so that no band is the answer."""
+        count = self.landscape.n_bands
+        variances = np.arange(1, count + 1) ** _SPECTRUM_POWER
+        axes, _ = np.linalg.qr(self.landscape.stream("axes").normal(size=(count, count)))
+        return (axes * _CODE_DEVIATION * np.sqrt(variances / variances.mean())).astype(np.float32)
