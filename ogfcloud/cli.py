@@ -89,6 +89,26 @@ def run(
 
 
 @app.command()
+def update(study: StudyFile, cluster: Cluster = "local", workers: Workers = None) -> None:
+    """Search for new imagery, and publish a new version if there is any."""
+    result = ogfcloud.Study.from_file(study).update(cluster, workers=workers)
+    if result is None:
+        typer.echo("Nothing new.")
+    _show(result)
+
+
+@app.command()
+def prune(
+    study: StudyFile,
+    keep: Annotated[int, typer.Option(min=1, help="How many of the newest results stay.")],
+    cache: Annotated[bool, typer.Option("--cache", help="Delete the cache too.")] = False,
+) -> None:
+    """Delete old results."""
+    for address in ogfcloud.Study.from_file(study).prune(keep, cache=cache):
+        typer.echo(f"Deleted {address}")
+
+
+@app.command()
 def status(
     study: StudyFile,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
@@ -117,6 +137,8 @@ def _show(result: "Result | None") -> None:
                 f"PR-AUC with a {skill['buffer_km']:g} km buffer: {skill['value']:.2f} "
                 f"(chance is {summary['prevalence']:.2f})"
             )
+    if "parcels_declined" in summary:
+        typer.echo(f"Old-growth parcels whose score fell: {summary['parcels_declined']:,}")
     for note in summary["notes"]:
         typer.echo(f"Note: {note}")
     typer.echo(f"Report: {result.report}")

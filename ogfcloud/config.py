@@ -87,6 +87,13 @@ class AoaSettings(Settings):
     """`whisker` is the paper's rule and `fence` is that of CAST."""
 
 
+class UpdateSettings(Settings):
+    """What `ogfcloud update` does with new imagery."""
+
+    retrain: bool = False
+    """Validate and fit anew on the new imagery, in place of applying the stored model."""
+
+
 def _parse_source(block: Any, info: ValidationInfo) -> Source:
     if not isinstance(block, dict) or "source" not in block:
         raise ValueError(f"needs a `source`: one of {', '.join(SOURCES)}")
@@ -125,6 +132,7 @@ class Config(Settings):
     validation: ValidationSettings = ValidationSettings()
     map: MapSettings = MapSettings()
     aoa: AoaSettings = AoaSettings()
+    update: UpdateSettings = UpdateSettings()
 
     @property
     def sets(self) -> dict[str, tuple[str, ...]]:

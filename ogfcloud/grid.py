@@ -1,6 +1,7 @@
 """The pixel grid of a study: one north-up lattice in metres, cut into fixed tiles."""
 
 import math
+import threading
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -18,6 +19,8 @@ Tile = tuple[int, int]
 
 MAX_DISTORTION = 0.02
 MAX_CELLS = 10**11  # twenty times the Carpathians' bounding box at 10 m
+
+_RASTERISING = threading.Lock()  # rasterio swaps the process's warning filters while it works
 
 
 @dataclass(frozen=True)
@@ -94,7 +97,18 @@ class Grid:
 
 def touched_cells(area: shapely.Geometry, geobox: GeoBox) -> np.ndarray:
     """A (y, x) mask of the cells that an area touches."""
-    return geometry_mask([area], geobox.shape, geobox.transform, all_touched=True, invert=True)
+    if area.covers(shapely.box(*geobox.boundingbox)):
+        return np.ones(geobox.shape, bool)
+    with _RASTERISING:
+        return geometry_mask([area], geobox.shape, geobox.transform, all_touched=True, invert=True)
+
+
+def cells_at(geobox: GeoBox, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A mask of the points that lie in a window, and their cells' positions in row-major order."""
+    height, width = geobox.shape
+    columns, rows = np.floor(~geobox.transform @ (x, y)).astype(np.int64)
+    inside = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
+    return inside, rows[inside] * width + columns[inside]
 
 
 def _check_distortion(crs: str, area: shapely.Geometry) -> None:

@@ -1,11 +1,14 @@
 """A published result: a folder that stands alone and never changes."""
 
 import io
+import json
+import tempfile
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PurePath, PurePosixPath
 from typing import Any
 
 import geopandas as gpd
+import numpy as np
 import pandas as pd
 
 from ogfcloud.errors import InputError, suggest
@@ -14,6 +17,7 @@ from ogfcloud.runtime.store import Store
 
 FORMAT = 1
 LATEST = "latest.json"
+RESULTS = "results"
 SUMMARY = "summary.json"
 
 
@@ -51,6 +55,18 @@ class Result:
         pointer = store.read_json(LATEST)
         return cls(store.url(pointer["path"])) if pointer else None
 
+    @classmethod
+    def all(cls, store: Store) -> "list[Result]":
+        """A store's complete results, oldest first."""
+        files = (PurePosixPath(name) for name in store.files(RESULTS))
+        folders = [f.parent for f in files if f.name == SUMMARY and len(f.parts) == 2]
+        return [cls(store.url(f"{RESULTS}/{folder}")) for folder in folders]
+
+    @property
+    def id(self) -> str:
+        """The name of its folder, which starts with the time at which it was published."""
+        return PurePath(self.path).name
+
     @property
     def report(self) -> str:
         """The address of the HTML report."""
@@ -59,7 +75,10 @@ class Result:
     @cached_property
     def parcels(self) -> gpd.GeoDataFrame:
         """Every parcel, with its label, fold, block, area, probability and class."""
-        parcels = gpd.read_file(io.BytesIO(self._store.read("parcels.gpkg")), layer="parcels")
+        with tempfile.TemporaryDirectory() as folder:
+            file = Path(folder, "parcels.gpkg")
+            file.write_bytes(self.read(file.name))
+            parcels = gpd.read_file(file, layer="parcels")
         # A GeoPackage's integers and booleans come back as floats if any is missing.
         return parcels.astype(self.summary["parcel_types"])
 
@@ -82,7 +101,17 @@ class Result:
         """One of the result's tables."""
         if name not in self.tables:
             raise InputError(f"{self.path} has no table {name!r}. {suggest(name, self.tables)}")
-        return pd.read_parquet(io.BytesIO(self._store.read(f"tables/{name}.parquet")))
+        return pd.read_parquet(io.BytesIO(self.read(f"tables/{name}.parquet")))
+
+    def read(self, name: str) -> bytes:
+        """The content of one of the result's files, such as ``model/model.json``."""
+        return self._store.read(name)
 
     def __repr__(self) -> str:
         return f"Result({str(self.path)!r})"
+
+
+def to_json(value: Any) -> bytes:
+    """The strict JSON of a result's files, with null for a missing number."""
+    plain = json.loads(json.dumps(value, default=np.generic.item), parse_constant=lambda _: None)
+    return json.dumps(plain, indent=2).encode()

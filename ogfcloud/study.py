@@ -18,7 +18,9 @@ from ogfcloud.stages import STAGES
 from ogfcloud.stages.cube import build_layers
 from ogfcloud.stages.inputs import Inputs
 from ogfcloud.stages.plan import Plan, make_plan
+from ogfcloud.stages.prune import prune
 from ogfcloud.stages.run import open_run
+from ogfcloud.stages.update import find_news, publish_update
 
 
 class Study:
@@ -102,6 +104,38 @@ class Study:
                 for name in names[: names.index(until) + 1]:
                     output = run.get(STAGES[name])
         return output if isinstance(output, Result) else None
+
+    def update(
+        self,
+        client: Client | str | None = None,
+        *,
+        workers: int | None = None,
+        progress: bool = True,
+    ) -> Result | None:
+        """Search for new imagery, and publish a new version if there is any.
+
+        The stored model is kept, unless the study says ``update: {retrain: true}``. With nothing
+        new, this writes nothing and returns None. With no result yet, it is `run`, whose
+        parameters it shares.
+        """
+        with self._explain_storage():
+            previous = Result.latest(Store(self.config.output))
+            if previous is None:
+                return self.run(client, workers=workers, progress=progress)
+            if (inputs := find_news(self.config, previous)) is None:
+                return None
+            with open_run(inputs, client or "local", workers=workers, progress=progress) as run:
+                return publish_update(run, previous)
+
+    def results(self) -> list[Result]:
+        """Every published result, oldest first."""
+        with self._explain_storage():
+            return Result.all(Store(self.config.output))
+
+    def prune(self, keep: int, *, cache: bool = False) -> list[str]:
+        """Delete all but the newest `keep` results, and if asked the cache. Returns what went."""
+        with self._explain_storage():
+            return prune(Store(self.config.output), keep, cache=cache)
 
     def latest(self) -> Result:
         """The newest published result. Computes nothing."""

@@ -25,3 +25,25 @@ def real_data():
     if not folder.is_dir():
         pytest.skip(f"the real data sets are not in {folder}")
     return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_result(tmp_path_factory):
+    """A published result with two feature sets, and a buffer too wide to train with."""
+    from tests.tiny import write_study
+
+    study = write_study(
+        tmp_path_factory.mktemp("tiny"),
+        layers={"xy": {"source": "coordinates"}},
+        feature_sets={"xy": ["xy"], "full": ["height", "noise"]},
+        validation={"buffers_km": [0, 0.5, 50]},
+    )
+    return study.run(progress=False)
+
+
+@pytest.fixture(scope="session")
+def plain_result(tmp_path_factory):
+    """The tiny study as it comes, run by one worker with nothing in its way."""
+    from tests.tiny import write_study
+
+    return write_study(tmp_path_factory.mktemp("plain")).run(workers=1, progress=False)

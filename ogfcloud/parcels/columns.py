@@ -111,7 +111,7 @@ def read_labels(column: pd.Series, settings: LabelSettings, location: str) -> pd
 
 
 def read_folds(column: pd.Series, needed: pd.Series, ids: pd.Series, location: str) -> pd.Series:
-    """Number the user's folds from 1, in sorted order. Each parcel that is `needed` must have one.
+    """The user's folds as sorted categories. Each parcel that is `needed` must have one.
 
     A value that only other parcels hold, such as 0 for "none", is not a fold.
     """
@@ -127,7 +127,9 @@ def read_folds(column: pd.Series, needed: pd.Series, ids: pd.Series, location: s
             f"{location}: column {column.name!r} puts all labelled parcels in one fold. Use "
             "several folds, or leave out parcels.fold."
         )
-    return spelt.map({name: number for number, name in enumerate(names, 1)}).astype("Int64")
+    shown = as_written(column).groupby(spelt).first()[names].tolist()
+    codes = pd.Index(names).get_indexer(spelt)
+    return pd.Series(pd.Categorical.from_codes(codes, shown, ordered=True), column.index)
 
 
 def _natural_order(name: str) -> list[str | int]:

@@ -68,6 +68,11 @@ class Source(Settings, ABC):
         return False
 
     @property
+    def years(self) -> tuple[int, int | None] | None:
+        """The first year and the last, which is None if it continues. None if it has no years."""
+        return None
+
+    @property
     def reach_m(self) -> float:
         """How far outside a tile an item can lie and still affect it."""
         return 0.0

@@ -1,5 +1,6 @@
 """Stage `aoa`: where the imagery is like enough to the training pixels for the model to apply."""
 
+import io
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,19 +9,21 @@ from affine import Affine
 from ogfcloud.cube.table import load_index, load_table
 from ogfcloud.cube.tiles import Cube, CubeTile
 from ogfcloud.errors import InputError
-from ogfcloud.grid import Grid, Tile
+from ogfcloud.grid import Grid, Tile, cells_at
 from ogfcloud.mapping.applicability import Applicability
 from ogfcloud.runtime.records import Record, kept_in_memory, load
 from ogfcloud.runtime.store import Store
 from ogfcloud.runtime.tasks import task
+from ogfcloud.stages.aoa_parcels import assess_parcels
 from ogfcloud.stages.cube import build_cube, build_layers
 from ogfcloud.stages.fitting import Fit
-from ogfcloud.stages.map import batches
+from ogfcloud.stages.map import Mapped, batches, map_parcels
 from ogfcloud.stages.model import train_final_model
 from ogfcloud.stages.run import Raster, Run
 from ogfcloud.stages.table import build_table
 
 MAX_LOST_ROWS = 0.05
+REFERENCE = "model/applicability.npz"
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,8 @@ class Assessed:
 
     cube: Cube
     reference: str
-    """The record of `fit_reference`."""
+    """The record that `load_reference` reads."""
+    threshold: float
     records: dict[Tile, str]
     """The records of `assess_tile`."""
 
@@ -37,23 +41,32 @@ class Assessed:
 def assess_applicability(run: Run) -> Assessed:
     """Compare every cell with the final model's training pixels, at the AOA's resolution."""
     inputs, model = run.inputs, run.get(train_final_model)
-    layers = run.config.sets[model.candidate.feature_set]
     coarse = []
     if inputs.aoa_training_grid != inputs.grid:
-        around = _cube_on(run, inputs.aoa_training_grid)
-        coarse = [around.tile(tile, layers) for tile in around.grid.tiles]
-    cube = _cube_on(run, inputs.aoa_grid)
+        around = _cube_on(run, inputs.aoa_training_grid, model.layers)
+        coarse = [around.tile(tile, model.layers) for tile in around.grid.tiles]
     folds, rule = run.get(build_table).folds, run.config.aoa.threshold
     transform = inputs.grid.geobox.transform[:6]
     fitting = task(fit_reference, model.fit, folds, model.importance, rule, transform, coarse)
-    (reference,) = run.gather("aoa", [fitting], "threshold")
-    tasks = [
-        task(assess_tile, cube.tile(tile, layers), fitting.address) for tile in cube.grid.tiles
-    ]
-    inside, assessed = np.sum([part["cells"] for part in run.gather("aoa", tasks, "cells")], axis=0)
-    records = {tile: done.address for tile, done in zip(cube.grid.tiles, tasks, strict=True)}
-    _describe(run, cube.grid, records, reference["threshold"], inside, assessed)
-    return Assessed(cube, fitting.address, records)
+    (reference,) = run.runner.compute("aoa", [fitting])
+    return assess_with(run, model.layers, reference, run.get(map_parcels))
+
+
+def assess_with(run: Run, layers: tuple[str, ...], reference: str, mapped: Mapped) -> Assessed:
+    """Compare every cell of the AOA's grid with a reference, and sum the outcome up by parcel."""
+    cube = _cube_on(run, run.inputs.aoa_grid, layers)
+    tasks = {
+        tile: task(assess_tile, cube.tile(tile, layers), reference) for tile in cube.grid.tiles
+    }
+    counts = [part["cells"] for part in run.gather("aoa", list(tasks.values()), "cells")]
+    records = {tile: done.address for tile, done in tasks.items()}
+    search = load(run.store, reference, "search")["search"]
+    stored = np.load(io.BytesIO(search))
+    run.findings.files[REFERENCE] = search
+    assessed = Assessed(cube, reference, float(stored["threshold"]), records)
+    _describe(run, assessed, str(stored["rule"]), *np.sum(counts, axis=0))
+    assess_parcels(run, mapped, cube.grid, records)
+    return assessed
 
 
 def fit_reference(
@@ -82,12 +95,9 @@ def fit_reference(
     parcels = np.repeat(np.arange(len(taken)), taken)[kept]
     aoa = Applicability(weights, rule, seed=fit.seed)
     aoa.fit(train if kept.all() else train[kept], folds[parcels])
-    return {
-        "threshold": aoa.threshold_,
-        "parcels": parcels.astype(np.int32),
-        "labels": fit.labels[parcels],
-        **{f"search-{name}": array for name, array in aoa.to_arrays().items()},
-    }
+    search = io.BytesIO()
+    np.savez(search, allow_pickle=False, labels=fit.labels[parcels], **aoa.to_arrays())
+    return {"search": search.getvalue(), "parcels": parcels.astype(np.int32)}
 
 
 def assess_tile(store: Store, tile: CubeTile, reference: str) -> Record:
@@ -111,16 +121,14 @@ def assess_tile(store: Store, tile: CubeTile, reference: str) -> Record:
 @kept_in_memory(1)
 def load_reference(store: Store, address: str) -> tuple[Applicability, np.ndarray]:
     """The search that `fit_reference` prepared, and the label of each of its training rows."""
-    record = load(store, address)
-    arrays = {name[7:]: array for name, array in record.items() if name.startswith("search-")}
-    return Applicability.from_arrays(arrays), record["labels"]
+    arrays = dict(np.load(io.BytesIO(load(store, address, "search")["search"])))
+    return Applicability.from_arrays(arrays), arrays["labels"]
 
 
-def _cube_on(run: Run, grid: Grid) -> Cube:
-    if grid == run.inputs.grid:
-        return run.get(build_cube)
-    layers = run.config.sets[run.get(train_final_model).candidate.feature_set]
-    return build_layers(run, "aoa", grid, layers)
+def _cube_on(run: Run, grid: Grid, layers: tuple[str, ...]) -> Cube:
+    return (
+        run.get(build_cube) if grid == run.inputs.grid else build_layers(run, "aoa", grid, layers)
+    )
 
 
 def _read_at(store: Store, tiles: list[CubeTile], x: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -129,25 +137,22 @@ def _read_at(store: Store, tiles: list[CubeTile], x: np.ndarray, y: np.ndarray) 
         (len(x), sum(len(layer.bands) for layer in tiles[0].layers)), np.nan, np.float32
     )
     for tile in tiles:
-        height, width = tile.geobox.shape
-        columns, rows = np.floor(~tile.geobox.transform @ (x, y)).astype(np.int64)
-        here = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
+        here, cells = cells_at(tile.geobox, x, y)
         if here.any():
-            values[here] = tile.read(store).rows(rows[here] * width + columns[here])
+            values[here] = tile.read(store).rows(cells)
     return values
 
 
-def _describe(
-    run: Run, grid: Grid, records: dict[Tile, str], threshold: float, inside: int, assessed: int
-) -> None:
+def _describe(run: Run, assessed: Assessed, rule: str, inside: int, cells: int) -> None:
+    grid, records = assessed.cube.grid, assessed.records
     run.findings.summary |= {
-        "aoa_threshold": threshold,
-        "aoa_rule": run.config.aoa.threshold,
+        "aoa_threshold": assessed.threshold,
+        "aoa_rule": rule,
         "aoa_resolution_m": grid.resolution_m,
         "applicable_ha": inside * grid.cell_ha,
-        "not_applicable_ha": (assessed - inside) * grid.cell_ha,
+        "not_applicable_ha": (cells - inside) * grid.cell_ha,
     }
-    tags = {"AOA_THRESHOLD": threshold, "AOA_RULE": run.config.aoa.threshold}
+    tags = {"AOA_THRESHOLD": assessed.threshold, "AOA_RULE": rule}
     for name, dtype, description in [
         (
             "dissimilarity",

@@ -26,7 +26,6 @@ def build_cube(run: Run) -> Cube:
     rows = []
     for name, layer in cube.layers.items():
         found = run.inputs.found(name, cube.grid)
-        run.findings.items[name] = found.published
         rows.append(
             {
                 "layer": name,
@@ -48,6 +47,7 @@ def build_layers(run: Run, stage: str, grid: Grid, names: Iterable[str]) -> Cube
     for name in names:
         found = run.inputs.found(name, grid)
         found.freeze(run.store)
+        run.findings.items[run.inputs.listing(name, grid)] = found.published
         folder = f"cache/cube/{name}-{digest(found.source, grid, found.layout)}"
         layers[name] = Layer(name, folder, found.layout)
         tasks[name] = _tile_tasks(run, layers[name], found)

@@ -21,7 +21,8 @@ AOA_RESOLUTION_M = 100.0
 class Inputs:
     """Parcels, grids and STAC items. Each is read when first needed."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, *, search_anew: bool = False) -> None:
+        self._search_anew = search_anew
         self.config = config
         self.store = Store(config.output)
         self._found: dict[tuple[str, Grid], Found] = {}
@@ -64,10 +65,16 @@ class Inputs:
         if (layer, grid) not in self._found:
             source = self.config.layers[layer]
             try:
-                self._found[layer, grid] = find_items(self.store, source, grid, self.config.year)
+                self._found[layer, grid] = find_items(
+                    self.store, source, grid, self.config.year, anew=self._search_anew
+                )
             except InputError as error:
                 raise type(error)(f"layers.{layer}: {error}") from None
         return self._found[layer, grid]
+
+    def listing(self, layer: str, grid: Grid) -> str:
+        """The name under which a result lists a layer's items on a grid."""
+        return layer if grid.area is self.grid.area else f"{layer}.aoa"
 
     def check_layers(self, layers: Iterable[str], grid: Grid) -> None:
         """Refuse layers that cannot be opened, or whose items leave too much of the area out."""

@@ -93,11 +93,11 @@ class Found:
         return cut.segmentize(0.05).to_crs(self.grid.crs).make_valid().to_numpy()
 
 
-def find_items(store: Store, source: Source, grid: Grid, year: int | None) -> Found:
-    """The items that an earlier run kept, or else those that a search finds now."""
+def find_items(store: Store, source: Source, grid: Grid, year: int | None, *, anew: bool) -> Found:
+    """The items that an earlier run kept, or else, or with `anew`, what a search finds now."""
     query = redact(json.dumps(source.model_dump(), default=str))
     address = f"items/{digest(query, grid.crs, grid.area, year)}.json"
-    kept = store.read_json(address) if source.catalogued else None
+    kept = store.read_json(address) if source.catalogued and not anew else None
     if kept and not kept["signed"]:
         items = kept["features"]
     else:

@@ -16,7 +16,7 @@ from ogfcloud.runtime.store import Store
 from ogfcloud.runtime.tasks import task
 from ogfcloud.stages.cube import build_cube
 from ogfcloud.stages.fitting import ROWS_AT_ONCE, load_model
-from ogfcloud.stages.model import Calibration, FinalModel, train_final_model
+from ogfcloud.stages.model import Calibration, Deployed, train_final_model
 from ogfcloud.stages.run import Raster, Run
 
 
@@ -34,11 +34,16 @@ class Mapped:
 
 
 def map_parcels(run: Run) -> Mapped:
+    """Map with the model that this run fitted."""
+    return map_with(run, run.get(train_final_model))
+
+
+def map_with(run: Run, model: Deployed) -> Mapped:
     """Score the pixels, and average them by parcel."""
-    cube, model = run.get(build_cube), run.get(train_final_model)
+    cube = run.get(build_cube)
     shapes = run.inputs.parcels.frame.geometry.to_numpy()
-    layers, address = run.config.sets[model.candidate.feature_set], put_shapes(run.store, shapes)
-    tiles = {tile: cube.tile(tile, layers) for tile in tiles_with(shapes, cube.grid)}
+    address = put_shapes(run.store, shapes)
+    tiles = {tile: cube.tile(tile, model.layers) for tile in tiles_with(shapes, cube.grid)}
     tasks = [
         task(score_tile, tiles[tile], cube.grid.area_in(tile), address, model.address, model.pixel)
         for tile in tiles
@@ -94,9 +99,7 @@ def batches(
             yield batch, stack.rows(batch)
 
 
-def _describe(
-    run: Run, model: FinalModel, mapped: Mapped, positive_pixels: float, gaps: int
-) -> None:
+def _describe(run: Run, model: Deployed, mapped: Mapped, positive_pixels: float, gaps: int) -> None:
     findings, grid = run.findings, run.inputs.grid
     scored, hectares = mapped.pixels > 0, mapped.pixels * grid.cell_ha
     old_growth = mapped.scores >= model.parcel.threshold

@@ -1,22 +1,24 @@
 """Stage `model`: choose what to map, tune and fit it on all labels, and calibrate its scores."""
 
-import json
 from dataclasses import asdict, dataclass
 
 import numpy as np
 
 from ogfcloud.mapping.calibration import Platt
 from ogfcloud.models.registry import MODELS
-from ogfcloud.result import FORMAT
+from ogfcloud.result import FORMAT, to_json
 from ogfcloud.runtime.records import Record, load
 from ogfcloud.runtime.store import Store
 from ogfcloud.runtime.tasks import task
+from ogfcloud.sources.base import Layout, Source
 from ogfcloud.stages.fitting import Candidate, Fit, plan_fit, train_model
 from ogfcloud.stages.run import Run
 from ogfcloud.stages.table import Training, build_table
 from ogfcloud.stages.tuning import NO_FOLD, tune
 from ogfcloud.stages.validate import Validation, validate
 from ogfcloud.validation.metrics import f1_threshold
+
+CARD = "model/model.json"
 
 
 @dataclass(frozen=True)
@@ -46,16 +48,23 @@ class Calibration:
 
 
 @dataclass(frozen=True)
-class FinalModel:
-    """The model behind the map."""
+class Deployed:
+    """All that is needed to map with a model."""
+
+    layers: tuple[str, ...]
+    address: str
+    """The record that `load_model` reads."""
+    pixel: Calibration
+    parcel: Calibration
+
+
+@dataclass(frozen=True)
+class FinalModel(Deployed):
+    """The model that this run fitted on all labels."""
 
     candidate: Candidate
     fit: Fit
-    address: str
-    """The record of `train_model`."""
     importance: np.ndarray
-    pixel: Calibration
-    parcel: Calibration
 
 
 def train_final_model(run: Run) -> FinalModel:
@@ -70,14 +79,16 @@ def train_final_model(run: Run) -> FinalModel:
     calibrating = task(calibrate_pixels, held_out, training.folds, training.labels, training.pixels)
     fitted, calibrated = run.gather("model", [fitting, calibrating])
     model = FinalModel(
-        candidate,
-        fit,
-        fitting.address,
-        fitted["importance"],
+        layers=run.config.sets[candidate.feature_set],
+        address=fitting.address,
+        candidate=candidate,
+        fit=fit,
+        importance=fitted["importance"],
         pixel=Calibration(**calibrated),
         parcel=Calibration.fit(validation.scores[candidate, 0.0], training.labels),
     )
-    _describe(run, training, model, fitted["model"])
+    _describe(run, training, model)
+    _save(run, model, fitted["model"])
     return model
 
 
@@ -111,29 +122,8 @@ def _choose(run: Run, validation: Validation) -> Candidate:
     )
 
 
-def _describe(run: Run, training: Training, model: FinalModel, content: bytes) -> None:
-    findings, table = run.findings, model.fit.table
-    file = "model" + MODELS[model.candidate.model].suffix
-    card = {
-        "format": FORMAT,
-        **model.candidate._asdict(),
-        "file": file,
-        "library": model.fit.library,
-        "parameters": model.fit.parameters,
-        "resolution_m": run.config.grid.resolution_m,
-        "layers": {
-            layer.name: {"bands": layer.layout.bands, "space": layer.layout.space}
-            for layer in table.layers
-        },
-        "bands": table.bands,
-        "importance": model.importance.tolist(),
-        "pixel": asdict(model.pixel),
-        "parcel": asdict(model.parcel),
-    }
-    findings.files |= {
-        f"model/{file}": content,
-        "model/model.json": json.dumps(card, indent=2).encode(),
-    }
+def _describe(run: Run, training: Training, model: FinalModel) -> None:
+    findings = run.findings
     findings.summary |= {
         **model.candidate._asdict(),
         "parcel_threshold": model.parcel.probability_threshold,
@@ -151,3 +141,36 @@ def _describe(run: Run, training: Training, model: FinalModel, content: bytes) -
             "The mapped model is not shown to beat chance: the interval of its held-out PR-AUC "
             "reaches the share of positive labels. Do not rely on this map or its hectares."
         )
+
+
+def describe_layer(source: Source, layout: Layout) -> dict[str, object]:
+    """What must be the same in any layer that a saved model is applied to."""
+    settings = source.model_dump(mode="json", exclude_defaults=True)
+    return {"bands": list(layout.bands), "space": layout.space, "settings": settings}
+
+
+def _save(run: Run, model: FinalModel, content: bytes) -> None:
+    findings, table = run.findings, model.fit.table
+    file = "model" + MODELS[model.candidate.model].suffix
+    card = {
+        "format": FORMAT,
+        **model.candidate._asdict(),
+        "file": file,
+        "library": model.fit.library,
+        "parameters": model.fit.parameters,
+        "year": run.config.year,
+        "resolution_m": run.config.grid.resolution_m,
+        "layers": [
+            {"name": layer.name, **describe_layer(run.config.layers[layer.name], layer.layout)}
+            for layer in table.layers
+        ],
+        "bands": table.bands,
+        "importance": model.importance.tolist(),
+        "pixel": asdict(model.pixel),
+        "parcel": asdict(model.parcel),
+        # All that was found so far is about the model, and stays true wherever it is applied.
+        "summary": findings.summary,
+        "notes": findings.notes,
+        "tables": [name for name in findings.tables if name != "layers"],
+    }
+    findings.files |= {f"model/{file}": content, CARD: to_json(card)}

@@ -78,8 +78,18 @@ def make_plan(inputs: Inputs) -> Plan:
         layers=layers,
         fits=_count_fits(inputs),
         memory_bytes=_memory_bytes(inputs, {name: one.layout for name, one in found.items()}),
-        notes=inputs.parcels.notes,
+        notes=[*inputs.parcels.notes, *_ended(inputs)],
     )
+
+
+def _ended(inputs: Inputs) -> list[str]:
+    spans = {name: inputs.config.layers[name].years for name in inputs.config.predictors}
+    return [
+        f"The source of layer {name} ends in {span[1]}, so a model that uses it cannot be "
+        "updated past that year."
+        for name, span in spans.items()
+        if span and span[1]
+    ]
 
 
 def _count_fits(inputs: Inputs) -> dict[str, int]:

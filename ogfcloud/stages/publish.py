@@ -1,20 +1,18 @@
 """Stage `report`: write the findings to a new folder, then point `latest` at it."""
 
-import json
 import tempfile
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import geopandas as gpd
-import numpy as np
 
 from ogfcloud import __version__
 from ogfcloud.mapping.cog import write_cog
 from ogfcloud.report import write_report
 from ogfcloud.report.catalog import write_catalog
 from ogfcloud.report.csvs import csv_path, to_csv
-from ogfcloud.result import FORMAT, LATEST, SUMMARY, Result
+from ogfcloud.result import FORMAT, LATEST, RESULTS, SUMMARY, Result, to_json
 from ogfcloud.runtime.keys import digest
 from ogfcloud.runtime.records import load
 from ogfcloud.stages.run import Run
@@ -35,7 +33,7 @@ def publish(run: Run) -> Result:
             progress.advance("report", computed=False)
         return Result(run.store.url(latest["path"]))
     now = datetime.now(UTC)
-    path = f"results/{now:%Y%m%dT%H%M%S.%f}"[:-3] + f"Z-{key[:8]}"
+    path = f"{RESULTS}/{now:%Y%m%dT%H%M%S.%f}"[:-3] + f"Z-{key[:8]}"
     with tempfile.TemporaryDirectory(prefix="ogfcloud-") as draft:
         folder = Path(draft)
         _write_rasters(run, folder)
@@ -78,8 +76,8 @@ def _write_data(run: Run, folder: Path, provenance: dict[str, Any]) -> None:
         files[f"tables/{name}.parquet"] = table.to_parquet(index=False)
         files[csv_path(name)] = to_csv(table)
     for layer, items in findings.items.items():
-        files[f"inputs/{layer}.json"] = _to_json({"type": "FeatureCollection", "features": items})
-    files[SUMMARY] = _to_json(
+        files[f"inputs/{layer}.json"] = to_json({"type": "FeatureCollection", "features": items})
+    files[SUMMARY] = to_json(
         {
             "format": FORMAT,
             "version": __version__,
@@ -107,12 +105,6 @@ def _labels(run: Run) -> dict[str, str]:
     credits = dict.fromkeys(filter(None, run.findings.tables["layers"]["attribution"]))
     tags = {"ATTRIBUTION": " ".join(credits), "SIMULATED": "yes" if run.config.simulated else ""}
     return {name: text for name, text in tags.items() if text}
-
-
-def _to_json(value: Any) -> bytes:
-    """Strict JSON, with null for a missing number."""
-    plain = json.loads(json.dumps(value, default=np.generic.item), parse_constant=lambda _: None)
-    return json.dumps(plain, indent=2).encode()
 
 
 def _upload(run: Run, folder: Path, path: str) -> None:

@@ -5,7 +5,6 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-import numpy as np
 import pandas as pd
 
 from ogfcloud.grid import Grid, Tile
@@ -72,10 +71,6 @@ class Run:
     def gather(self, stage: str, tasks: Sequence[Task], *names: str) -> list[Record]:
         """Finish tasks, and load their records or the named values of them."""
         return [load(self.store, address, *names) for address in self.runner.compute(stage, tasks)]
-
-    def parcel_column(self, name: str, rows: np.ndarray, values: Any) -> None:
-        """Add a column to the GeoPackage that only some parcels have a value for."""
-        self.findings.parcels[name] = pd.Series(values, index=rows).convert_dtypes()
 
 
 @contextmanager

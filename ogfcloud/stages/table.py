@@ -119,8 +119,8 @@ def _describe(run: Run, training: Training, without_pixels: np.ndarray) -> None:
     findings, parcels = run.findings, run.inputs.parcels
     names = pd.Series(training.folds).map(training.fold_names).to_numpy()
     findings.parcels = pd.DataFrame(parcels.frame.drop(columns="geometry"))
-    run.parcel_column("fold", training.rows, names)
-    run.parcel_column("block", training.rows, training.blocks)
+    for column, values in [("fold", names), ("block", training.blocks)]:
+        findings.parcels[column] = pd.Series(values, index=training.rows).convert_dtypes()
     findings.parcels["area_ha"] = parcels.frame.area / 10_000
     used = findings.parcels.iloc[training.rows].assign(pixels=training.pixels)
     findings.tables["folds"] = used.groupby("fold", as_index=False).agg(

@@ -48,7 +48,7 @@ def test_the_key_of_a_geopackage_can_be_the_id(tmp_path):
     assert load(path, id="fid").frame.parcel_id.tolist() == [10, 20]
 
 
-def test_folds_are_renumbered_and_forest_types_merged(tmp_path):
+def test_spellings_of_folds_and_forest_types_are_merged(tmp_path):
     path = write(
         tmp_path / "a.gpkg",
         kind=["old", "young", "old", None],
@@ -56,7 +56,8 @@ def test_folds_are_renumbered_and_forest_types_merged(tmp_path):
         trees=["Beech", " beech", "NA", "Spruce"],
     )
     frame = load(path, fold="zone", forest_type="trees").frame
-    assert listed(frame.fold) == [2, 1, 1, None]
+    assert listed(frame.fold) == ["zone 10", "Zone 2", "Zone 2", None]
+    assert frame.fold.cat.categories.tolist() == ["Zone 2", "zone 10"]
     assert listed(frame.forest_type) == ["Beech", "Beech", None, "Spruce"]
 
 

@@ -7,11 +7,12 @@ must when its tables are absent, is left out of the page.
 from collections.abc import Callable, Iterator
 
 from ogfcloud.report.blocks import Block
-from ogfcloud.report.sections import area, curves, headline, importance, inputs, maps, skill
+from ogfcloud.report.sections import area, change, curves, headline, importance, inputs, maps, skill
 from ogfcloud.result import Result
 
 SECTIONS: list[tuple[str, Callable[[Result], Iterator[Block]]]] = [
     ("Summary", headline.blocks),
+    ("Change", change.blocks),
     ("Maps", maps.blocks),
     ("Skill", skill.blocks),
     ("Curves", curves.blocks),

@@ -1,0 +1,38 @@
+# Needs only Python 3.11 or newer. Every target first builds .venv from the pinned versions.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint bench pins
+
+demo: .venv/.package
+	$(BIN)/ogfcloud demo
+
+test: .venv/.tools
+	$(BIN)/pytest -q --numprocesses auto
+
+lint: .venv/.tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Writes the newest versions that work on the oldest supported Python.
+pins: $(BIN)/uv
+	$(BIN)/uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 \
+		--upgrade --no-annotate --no-header --quiet --output-file constraints.txt
+
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet uv==0.14.0
+
+INSTALL := $(BIN)/uv pip install --python $(BIN)/python --constraint constraints.txt --compile-bytecode
+
+.venv/.package: pyproject.toml constraints.txt | $(BIN)/uv
+	$(INSTALL) --editable .
+	touch $@
+
+.venv/.tools: .venv/.package
+	$(INSTALL) --editable '.[dev]'
+	touch $@
+
+-include tests/services/services.mk

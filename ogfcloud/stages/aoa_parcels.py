@@ -1,0 +1,52 @@
+"""Carry the area of applicability over to the parcels, whatever grid it was assessed on."""
+
+import numpy as np
+import shapely
+from odc.geo.geobox import GeoBox
+
+from ogfcloud.grid import Grid, Tile, cells_at
+from ogfcloud.runtime.records import Record, load
+from ogfcloud.runtime.store import Store
+from ogfcloud.runtime.tasks import task
+from ogfcloud.stages.map import Mapped
+from ogfcloud.stages.run import Run
+
+
+def assess_parcels(run: Run, mapped: Mapped, grid: Grid, records: dict[Tile, str]) -> None:
+    """Give each parcel its pixels' mean dissimilarity, and the share of them that is applicable."""
+    tiles = [(grid.tile_geobox(tile), address) for tile, address in records.items()]
+    index = shapely.STRtree([grid.outline(tile) for tile in records])
+    tasks = []
+    for tile, address in mapped.records.items():
+        near = [tiles[i] for i in sorted(index.query(run.inputs.grid.outline(tile)))]
+        tasks.append(task(sum_applicability, address, mapped.tiles[tile].geobox, near))
+    totals = np.zeros((3, len(mapped.pixels)))
+    for part in run.gather("aoa", tasks):
+        totals[:, part["parcels"]] += part["totals"]
+    assessed, dissimilarity, applicable = totals
+    findings, divisor = run.findings, np.where(assessed, assessed, np.nan)
+    findings.parcels["dissimilarity"] = dissimilarity / divisor
+    findings.parcels["applicable_share"] = applicable / divisor
+    old_growth = findings.parcels["old_growth"].fillna(False).to_numpy(bool)
+    # Unknown, not zero, if the AOA was assessed somewhere else.
+    outside = (assessed - applicable)[old_growth].sum() if assessed[old_growth].all() else np.nan
+    findings.summary["old_growth_not_applicable_ha"] = outside * run.inputs.grid.cell_ha
+
+
+def sum_applicability(
+    store: Store, mapped: str, geobox: GeoBox, assessed: list[tuple[GeoBox, str]]
+) -> Record:
+    """Task: for a mapped tile's parcels, their assessed pixels, and the sums of both AOA maps."""
+    record = load(store, mapped, "owners", "parcels")
+    parcels, (rows, columns) = record["parcels"], np.nonzero(record["owners"] >= 0)
+    places = np.searchsorted(parcels, record["owners"][rows, columns])
+    x, y = geobox.transform @ (columns + 0.5, rows + 0.5)
+    values = np.full((2, len(places)), np.nan)
+    for window, address in assessed:
+        here, cells = cells_at(window, x, y)
+        if here.any():
+            maps = load(store, address, "dissimilarity", "applicable")
+            values[:, here] = maps["dissimilarity"].take(cells), maps["applicable"].take(cells)
+    known = ~np.isnan(values[0])
+    sums = [np.bincount(places[known], plane, len(parcels)) for plane in (None, *values[:, known])]
+    return {"parcels": parcels, "totals": np.array(sums)}

@@ -1,0 +1,25 @@
+"""Delete old results and cached work."""
+
+from ogfcloud.errors import InputError
+from ogfcloud.result import RESULTS, SUMMARY, Result
+from ogfcloud.runtime.lease import Lease
+from ogfcloud.runtime.store import Store
+
+
+def prune(store: Store, keep: int, *, cache: bool) -> list[str]:
+    """Delete all results but the newest `keep` and the latest, and return the folders deleted."""
+    if keep < 1:
+        raise InputError(f"keep is {keep}, and the latest result always stays. Give 1 or more.")
+    if not store.files("lease"):
+        raise InputError(f"No study has run in {store.root}, so there is nothing to prune.")
+    with Lease(store):
+        latest = Result.latest(store)
+        old = [one.id for one in Result.all(store)[:-keep] if not latest or one.id != latest.id]
+        folders = [f"{RESULTS}/{name}" for name in old]
+        for folder in folders:
+            store.remove(f"{folder}/{SUMMARY}")  # first, so that no part is taken for the whole
+            store.remove(folder)
+        if cache:
+            store.remove("cache")
+            folders.append("cache")
+    return [store.url(folder) for folder in folders]

@@ -1,0 +1,170 @@
+"""`update`: find imagery that the latest result lacks, and publish a version that has it."""
+
+import json
+from datetime import UTC, datetime
+
+import numpy as np
+import pandas as pd
+import pystac
+
+from ogfcloud.config import Config
+from ogfcloud.errors import InputError, ReadError
+from ogfcloud.result import Result
+from ogfcloud.stages import STAGES
+from ogfcloud.stages.aoa import assess_with
+from ogfcloud.stages.area import REPLICATES, area_interval
+from ogfcloud.stages.change import compare
+from ogfcloud.stages.inputs import Inputs
+from ogfcloud.stages.items import Found
+from ogfcloud.stages.map import Mapped, map_parcels, map_with
+from ogfcloud.stages.publish import publish
+from ogfcloud.stages.run import Run
+from ogfcloud.stages.saved import SavedModel
+
+_SEASON_SLACK_DAYS = 31
+"""How much later a year's scenes may start, or earlier end, than those it is compared with."""
+
+
+def find_news(config: Config, previous: Result) -> Inputs | None:
+    """The inputs of the newest complete year, if they differ from a result's. Writes nothing."""
+    year = previous.summary["year"]
+    if not config.update.retrain:
+        config = _only_stored_layers(config, SavedModel(previous))
+    current = Inputs(config.model_copy(update={"year": year}), search_anew=True)
+    inputs = _newer_year(current) or current
+    if inputs is current and not _has_new_items(current, previous):
+        return None
+    if config.update.retrain:
+        inputs.check()
+    else:
+        _check_parcels(inputs, previous)
+        SavedModel(previous).check(inputs)
+        for grid in (inputs.grid, inputs.aoa_grid):
+            inputs.check_layers(config.predictors, grid)
+    return inputs
+
+
+def publish_update(run: Run, previous: Result) -> Result:
+    """Map the new imagery, compare it with an earlier result, and publish."""
+    if (latest := Result.latest(run.store)) and latest.id != previous.id:
+        raise InputError(f"Another run has just published {latest.path}. Update again.")
+    if run.config.update.retrain:
+        for stage in STAGES.values():
+            if stage is not publish:
+                run.get(stage)
+        mapped = run.get(map_parcels)
+    else:
+        mapped = _apply_stored_model(run, previous)
+    if earlier := _comparable(run):
+        compare(run, mapped, earlier)
+    else:
+        run.findings.notes.append(
+            "No change is given, because part of a year cannot be compared with another year or "
+            "with more of the same."
+        )
+    return publish(run)
+
+
+def _only_stored_layers(config: Config, saved: SavedModel) -> Config:
+    """Leave out the feature sets that were only compared, whose sources may have ended."""
+    if missing := [name for name in saved.layers if name not in config.layers]:
+        raise InputError(
+            f"layers: the stored model needs {missing[0]!r}. Restore it, or use `ogfcloud run`."
+        )
+    return config.model_copy(update={"feature_sets": {saved.card["feature_set"]: saved.layers}})
+
+
+def _newer_year(current: Inputs) -> Inputs | None:
+    """The inputs of the last year that has ended, and that every dated layer has in full."""
+    config = current.config
+    spans = {name: span for name in config.predictors if (span := config.layers[name].years)}
+    if config.year is None or not spans:
+        return None
+    last = min(datetime.now(UTC).year - 1, *(span[1] or 9999 for span in spans.values()))
+    for year in range(last, config.year, -1):
+        inputs = Inputs(config.model_copy(update={"year": year}), search_anew=True)
+        if all(_is_complete(inputs, current, layer) for layer in spans):
+            return inputs
+    return None
+
+
+def _is_complete(inputs: Inputs, current: Inputs, layer: str) -> bool:
+    """Whether a year's items reach as far as the current year's, over the ground and in time."""
+    for grid in (current.grid, current.aoa_grid):
+        known = current.found(layer, grid)
+        try:
+            found = inputs.found(layer, grid)
+        except ReadError:
+            raise
+        except InputError:  # the same settings work for the current year, so this one is empty
+            return False
+        if found.coverage < known.coverage - inputs.config.max_missing:
+            return False
+        (first, last), (known_first, known_last) = _season(found), _season(known)
+        if max(first - known_first, known_last - last) > _SEASON_SLACK_DAYS:
+            return False
+    return True
+
+
+def _season(found: Found) -> tuple[int, int]:
+    """The days of the year of the first and the last item."""
+    items = [pystac.Item.from_dict(item) for item in found.items]
+    times = [item.datetime or item.common_metadata.start_datetime for item in items]
+    days = [time.timetuple().tm_yday for time in times if time]
+    return min(days), max(days)
+
+
+def _has_new_items(inputs: Inputs, previous: Result) -> bool:
+    mapped = SavedModel(previous).layers
+    wanted = [(layer, inputs.grid) for layer in inputs.config.predictors]
+    wanted += [(layer, inputs.aoa_grid) for layer in mapped if inputs.config.aoa.area]
+    for layer, grid in wanted:
+        try:
+            listing = json.loads(previous.read(f"inputs/{inputs.listing(layer, grid)}.json"))
+        except FileNotFoundError:
+            return True
+        if listing["features"] != inputs.found(layer, grid).published:
+            return True
+    return False
+
+
+def _check_parcels(inputs: Inputs, previous: Result) -> None:
+    now, before = inputs.parcels.frame, previous.parcels
+    same_ids = now["parcel_id"].tolist() == before["parcel_id"].tolist()
+    if not (same_ids and np.allclose(now.bounds, before.bounds, rtol=0, atol=0.01, equal_nan=True)):
+        raise InputError(
+            f"The parcels are not those of {previous.path}, so they cannot be compared with it. "
+            "Restore them, or start a new series with `ogfcloud run`."
+        )
+
+
+def _apply_stored_model(run: Run, previous: Result) -> Mapped:
+    model, reference = SavedModel(previous).deploy(run)
+    # The labels and folds are those that the model learnt from.
+    run.findings.parcels = pd.DataFrame(previous.parcels.loc[:, :"area_ha"])
+    mapped = map_with(run, model)
+    refits = json.loads(previous.read(REPLICATES))
+    if not all(map(run.store.exists, refits)):
+        refits = []
+        run.findings.notes.append(
+            "The hectares have no interval, because the refitted models behind it were deleted "
+            "with the cache. Retraining restores it."
+        )
+    area_interval(run, mapped, model, refits)
+    assess_with(run, model.layers, reference, mapped)
+    return mapped
+
+
+def _comparable(run: Run) -> Result | None:
+    """The last result of the nearest earlier year, or else of this one, among whole years."""
+    year = run.config.year
+    if year is None or not any(run.config.layers[name].years for name in run.config.predictors):
+        return Result.latest(run.store)
+    whole = [
+        result
+        for result in reversed(Result.all(run.store))
+        if (then := result.summary["year"])
+        and then <= year < datetime.now(UTC).year
+        and then < datetime.fromisoformat(result.summary["created"]).year
+    ]
+    return max(whole, key=lambda r: (r.summary["year"] < year, r.summary["year"]), default=None)

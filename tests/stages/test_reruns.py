@@ -1,0 +1,67 @@
+"""A rerun does only what changed, and never gives a stale answer."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+from ogfcloud import InputError, Study
+from tests import tiny
+
+
+@pytest.fixture
+def folder(tmp_path, plain_result):
+    """A finished study, moved to another folder."""
+    return shutil.copytree(plain_result.path.parents[2], tmp_path / "moved")
+
+
+def test_a_second_run_computes_nothing_and_starts_no_cluster(folder, plain_result, monkeypatch):
+    monkeypatch.delattr("ogfcloud.stages.run.connect")
+    study = Study.from_file(folder / "study.yaml")
+    assert study.run(progress=False).path.name == plain_result.path.name
+    assert tiny.computed(study) == {}
+    assert all(stage["done"] == stage["total"] for stage in study.status()["stages"].values())
+
+
+def test_a_new_buffer_costs_only_its_refits_and_leaves_the_old_result(folder, plain_result):
+    study = tiny.write_study(folder, validation={"buffers_km": [0, 0.5]})
+    result = study.run(progress=False)
+    assert tiny.computed(study).keys() == {"validate", "report"}
+    assert tiny.computed(study)["validate"] == 3 + 1  # a refit per fold, and their metrics
+    assert study.latest().path == result.path
+    assert (folder / "out/results" / plain_result.path.name / "summary.json").exists()
+
+
+def test_a_changed_raster_is_read_again_and_so_is_its_return(folder, plain_result):
+    study = Study.from_file(folder / "study.yaml")
+    tiny.write_raster(folder / "height.tif", tiny.make_height(gap=0.2))
+    assert not study.run(progress=False).held_out.equals(plain_result.held_out)
+    assert tiny.computed(study)["cube"] == 2  # the other layer is kept
+    tiny.write_raster(folder / "height.tif", tiny.make_height())
+    tiny.assert_same_results(study.run(progress=False), plain_result)
+    np.testing.assert_array_equal(study.cube()["height"][0], tiny.make_height()[1:-1, 1:-1])
+
+
+def test_a_lost_shard_is_rebuilt(folder):
+    next(folder.glob("out/cache/cube/height-*/layer.zarr/values/c/0/0/1")).unlink()
+    study = Study.from_file(folder / "study.yaml")
+    assert study.cube(progress=False)["height"].notnull().all()
+    assert tiny.computed(study) == {"cube": 1}
+
+
+def test_bad_input_harms_no_earlier_result(folder, plain_result):
+    before = {f: f.read_bytes() for f in (folder / "out").rglob("*") if f.is_file()}
+    (folder / "height.tif").write_bytes((folder / "height.tif").read_bytes()[:5000])
+    study = Study.from_file(folder / "study.yaml")
+    with pytest.raises(InputError, match=r"layers\.height.*height\.tif"):
+        study.run(progress=False)
+    assert {f: f.read_bytes() for f in (folder / "out").rglob("*") if f.is_file()} == before
+    tiny.assert_same_results(study.latest(), plain_result)
+
+
+def test_until_stops_early_and_publishes_nothing(tmp_path):
+    study = tiny.write_study(tmp_path)
+    assert study.run(until="table", progress=False) is None
+    assert list(study.status()["stages"]) == ["cube", "table"]
+    with pytest.raises(InputError, match="no result yet"):
+        study.latest()

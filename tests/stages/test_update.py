@@ -1,0 +1,148 @@
+"""Scheduled reruns on a static catalogue of simulated scenes."""
+
+import json
+import shutil
+from datetime import UTC, datetime
+
+import numpy as np
+import pytest
+import rasterio
+import shapely
+from rasterio.warp import transform_bounds
+
+from ogfcloud import InputError, Result
+from tests import tiny
+
+CUT = "003"  # an old parcel, in the fourth plot of the first row
+SCENES = {"source": "stac", "catalog": "items.json", "assets": ["height"], "space": "v1"}
+
+
+def add_scene(folder, day, *, cut=False, columns=None):
+    """A scene of the tiny landscape with its own noise, whole or only its first columns."""
+    generator = np.random.default_rng(int(day.replace("-", "")))
+    height = tiny.make_height() + generator.normal(0, 0.5, (64, 96)).astype("float32")
+    if cut:
+        height[:8, 24:32] = 2
+    tiny.write_raster(folder / f"{day}.tif", height[:, :columns])
+    with rasterio.open(folder / f"{day}.tif") as raster:
+        bounds = transform_bounds(raster.crs, 4326, *raster.bounds)
+    item = {
+        "type": "Feature",
+        "stac_version": "1.0.0",
+        "id": day,
+        "bbox": bounds,
+        "geometry": shapely.box(*bounds).__geo_interface__,
+        "properties": {"datetime": f"{day}T09:00:00Z"},
+        "assets": {"height": {"href": f"./{day}.tif"}},
+        "links": [],
+    }
+    file = folder / "items.json"
+    items = json.loads(file.read_text())["features"] if file.exists() else []
+    file.write_text(json.dumps({"type": "FeatureCollection", "features": [*items, item]}))
+
+
+def add_year(folder, year, **options):
+    for day in ("04-10", "09-20"):
+        add_scene(folder, f"{year}-{day}", **options)
+
+
+def write_study(folder, scenes=SCENES, **changes):
+    sets = {"scenes": ["scenes"]}
+    return tiny.write_study(
+        folder, year=2020, layers={"scenes": scenes}, feature_sets=sets, **changes
+    )
+
+
+def contents(folder):
+    return {file: file.stat().st_mtime_ns for file in (folder / "out").rglob("*")}
+
+
+@pytest.fixture
+def first(tmp_path):
+    add_year(tmp_path, 2020)
+    return write_study(tmp_path).update(progress=False)
+
+
+def test_nothing_new_writes_nothing(tmp_path, first):
+    before = contents(tmp_path)
+    add_scene(tmp_path, "2021-04-10")  # only the spring of a year
+    add_year(tmp_path, datetime.now(UTC).year)  # a year that has not ended
+    add_year(tmp_path, 2022, columns=48)  # half of the ground
+    assert write_study(tmp_path).update(progress=False) is None
+    assert contents(tmp_path) == before
+
+
+def test_a_late_scene_rebuilds_only_its_tiles_and_only_on_update(tmp_path, first):
+    add_scene(tmp_path, "2020-07-01", columns=16)
+    study = write_study(tmp_path)
+    assert study.run(progress=False).path == first.path
+    result = study.update(progress=False)
+    assert tiny.computed(study)["cube"] == 1
+    assert not {"table", "validate", "model"} & tiny.computed(study).keys()
+    change = tiny.read_map(result, "change")
+    assert np.abs(change[:, :15]).max() > 0
+    assert np.abs(change[:, 16:]).max() == 0
+    assert result.table("declined").empty
+    assert study.update(progress=False) is None
+
+
+def test_a_clear_cut_in_a_new_year_is_listed_and_no_other_parcel(tmp_path, first):
+    add_year(tmp_path, 2021, cut=True)
+    study = write_study(tmp_path)
+    result = study.update(progress=False)
+    assert (result.summary["year"], result.summary["model_year"]) == (2021, 2020)
+    assert result.read("model/model.ubj") == first.read("model/model.ubj")
+    assert result.metrics.equals(first.metrics)
+    assert result.table("declined")[["parcel_id", "left_aoa"]].values.tolist() == [[CUT, True]]
+    assert result.parcels.query("declined")["parcel_id"].tolist() == [CUT]
+    assert result.summary["old_growth_ha_low"] is not None
+    assert "Parcels to check" in result.read("report.html").decode()
+    assert Result(first.path).summary == first.summary
+
+    add_scene(tmp_path, "2021-07-01", cut=True)  # still compared with 2020
+    assert study.update(progress=False).table("declined")["parcel_id"].tolist() == [CUT]
+
+
+def test_a_result_alone_is_enough_to_update(tmp_path, first):
+    shutil.rmtree(tmp_path / "out/cache")
+    add_year(tmp_path, 2021, cut=True)
+    result = write_study(tmp_path).update(progress=False)
+    assert result.summary["parcels_declined"] == 1
+    assert result.summary["old_growth_ha_low"] is None
+
+
+def test_retraining_validates_on_the_new_year(tmp_path, first):
+    add_year(tmp_path, 2021)
+    result = write_study(tmp_path, update={"retrain": True}).update(progress=False)
+    assert result.summary["year"] == 2021
+    assert not result.held_out["score"].equals(first.held_out["score"])
+    assert result.summary["compared_with"] == first.id
+
+
+def test_the_stored_model_refuses_another_embedding_and_other_parcels(tmp_path, first):
+    add_year(tmp_path, 2021)
+    with pytest.raises(InputError, match="space is 'v2', and the stored model needs 'v1'"):
+        write_study(tmp_path, SCENES | {"space": "v2"}).update(progress=False)
+    tiny.make_parcels().drop(index=14).to_file(tmp_path / "parcels.gpkg")
+    with pytest.raises(InputError, match="parcels are not those"):
+        write_study(tmp_path).update(progress=False)
+
+
+def test_a_result_made_during_its_own_year_is_never_a_baseline(tmp_path, first):
+    summary = first.summary | {"created": "2020-10-01T00:00:00+00:00"}
+    (first.path / "summary.json").write_text(json.dumps(summary))
+    add_year(tmp_path, 2021)
+    result = write_study(tmp_path).update(progress=False)
+    assert "declined" not in result.tables
+    assert "part of a year" in result.summary["notes"][-1]
+
+
+def test_prune_keeps_the_newest(tmp_path, first):
+    add_year(tmp_path, 2021)
+    study = write_study(tmp_path)
+    second = study.update(progress=False)
+    assert study.prune(2) == []
+    assert study.prune(1) == [str(first.path)]
+    assert [result.id for result in study.results()] == [second.id] == [study.latest().id]
+    with pytest.raises(InputError, match="always stays"):
+        study.prune(0)

@@ -1,0 +1,56 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from ogfcloud import Study, cli
+from tests import tiny
+
+
+@pytest.fixture
+def call(monkeypatch, capsys):
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["ogfcloud", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            cli.main()
+        return stop.value.code, *capsys.readouterr()
+
+    return run
+
+
+def test_help_loads_no_scientific_library():
+    code = "import sys, ogfcloud.cli; print({'numpy', 'dask', 'pydantic'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_plan_writes_nothing_and_bounds_the_fits_that_run_makes(tmp_path, call):
+    study, file = tiny.write_study(tmp_path), tmp_path / "study.yaml"
+    code, out, _ = call("plan", file)
+    assert (code, "24 positive, 48 negative" in out) == (0, True)
+    assert not (tmp_path / "out").exists()
+    code, out, _ = call("run", file, "--workers", 2)
+    assert (code, out.split()[-1]) == (0, study.latest().report)
+    fits = [
+        f
+        for name in ("score_trial", "score_fold", "train_model")
+        for f in tmp_path.glob(f"out/cache/{name}/*")
+    ]
+    assert len(fits) <= sum(study.plan().fits.values()) <= 1.5 * len(fits)
+    status = json.loads(call("status", file, "--json")[1])
+    assert status["state"] == "finished"
+    assert status["stages"]["validate"]["done"] == status["stages"]["validate"]["total"] > 0
+
+
+def test_a_mistake_is_one_line_and_a_failing_exit(tmp_path, call):
+    code, out, error = call("run", tmp_path / "none.yaml")
+    assert (code, out, len(error.splitlines())) == (1, "", 1)
+    assert "none.yaml" in error
+
+
+def test_init_writes_a_study_that_parses_and_never_overwrites_one(tmp_path, call):
+    assert call("init", tmp_path)[0] == 0
+    assert Study.from_file(tmp_path / "study.yaml").config.validation.trials == 50
+    (tmp_path / "study.yaml").write_text("mine")
+    assert call("init", tmp_path)[0] == 1
+    assert (tmp_path / "study.yaml").read_text() == "mine"

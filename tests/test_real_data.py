@@ -1,0 +1,75 @@
+"""Whole runs on real data. They check the pipeline; neither set has true old-growth labels."""
+
+import numpy as np
+import rasterio
+
+from ogfcloud import Applicability, Study, TreeScorer
+from tests import tiny
+
+OTHER_USES = ["grassland", "schrubland", "cultivated land", "artificial surface"]
+
+
+def test_slovenia_runs_from_its_catalogue_with_the_cloudy_scenes_masked(real_data, tmp_path):
+    settings = {
+        "output": tmp_path,
+        "year": 2015,
+        "grid": {"crs": "EPSG:32633", "resolution_m": 10},
+        "parcels": {
+            "path": "LULC.gpkg",
+            "label": {"column": "LULC_NAME", "positive": "forest", "negative": OTHER_USES},
+        },
+        "layers": {
+            "scenes": {
+                "source": "stac",
+                "catalog": "catalog.json",
+                "assets": ["blue", "green", "red", "nir", "swir16", "swir22"],
+                "mask": {"asset": "cloud", "keep": [0]},
+            },
+            "terrain": {"source": "terrain", "path": "dem.tif"},
+        },
+        "validation": {"folds": 3, "trials": 3, "max_trees": 50},
+        "map": {"area_replicates": 5},
+    }
+    study = Study.from_dict(settings, real_data / "slovenia")
+    result = study.run(progress=False)
+    scenes = study.cube(progress=False)["scenes"]
+    assert np.unique(scenes["scenes_clear_count"].values[scenes[0].notnull()]).tolist() == [3]
+    assert result.metrics.query("buffer_km == 0 and metric == 'roc_auc'")["value"].item() > 0.8
+    assert tiny.read_map(result, "probability").count() > 9000
+
+
+def test_norway_runs_through_the_tuned_kernels_with_the_skill_of_plain_xgboost(
+    real_data, tmp_path, monkeypatch
+):
+    rows = {TreeScorer: 0, Applicability: 0}
+
+    def count_rows(kind, name):
+        method = getattr(kind, name)
+
+        def counted(self, values, *more):
+            rows[kind] += len(values)
+            return method(self, values, *more)
+
+        monkeypatch.setattr(kind, name, counted)
+
+    count_rows(TreeScorer, "predict_stages")
+    count_rows(Applicability, "nearest")
+    files = ["H_dm", "V_m3ha", "B_m2ha", "N", "Species"]
+    settings = {
+        "output": tmp_path,
+        "grid": {"crs": "EPSG:25832", "resolution_m": 16},
+        "parcels": {
+            "path": "stands.gpkg",
+            "label": {"column": "age_class", "positive": "old", "negative": "young"},
+        },
+        "layers": {name: {"source": "raster", "path": f"{name}.tif"} for name in files},
+        "validation": {"trials": 1, "buffers_km": 0, "max_trees": 80, "pixels_per_parcel": 12},
+        "map": {"area_replicates": 4},
+    }
+    result = Study.from_dict(settings, real_data / "norway").run(workers=1, progress=False)
+    assert result.metrics.query("metric == 'pr_auc'")["value"].item() >= 0.57
+    assert result.summary["old_growth_ha_low"] < result.summary["old_growth_ha_high"]
+    assert any("Touching parcels" in note for note in result.summary["notes"])
+    assert rows[TreeScorer] > 5 * tiny.read_map(result, "probability").count()
+    with rasterio.open(result.path / "dissimilarity.tif") as raster:
+        assert rows[Applicability] == np.count_nonzero(raster.read_masks())
