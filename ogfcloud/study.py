@@ -1,7 +1,5 @@
 """The Python API. The command line calls nothing else."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +11,7 @@ from ogfcloud.errors import InputError, suggest
 from ogfcloud.result import Result
 from ogfcloud.runtime.cluster import Client
 from ogfcloud.runtime.progress import read_status
+from ogfcloud.runtime.storage_errors import explained
 from ogfcloud.runtime.store import Store
 from ogfcloud.stages import STAGES
 from ogfcloud.stages.cube import build_layers
@@ -49,7 +48,7 @@ class Study:
 
     def plan(self) -> Plan:
         """Check the inputs and estimate the work. Computes and writes nothing."""
-        with self._explain_storage():
+        with explained(self._store):
             return make_plan(Inputs(self.config))
 
     def cube(
@@ -65,7 +64,7 @@ class Study:
         where it is missing. The parameters are those of `run`.
         """
         inputs = Inputs(self.config)
-        with self._explain_storage():
+        with explained(self._store):
             inputs.check_layers(self.config.layers, inputs.grid)
             with open_run(inputs, client or "local", workers=workers, progress=progress) as run:
                 cube = build_layers(run, "cube", inputs.grid, self.config.layers)
@@ -95,7 +94,7 @@ class Study:
         if until not in STAGES:
             raise InputError(f"There is no stage {until!r}. {suggest(until, STAGES)}")
         inputs, names = Inputs(self.config), list(STAGES)
-        with self._explain_storage():
+        with explained(self._store):
             if until == "cube":
                 inputs.check_layers(self.config.predictors, inputs.grid)
             else:
@@ -118,8 +117,8 @@ class Study:
         new, this writes nothing and returns None. With no result yet, it is `run`, whose
         parameters it shares.
         """
-        with self._explain_storage():
-            previous = Result.latest(Store(self.config.output))
+        with explained(self._store):
+            previous = Result.latest(self._store)
             if previous is None:
                 return self.run(client, workers=workers, progress=progress)
             if (inputs := find_news(self.config, previous)) is None:
@@ -129,37 +128,30 @@ class Study:
 
     def results(self) -> list[Result]:
         """Every published result, oldest first."""
-        with self._explain_storage():
-            return Result.all(Store(self.config.output))
+        with explained(self._store):
+            return Result.all(self._store)
 
     def prune(self, keep: int, *, cache: bool = False) -> list[str]:
         """Delete all but the newest `keep` results, and if asked the cache. Returns what went."""
-        with self._explain_storage():
-            return prune(Store(self.config.output), keep, cache=cache)
+        with explained(self._store):
+            return prune(self._store, keep, cache=cache)
 
     def latest(self) -> Result:
         """The newest published result. Computes nothing."""
-        with self._explain_storage():
-            result = Result.latest(Store(self.config.output))
+        with explained(self._store):
+            result = Result.latest(self._store)
         if result is None:
             raise InputError(f"{self.config.output} holds no result yet. Run the study first.")
         return result
 
     def status(self) -> dict[str, Any]:
         """The state of the current or last run, and each stage's tasks done and in total."""
-        with self._explain_storage():
-            return read_status(Store(self.config.output))
+        with explained(self._store):
+            return read_status(self._store)
 
     def __repr__(self) -> str:
         return f"Study({self.config.name!r}, output={self.config.output!r})"
 
-    @contextmanager
-    def _explain_storage(self) -> Iterator[None]:
-        """Readers of inputs name their own failures, so what is left comes from the store."""
-        try:
-            yield
-        except OSError as error:
-            raise InputError(
-                f"Cannot use the output {self.config.output}: {error}. Check its space and "
-                "permissions, and run again to resume."
-            ) from error
+    @property
+    def _store(self) -> Store:
+        return Store(self.config.output)

@@ -17,7 +17,7 @@ from typing import Any
 import psutil
 
 from ogfcloud.errors import InputError
-from ogfcloud.runtime.store import Store
+from ogfcloud.runtime.store import STORE_ERRORS, Store
 
 FOLDER = "lease"
 HEARTBEAT_S = 15
@@ -49,7 +49,7 @@ class Lease:
     def __exit__(self, *error: object) -> None:
         self._released.set()
         self._heart.join()
-        with suppress(OSError):  # it will expire
+        with suppress(*STORE_ERRORS):  # it will expire
             self._store.write_json(self._path, {"released": True})
 
     def check(self) -> None:
@@ -59,7 +59,7 @@ class Lease:
 
     def _beat(self) -> None:
         while not self._released.wait(HEARTBEAT_S):
-            with suppress(OSError):  # several beats must fail in a row before it expires
+            with suppress(*STORE_ERRORS):  # several beats must fail in a row before it expires
                 self._store.write_json(self._path, self._holder)
 
     def _busy(self, holder: str) -> InputError:

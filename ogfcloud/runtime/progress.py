@@ -2,6 +2,7 @@
 
 import sys
 import time
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
@@ -9,7 +10,7 @@ from tqdm import tqdm
 
 from ogfcloud.errors import redact
 from ogfcloud.runtime.lease import current_holder
-from ogfcloud.runtime.store import Store
+from ogfcloud.runtime.store import STORE_ERRORS, Store
 
 STATUS = "status.json"
 _BAR = "{desc:<9} {percentage:3.0f}%|{bar:24}| {elapsed} spent, {remaining} left{postfix}"
@@ -35,10 +36,12 @@ class Progress:
             self._bar.close()
         if error is None:
             self._write("finished")
-        elif isinstance(error, Exception):
-            self._write("failed", error=redact(str(error)))
-        else:
-            self._write("interrupted")
+            return
+        with suppress(*STORE_ERRORS):  # the first error is the one to report
+            if isinstance(error, Exception):
+                self._write("failed", error=redact(str(error)))
+            else:
+                self._write("interrupted")
 
     def expect(self, stage: str, tasks: int, effort: float | None = None) -> None:
         """Announce more tasks of a stage, with the sum of their efforts."""

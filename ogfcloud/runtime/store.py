@@ -8,9 +8,16 @@ from pathlib import Path
 from typing import Any
 
 import fsspec
+from aiohttp import ClientError as HttpError
+from botocore.exceptions import BotoCoreError, ClientError, InvalidConfigError
 from fsspec import AbstractFileSystem
 
 from ogfcloud.files import is_local
+
+STORE_ERRORS = (OSError, BotoCoreError, ClientError, HttpError)
+"""What a store raises. On S3, botocore has by then retried whatever might pass."""
+
+_MOST_DELETES = 1000  # in one S3 request
 
 
 @dataclass(frozen=True)
@@ -28,9 +35,22 @@ class Store:
         """The full address of a path in the store."""
         return f"{self.root.rstrip('/')}/{path}"
 
+    def check(self) -> None:
+        """Fail if the bucket cannot be listed. To a read, a missing one looks merely empty."""
+        if is_local(self.root):
+            return
+        bucket, prefix, _ = self.filesystem.split_path(self.url(""))
+        try:
+            self.filesystem.call_s3("list_objects_v2", Bucket=bucket, Prefix=prefix, MaxKeys=1)
+        except ValueError as error:  # a malformed endpoint
+            raise InvalidConfigError(error_msg=error) from None
+
     def exists(self, path: str) -> bool:
         """Whether a file is there."""
-        return self.filesystem.isfile(self.url(path))
+        try:  # fsspec's own `isfile` takes any failure for a no
+            return self.filesystem.info(self.url(path))["type"] == "file"
+        except FileNotFoundError:
+            return False
 
     def files(self, folder: str) -> list[str]:
         """The sorted paths of all files below a folder, relative to it."""
@@ -74,7 +94,7 @@ class Store:
                     file.write(content)
             else:
                 self.filesystem.pipe_file(self.url(path), content, mode="create")
-        except OSError:
+        except STORE_ERRORS:
             # S3 servers differ in the error that they give for a failed condition.
             if self.exists(path):
                 return self.read(path) == content
@@ -89,8 +109,19 @@ class Store:
 
     def remove(self, path: str) -> None:
         """Delete a file or a folder, if it is there."""
-        if self.filesystem.exists(self.url(path)):
-            self.filesystem.rm(self.url(path), recursive=True)
+        filesystem, url = self.filesystem, self.url(path)
+        if is_local(self.root):
+            if filesystem.exists(url):
+                filesystem.rm(url, recursive=True)
+            return
+        # The `rm` of s3fs reads a name as a pattern, and says nothing of a refusal.
+        keys = [{"Key": filesystem.split_path(name)[1]} for name in filesystem.find(url)]
+        for start in range(0, len(keys), _MOST_DELETES):
+            batch = {"Objects": keys[start : start + _MOST_DELETES], "Quiet": True}
+            bucket = filesystem.split_path(url)[0]
+            reply = filesystem.call_s3("delete_objects", Bucket=bucket, Delete=batch)
+            if refused := reply.get("Errors"):
+                raise OSError(f"cannot delete {refused[0]['Key']}: {refused[0]['Message']}")
 
     def _prepare(self, path: str) -> Path:
         file = Path(self.url(path))

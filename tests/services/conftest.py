@@ -1,0 +1,77 @@
+"""Real servers on loopback. `make test-services` installs them and runs these tests."""
+
+import uuid
+from pathlib import Path
+
+import pytest
+from s3fs import S3FileSystem
+
+from tests.services import catalog, storage
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.is_relative_to(Path(__file__).parent):
+            item.add_marker("services")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _isolated():
+    if not (Path.home() / "hosts").exists():  # which the script `isolated` makes
+        pytest.exit("These tests need a network of their own. Run `make test-services`.", 2)
+
+
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory):
+    """A file system on a running MinIO that no fault or variable affects."""
+    with storage.run_minio(tmp_path_factory.mktemp("minio")):
+        key, secret = storage.KEYS.values()
+        yield S3FileSystem(
+            key=key, secret=secret, endpoint_url=storage.MINIO, use_listings_cache=False
+        )
+
+
+@pytest.fixture
+def set_aws(monkeypatch):
+    """Set AWS_* variables, or with None unset them, for this process and its children."""
+
+    def change(**variables):
+        for name, value in variables.items():
+            monkeypatch.delenv(name, raising=False)
+            if value is not None:
+                monkeypatch.setenv(name, value)
+        S3FileSystem.clear_instance_cache()
+
+    yield change
+    S3FileSystem.clear_instance_cache()
+
+
+@pytest.fixture
+def bucket(minio, set_aws):
+    """The s3:// address of an empty bucket, with the AWS_* variables set to reach it."""
+    name = f"test-{uuid.uuid4().hex[:8]}"
+    minio.mkdir(name)
+    set_aws(AWS_ENDPOINT_URL=storage.MINIO, **storage.KEYS)
+    return f"s3://{name}"
+
+
+@pytest.fixture
+def faults(bucket, set_aws, tmp_path_factory):
+    """Sends all S3 requests through a proxy that fails them once `faults.fail(share)` is called."""
+    with storage.run_proxy(tmp_path_factory.mktemp("proxy")) as control:
+        set_aws(AWS_ENDPOINT_URL=storage.PROXY)
+        yield control
+
+
+@pytest.fixture(scope="session")
+def _stac_server(tmp_path_factory):
+    with catalog.run_stac(tmp_path_factory.mktemp("stac")) as server:
+        yield server
+
+
+@pytest.fixture
+def stac(_stac_server):
+    """An empty STAC API, with `url`, `add_collection`, `add_items` and `remove_item`."""
+    yield _stac_server
+    _stac_server.clear()
