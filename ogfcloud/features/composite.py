@@ -1,4 +1,4 @@
-"""Quantiles over time, for every pixel of a stack of scenes."""
+"""NDVI, and quantiles over time, for every pixel of a stack of scenes."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -9,6 +9,37 @@ from numba import njit
 from ogfcloud.threads import map_slices
 
 _LANES = 128
+
+
+def ndvi(red: np.ndarray, nir: np.ndarray) -> np.ndarray:
+    """The normalised difference vegetation index, from -1 to 1.
+
+    Atmospheric correction leaves some dark pixels just below zero. They count as zero, or the
+    index would have no bounds.
+
+    Parameters
+    ----------
+    red, nir : numpy.ndarray
+        Reflectance, with NaN where missing.
+
+    Returns
+    -------
+    numpy.ndarray
+        NaN where a band is missing or both are zero.
+
+    References
+    ----------
+    Tucker (1979), Remote Sensing of Environment 8.
+
+    Examples
+    --------
+    >>> ndvi(np.array([0.125, -0.01, 0]), np.array([0.375, 0.02, 0])).tolist()
+    [0.5, 1.0, nan]
+    """
+    red, nir = np.maximum(red, 0), np.maximum(nir, 0)
+    difference = nir - red
+    with np.errstate(invalid="ignore"):
+        return np.divide(difference, np.add(nir, red, out=nir), out=difference)
 
 
 def quantiles(stack: np.ndarray, levels: Sequence[float]) -> np.ndarray:

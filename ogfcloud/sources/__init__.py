@@ -2,13 +2,21 @@
 
 from ogfcloud.sources.base import Source
 from ogfcloud.sources.coordinates import Coordinates
+from ogfcloud.sources.phenology import Phenology
 from ogfcloud.sources.raster import Raster
+from ogfcloud.sources.sentinel1 import Sentinel1
+from ogfcloud.sources.sentinel2 import Sentinel2
 from ogfcloud.sources.stac import Stac
 from ogfcloud.sources.terrain import Terrain
+from ogfcloud.sources.worldcover import WorldCover
 
 SOURCES: dict[str, type[Source]] = {
     "coordinates": Coordinates,
+    "phenology": Phenology,
     "raster": Raster,
+    "sentinel1": Sentinel1,
+    "sentinel2": Sentinel2,
     "stac": Stac,
     "terrain": Terrain,
+    "worldcover": WorldCover,
 }

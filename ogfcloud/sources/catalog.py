@@ -25,6 +25,9 @@ Dates = tuple[date | None, date | None]
 ATTRIBUTION = "ogfcloud:attribution"
 """Item property: the credit and licence of the item's collection."""
 
+EARTH_SEARCH = "https://earth-search.aws.element84.com/v1"
+PLANETARY_COMPUTER = "https://planetarycomputer.microsoft.com/api/stac/v1"
+
 _MALFORMED = (LookupError, TypeError, ValueError, AttributeError, STACError, STACTypeError)
 _PAGE_SIZE = 100  # Earth Search answers larger pages with HTTP 500
 
@@ -34,18 +37,19 @@ def find_items(
     grid: Grid,
     *,
     collection: str | None = None,
+    usual: Sequence[str] = (),
     dates: Dates = (None, None),
     reach_m: float = 0,
 ) -> list[pystac.Item]:
     """The items on or within `reach_m` of the grid's area, by date and then id.
 
+    With no `collection`, the first of the `usual` ones that the catalogue has is taken.
     Their assets have absolute addresses, and they have no links. Finding none is an `InputError`.
     """
     area = area_in_degrees(grid, reach_m)
     try:
-        candidates = [
-            _to_item(*found) for found in _candidates(catalog, collection, area.bounds, dates)
-        ]
+        found = _candidates(catalog, collection, usual, area.bounds, dates)
+        candidates = [_to_item(*one) for one in found]
     except InputError:
         raise
     except _MALFORMED as error:
@@ -116,19 +120,23 @@ def _links(node: Json, href: str, *relations: str) -> list[str]:
 
 
 def _candidates(
-    href: str, collection: str | None, bounds: tuple[float, ...], dates: Dates
+    href: str, collection: str | None, usual: Sequence[str], bounds: Any, dates: Dates
 ) -> Iterator[tuple[Json, str, Json]]:
     """Each item, with its address and its collection."""
     reader = _Reader()
     root = reader.load(href)
+    if isinstance(root, list):
+        root = {"type": "FeatureCollection", "features": root}
     if root.get("type") == "Collection" and _links(root, href, "items"):
         collection, href = root["id"], _links(root, href, "root")[0]
         root = reader.load(href)
     if "conformsTo" in root and _links(root, href, "search"):
-        yield from _search(reader, root, href, collection, bounds, dates)
+        chosen = _api_collection(reader, root, href, collection, usual)
+        yield from _search(reader, root, href, chosen, bounds, dates)
         return
     found = list(_walk(reader, root, href, {}, {href}))
     names = [item.get("collection") or parent.get("id") for item, _, parent in found]
+    collection = collection or next((name for name in usual if name in names), None)
     if collection and found and collection not in names:
         choices = suggest(collection, filter(None, names)) if any(names) else "Leave it out."
         raise InputError(f"collection: {href} has no items of {collection!r}. {choices}")
@@ -149,9 +157,8 @@ def _walk(
 
 
 def _search(
-    reader: _Reader, root: Json, href: str, name: str | None, bounds: Any, dates: Dates
+    reader: _Reader, root: Json, href: str, collection: Json, bounds: Any, dates: Dates
 ) -> Iterator[tuple[Json, str, Json]]:
-    collection = _api_collection(reader, root, href, name)
     methods = {link.get("method") for link in root["links"] if link["rel"] == "search"}
     search = ItemSearch(
         _links(root, href, "search")[0],
@@ -167,7 +174,9 @@ def _search(
             yield item, next(iter(_links(item, href, "self")), href), collection
 
 
-def _api_collection(reader: _Reader, root: Json, href: str, name: str | None) -> Json:
+def _api_collection(
+    reader: _Reader, root: Json, href: str, name: str | None, usual: Sequence[str]
+) -> Json:
     known: dict[str, Json] = {}
     pages = _links(root, href, "data") or [f"{href.rstrip('/')}/collections"]
     while pages and name not in known:
@@ -175,6 +184,7 @@ def _api_collection(reader: _Reader, root: Json, href: str, name: str | None) ->
         fresh = {one["id"]: one for one in page["collections"] if one["id"] not in known}
         known |= fresh
         pages = _links(page, pages[0], "next") if fresh else []
+    name = name or next((one for one in usual if one in known), None)
     if name is None and len(known) == 1:
         [name] = known
     if name not in known:
@@ -194,7 +204,9 @@ def _to_item(feature: Json, href: str, collection: Json) -> pystac.Item:
     if collection:
         providers = ", ".join(provider["name"] for provider in collection.get("providers", ()))
         credit = " by ".join(filter(None, [collection.get("title") or collection["id"], providers]))
-        item.properties[ATTRIBUTION] = f"{credit} (licence: {collection.get('license', 'other')})."
+        licence = collection.get("license", "other")
+        limit = ", non-commercial use only" if "NC" in licence.upper().split("-") else ""
+        item.properties[ATTRIBUTION] = f"{credit} (licence: {licence}{limit})."
     return item
 
 

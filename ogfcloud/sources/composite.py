@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date
+from typing import Any, ClassVar
 
 import numpy as np
 import pystac
@@ -22,11 +23,16 @@ from ogfcloud.sources.catalog import Dates, attribution, find_items
 from ogfcloud.sources.items import BAND_NAMES, check_local, inspect, unique_names
 from ogfcloud.sources.scenes import MASK, PLANES, SceneReader, solar_day
 from ogfcloud.sources.warp import Resampling
+from ogfcloud.sources.years import Years
 from ogfcloud.threads import cores
 
 STACK_BYTES = 512 * 2**20
 """The most that all dates of a strip of a window may take."""
 
+OVERPASS = "ogfcloud:overpass"
+"""Item property that keeps apart the observations of one day, for a sensor that has several."""
+
+_NEEDED = ("ogfcloud:", "raster:", "eo:bands", "bands", "nodata", "start_datetime", "end_datetime")
 _REMOTE_READERS = 4  # these mostly wait, so they do not count as cores
 
 
@@ -43,8 +49,11 @@ class Composite(Source):
     """A reduction, by default the median, of one observation per pixel and solar day.
 
     A subclass names its `inputs`, and overrides whichever of `cloud_mask`, `select`, `sign`,
-    `decoding`, `clean`, `outputs` and `reduce` its provider needs.
+    `decoding`, `clean`, `screen`, `outputs` and `reduce` its provider needs.
     """
+
+    first_year: ClassVar[int] = date.min.year
+    usual_collections: ClassVar[tuple[str, ...]] = ()
 
     catalog: Location
     """The root of a STAC API, or a static catalogue, collection or item collection."""
@@ -63,6 +72,13 @@ class Composite(Source):
     def catalogued(self) -> bool:
         return True
 
+    @property
+    def years(self) -> Years | None:
+        """The study years that it can follow. None if its own dates make the year irrelevant."""
+        if self.start and self.end:
+            return None
+        return self.start.year if self.start else self.first_year, self.end and self.end.year
+
     @abstractmethod
     def inputs(self, items: Sequence[pystac.Item]) -> Sequence[str]:
         """The assets, or the names of bands in them, to read from these items."""
@@ -72,7 +88,7 @@ class Composite(Source):
         return None
 
     def select(self, items: list[pystac.Item]) -> list[pystac.Item]:
-        """Drop unwanted items, and order the rest: within a day, the first wins."""
+        """Drop unwanted items, mend the rest, and order them: within a day, the first wins."""
         return items
 
     def sign(self, href: str) -> str:
@@ -87,6 +103,10 @@ class Composite(Source):
         """Set impossible decoded values to NaN, in any band, before they are resampled."""
         return values
 
+    def screen(self, observation: np.ndarray, items: Sequence[pystac.Item]) -> np.ndarray:
+        """Blank the pixels of one day's observation (input, y, x) that cannot be trusted."""
+        return observation
+
     def outputs(self, inputs: Sequence[str]) -> Sequence[str]:
         """The names of the bands that `reduce` gives."""
         return inputs
@@ -96,11 +116,12 @@ class Composite(Source):
         return quantiles(stack, [0.5])[0]
 
     def search(self, grid: Grid, year: int | None) -> list[pystac.Item]:
-        found = find_items(self.catalog, grid, collection=self.collection, dates=self._dates(year))
+        usual, dates = self.usual_collections, self._dates(year)
+        found = self.select(
+            find_items(self.catalog, grid, collection=self.collection, usual=usual, dates=dates)
+        )
         inputs = list(dict.fromkeys(self.inputs(found)))
-        items = self.select(with_bands(found, inputs, self.catalog))
-        if not items:
-            raise InputError(f"No item of {self.catalog} is usable. Try other dates.")
+        items = with_bands(found, inputs, self.catalog)
         bands = {name: self._bands_of(items[0], name) for name in inputs}
         for item in items:
             self._trim(item, bands)
@@ -115,17 +136,18 @@ class Composite(Source):
         )
 
     def read(self, items: Sequence[pystac.Item], layout: Layout, geobox: GeoBox) -> Patch:
-        by_day = defaultdict(list)
+        overpasses = defaultdict(list)
         for item in items:
-            by_day[solar_day(item)].append(item)
-        days = sorted(by_day)
+            overpasses[solar_day(item), item.properties.get(OVERPASS, "")].append(item)
+        order = sorted(overpasses)
+        days, groups = [day for day, _ in order], [overpasses[key] for key in order]
         row_bytes = len(days) * len(items[0].properties[PLANES]) * geobox.width * 4
         step = max(STACK_BYTES // row_bytes, 1)
         values = np.empty((len(layout.bands), *geobox.shape), np.float32)
         counts = np.empty((1, *geobox.shape), np.float32)
         for top in range(0, geobox.height, step):
             rows = slice(top, min(top + step, geobox.height))
-            stack, counts[0, rows] = self._stack([by_day[day] for day in days], geobox[rows, :])
+            stack, counts[0, rows] = self._stack(groups, geobox[rows, :])
             values[:, rows] = self.reduce(stack, days, layout)
             del stack  # or two strips would be held at once
         return Patch(values, quality=counts)
@@ -141,7 +163,7 @@ class Composite(Source):
         stack = np.empty((len(days), len(first.properties[PLANES]), *window.shape), np.float32)
 
         def observe(day: int) -> np.ndarray:
-            stack[day] = reader.observe(days[day], window)
+            stack[day] = self.screen(reader.observe(days[day], window), days[day])
             return ~np.isnan(stack[day]).any(axis=0)
 
         local = all(is_local(asset.href) for asset in first.assets.values())
@@ -174,7 +196,7 @@ class Composite(Source):
         }
 
     def _trim(self, item: pystac.Item, bands: dict[str, dict[int, str]]) -> None:
-        """Note on an item where its bands are, drop its other assets and check its local files."""
+        """Note on an item where its bands are, drop what is not read, and check its local files."""
         planes: list[tuple[str, int]] = []
         for name, own in bands.items():
             key, index = require_band(item, name, self.catalog)
@@ -186,4 +208,16 @@ class Composite(Source):
             item.properties[MASK] = (key, index or 1)
             planes = [*planes, item.properties[MASK]]
         item.assets = {key: item.assets[key] for key, _ in planes}
+        # Catalogues revise fields such as `updated`, which would make finished tiles look stale.
+        item.properties, item.stac_extensions, item.extra_fields = _needed(item.properties), [], {}
+        for asset in item.assets.values():
+            asset.extra_fields, asset.title, asset.description = (
+                _needed(asset.extra_fields),
+                None,
+                None,
+            )
         check_local(item)
+
+
+def _needed(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if name.startswith(_NEEDED)}

@@ -12,12 +12,14 @@ from pydantic import Field
 from ogfcloud.errors import InputError
 from ogfcloud.grid import Grid
 from ogfcloud.settings import Several
-from ogfcloud.sources.assets import Band, RasterFile
+from ogfcloud.sources.assets import Band, RasterFile, public_url
 from ogfcloud.sources.base import Layout, Patch
+from ogfcloud.sources.catalog import EARTH_SEARCH, PLANETARY_COMPUTER
 from ogfcloud.sources.composite import Composite, Mask
 from ogfcloud.sources.items import inspect
 from ogfcloud.sources.positions import pixel_size_m
 from ogfcloud.sources.scenes import by_asset, open_assets, solar_day
+from ogfcloud.sources.signing import sign_planetary_computer
 from ogfcloud.sources.warp import COARSER, Image, warp
 
 _CODES = "ogfcloud:codes"
@@ -39,6 +41,8 @@ class Stac(Composite):
     """Default: the item's, or else the file's."""
     space: str = ""
     """The version and variant of an embedding. A model refuses a layer of another space."""
+    public_endpoint: str | None = None
+    """Read s3:// assets from here, without your keys. Default: only Earth Search's, from AWS."""
 
     def inputs(self, items: Sequence[pystac.Item]) -> Sequence[str]:
         names = self.assets or [
@@ -55,6 +59,18 @@ class Stac(Composite):
 
     def cloud_mask(self, item: pystac.Item) -> Mask | None:
         return self.mask
+
+    def select(self, items: list[pystac.Item]) -> list[pystac.Item]:
+        for item in items:
+            if endpoint := self.public_endpoint or self._earth_search_endpoint(item):
+                for asset in item.assets.values():
+                    asset.href = public_url(asset.href, endpoint)
+        return items
+
+    def sign(self, href: str) -> str:
+        # Any other catalogue's Azure blobs are unknown to the token service.
+        hosted = self.catalog.startswith(PLANETARY_COMPUTER)
+        return sign_planetary_computer(href) if hosted else href
 
     def decoding(self, item: pystac.Item, key: str, index: int) -> Band:
         given = {name: getattr(self, name) for name in ("nodata", "scale", "offset")}
@@ -86,6 +102,12 @@ class Stac(Composite):
             valid |= filled
         codes *= valid
         return Patch(codes, scale=np.where(valid, np.float32(1), np.float32(np.nan)))
+
+    def _earth_search_endpoint(self, item: pystac.Item) -> str | None:
+        region = item.properties.get("storage:region")
+        free = region and not item.properties.get("storage:requester_pays")
+        hosted = self.catalog.startswith(EARTH_SEARCH)
+        return f"https://s3.{region}.amazonaws.com" if hosted and free else None
 
     def _shared_codes(self, items: Sequence[pystac.Item]) -> dict[str, float] | None:
         """The one decoding of all these items, if they can be kept as int8 without loss."""

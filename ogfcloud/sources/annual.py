@@ -1,0 +1,34 @@
+"""Items for yearly products that come as tiles, with several files each and no catalogue."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from datetime import UTC, datetime
+
+import pystac
+import shapely
+
+from ogfcloud.sources.assets import RasterFile
+from ogfcloud.sources.items import open_asset
+
+
+def annual_item(
+    name: str, outline: shapely.Geometry, year: int, assets: dict[str, pystac.Asset]
+) -> pystac.Item:
+    """An item that spans a calendar year, with an outline in degrees."""
+    return pystac.Item(
+        name,
+        outline.__geo_interface__,
+        list(outline.bounds),
+        None,
+        {},
+        start_datetime=datetime(year, 1, 1, tzinfo=UTC),
+        end_datetime=datetime(year, 12, 31, 23, 59, 59, tzinfo=UTC),
+        assets=assets,
+    )
+
+
+@contextmanager
+def open_each(items: Sequence[pystac.Item], key: str) -> Iterator[list[RasterFile]]:
+    """Open the same asset of each item."""
+    with ExitStack() as stack:
+        yield [stack.enter_context(open_asset(item.assets[key], sign=None)) for item in items]

@@ -1,0 +1,55 @@
+"""What the Sentinel sources share: a year, a credit, signing, and a decoding that we state."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import ClassVar
+
+import pandas as pd
+import pystac
+
+from ogfcloud.errors import some
+from ogfcloud.grid import Grid
+from ogfcloud.sources.base import Layout
+from ogfcloud.sources.catalog import period
+from ogfcloud.sources.composite import Composite
+from ogfcloud.sources.signing import sign_planetary_computer
+from ogfcloud.sources.years import require_year
+
+log = logging.getLogger(__name__)
+
+
+class Mission(Composite):
+    """A composite of one satellite mission, whose assets hold one band each."""
+
+    credit: ClassVar[str] = (
+        "Contains modified Copernicus Sentinel data {years} (licence: Copernicus Sentinel legal "
+        "notice, free and open)."
+    )
+
+    def sign(self, href: str) -> str:
+        return sign_planetary_computer(href)
+
+    def search(self, grid: Grid, year: int | None) -> list[pystac.Item]:
+        if self.years:
+            require_year(self.source, year, self.years)
+        items = super().search(grid, year)
+        # Some collections have holes of many months that their advertised extent does not show.
+        months = pd.period_range(*self._dates(year), freq="M").astype(str)
+        if empty := sorted(set(months) - {f"{period(item)[0]:%Y-%m}" for item in items}):
+            log.warning("%s has no scene in %s.", self.source, some(empty, most=12))
+        return items
+
+    def layout(self, items: Sequence[pystac.Item], grid: Grid, year: int | None) -> Layout:
+        years = ", ".join(sorted({str(period(item)[0].year) for item in items}))
+        credit = self.attribution or self.credit.format(years=years)
+        return replace(super().layout(items, grid, year), attribution=credit)
+
+    def _bands_of(self, item: pystac.Item, name: str) -> dict[int, str]:
+        return {1: name}
+
+
+def decoded_as(asset: pystac.Asset, **decoding: float) -> pystac.Asset:
+    """A bare copy of a one-band asset that declares this nodata, scale and offset."""
+    fields = {"raster:bands": [decoding]}
+    return pystac.Asset(asset.href, media_type=asset.media_type, extra_fields=fields)

@@ -1,0 +1,59 @@
+import json
+
+import numpy as np
+import pytest
+
+from ogfcloud.errors import ReadError
+from ogfcloud.sources import signing
+from ogfcloud.sources.sentinel2 import Sentinel2
+from ogfcloud.sources.signing import sign_planetary_computer
+from tests.providers.planetary_computer import write_token
+from tests.providers.sentinel2 import write_scene
+from tests.sources.optical import BOUNDS, flat, june, small_grid
+from tests.sources.rasters import frozen
+
+BLOB = "https://account.blob.core.windows.net/container/a.tif"  # signed here, never opened
+
+
+@pytest.fixture(autouse=True)
+def token_service(server, monkeypatch):
+    monkeypatch.setenv("PC_SDK_SAS_URL", f"{server.url}/token")
+    monkeypatch.setattr(signing, "_tokens", {})
+
+
+def test_a_token_is_retried_and_then_shared_by_its_container(server, tmp_path):
+    write_token(tmp_path, "account", "container", "sig=one")
+    server.fail("token", 429, times=2)
+    assert {sign_planetary_computer(BLOB) for _ in range(3)} == {f"{BLOB}?sig=one"}
+    assert [request["status"] for request in server.requests()] == [429, 429, 200]
+
+
+def test_other_addresses_need_no_token(server):
+    for href in ("/data/a.tif", "s3://bucket/a.tif", f"{server.url}/a.tif", f"{BLOB}?sig=own"):
+        assert sign_planetary_computer(href) == href
+    assert not server.requests()
+
+
+def test_a_refusal_says_where_to_put_a_key(server):
+    server.fail("token", 403)
+    with pytest.raises(ReadError, match=r"a\.tif.*PC_SDK_SUBSCRIPTION_KEY"):
+        sign_planetary_computer(BLOB)
+
+
+def test_a_task_renews_its_token_and_items_hold_none(server, tmp_path, monkeypatch):
+    host, port = server.url.removeprefix("http://").split(":")
+    monkeypatch.setattr(signing, "_BLOB_DOMAIN", f":{port}")
+    server.publish(
+        [write_scene(tmp_path, server.url, BOUNDS, june(1), flat(red=0.03), layout="pc")]
+    )
+    source = Sentinel2(catalog=server.api, bands="red")
+    items, layout = frozen(source, small_grid(), 2020)
+    assert "sig=" not in json.dumps(items[0].to_dict())
+    server.fail(r"\.tif$", 409)
+    for token in ("sig=first", "sig=second"):
+        write_token(tmp_path, host, "sentinel2-l2", token, minutes=1)
+        assert np.allclose(source.read(items, layout, small_grid().geobox).values, 0.03)
+        server.fail(token, 403)
+    with pytest.raises(ReadError, match="B04") as caught:
+        source.read(items, layout, small_grid().geobox)
+    assert "sig=" not in str(caught.value)
