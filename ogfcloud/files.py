@@ -2,15 +2,13 @@
 
 import hashlib
 from functools import lru_cache
-from glob import escape
 from pathlib import Path
 
-import fsspec
-
 from ogfcloud.errors import ReadError
+from ogfcloud.remote import version
 
 # Files that GDAL reads beside the one that is named.
-_SIDECARS = {".cpg", ".dbf", ".msk", ".ovr", ".prj", ".shx", ".tfw", ".wld", ".xml"}
+_SIDECARS = ".aux.xml .cpg .dbf .msk .msk.ovr .ovr .prj .shx .tfw .wld .xml"
 
 
 def is_local(location: str) -> bool:
@@ -23,8 +21,10 @@ def with_sidecars(path: str) -> list[Path]:
     main = Path(path)
     if main.is_dir():
         return sorted(file for file in main.rglob("*") if file.is_file())
-    beside = main.parent.glob(f"{escape(main.stem)}.*")
-    return [main, *sorted(file for file in beside if file.suffix.lower() in _SIDECARS)]
+    # Names are tried, not listed: a mirror's folder can hold a million files.
+    endings = (*_SIDECARS.split(), *_SIDECARS.upper().split())
+    beside = {main.with_name(base + end) for base in (main.stem, main.name) for end in endings}
+    return [main, *sorted(file for file in beside - {main} if file.is_file())]
 
 
 def fingerprint(location: str) -> str:
@@ -35,22 +35,15 @@ def fingerprint(location: str) -> str:
     """
     try:
         if is_local(location):
-            parts = [_hash(file, *_stamp(file)) for file in with_sidecars(location)]
+            parts = [_hash(file, version(str(file))) for file in with_sidecars(location)]
         else:
-            filesystem, path = fsspec.url_to_fs(location)
-            info = filesystem.info(path)
-            parts = [str(info.get(name)) for name in ("size", "ETag", "Last-Modified")]
+            parts = [version(location)]
     except OSError as error:
         raise ReadError(f"Cannot read {location}: {error}. Check the path.") from None
     return hashlib.sha256(" ".join(parts).encode()).hexdigest()
 
 
-def _stamp(file: Path) -> tuple[int, int, int]:
-    status = file.stat()
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
-
-
 @lru_cache(maxsize=100_000)
-def _hash(file: Path, *stamp: int) -> str:
+def _hash(file: Path, stamp: str) -> str:
     with file.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()

@@ -10,7 +10,6 @@ from unicodedata import normalize
 from urllib.parse import urlsplit
 from zipfile import BadZipFile, ZipFile
 
-import fsspec
 import geopandas as gpd
 import numpy as np
 import pandas as pd
@@ -21,9 +20,12 @@ from pyogrio.errors import DataLayerError, DataSourceError
 
 from ogfcloud.errors import InputError, ReadError, some, suggest
 from ogfcloud.files import is_local
+from ogfcloud.remote import download, exists
 
 Bounds = tuple[float, float, float, float]
 """West, south, east and north."""
+
+PARQUET = (".parquet", ".geoparquet")
 
 _SHAPEFILE_PARTS = (".shx", ".dbf", ".prj", ".cpg")
 _ZIPPED_DATASET = re.compile(r"(?!__MACOSX/).*?\.(shp|gpkg|geojson|fgb|kml|tab|gdb)(?=/|$)", re.I)
@@ -60,12 +62,26 @@ def read_vector(
         The file's rows in order. A row without a shape has an empty one.
     """
     location = str(location)
+    with explained(location), on_disk(location) as path:
+        return read_local(path, location, crs, layer=layer, bounds=bounds)
+
+
+def read_local(
+    path: Path, location: str, crs: str, *, layer: str | None, bounds: Bounds | None
+) -> gpd.GeoDataFrame:
+    """As `read_vector`, for the `path` at which `on_disk` has put a location."""
+    if path.suffix.lower() in PARQUET:
+        frame = _read_parquet(path, location, crs, bounds)
+    else:
+        frame = _read_with_gdal(path, location, crs, layer, bounds)
+    return to_clean_shapes(frame, location, crs)
+
+
+@contextmanager
+def explained(location: str) -> Iterator[None]:
+    """Turn whatever goes wrong in reading a vector file into one message that names it."""
     try:
-        with _on_disk(location) as path:
-            if path.suffix.lower() in (".parquet", ".geoparquet"):
-                frame = _read_parquet(path, location, crs, bounds)
-            else:
-                frame = _read_with_gdal(path, location, crs, layer, bounds)
+        yield
     except InputError:
         raise
     except UnicodeDecodeError as error:
@@ -78,6 +94,10 @@ def read_vector(
             f"Cannot read {location}: {str(error).split(';')[0].rstrip('.')}. Check the path, and "
             "that the file is whole and in a vector format such as GeoPackage or shapefile."
         ) from None
+
+
+def to_clean_shapes(frame: gpd.GeoDataFrame, location: str, crs: str) -> gpd.GeoDataFrame:
+    """A file's rows with valid, two-dimensional shapes in `crs`."""
     shapes = frame.geometry.force_2d().to_crs(crs).to_numpy()
     _check_finite(shapes, location, frame.crs)
     attributes = pd.DataFrame(frame.drop(columns=frame.geometry.name)).reset_index(drop=True)
@@ -154,39 +174,38 @@ def polygons_only(shapes: np.ndarray) -> np.ndarray:
 
 
 @contextmanager
-def _on_disk(location: str) -> Iterator[Path]:
+def on_disk(location: str) -> Iterator[Path]:
     """The local path of a file, which is downloaded for the while if it is remote."""
     if is_local(location):
         if not Path(location).exists():
             raise FileNotFoundError("there is no such file")
         yield Path(location)
         return
-    filesystem, remote = fsspec.url_to_fs(location)
     with TemporaryDirectory() as folder:
         path = Path(folder, file_name(location).name or "download")
-        filesystem.get_file(remote, str(path))
+        download(location, path)
         for part in _SHAPEFILE_PARTS if path.suffix.lower() == ".shp" else ():
             suffix = part.upper() if path.suffix.isupper() else part
-            beside = re.sub(r"\.shp(?=\?|$)", suffix, remote, count=1, flags=re.I)
-            if filesystem.exists(beside):
-                filesystem.get_file(beside, str(path.with_suffix(suffix)))
+            beside = re.sub(r"\.shp(?=\?|$)", suffix, location, count=1, flags=re.I)
+            if exists(beside):
+                download(beside, path.with_suffix(suffix))
         yield path
 
 
 def _read_parquet(path: Path, location: str, crs: str, bounds: Bounds | None) -> gpd.GeoDataFrame:
     frame = gpd.read_parquet(path)
-    box = _box_in_file(frame.crs, location, crs, bounds)
+    box = box_in_file(frame.crs, location, crs, bounds)
     return frame if box is None else frame[frame.intersects(shapely.box(*box))]
 
 
 def _read_with_gdal(
     path: Path, location: str, crs: str, layer: str | None, bounds: Bounds | None
 ) -> gpd.GeoDataFrame:
-    dataset, layer = _choose_layer(path, location, layer)
+    dataset, layer = choose_layer(path, location, layer)
     if path.suffix.lower() == ".shp":
         _check_whole(path)
     info = pyogrio.read_info(dataset, layer=layer)
-    box = _box_in_file(info["crs"], location, crs, bounds)
+    box = box_in_file(info["crs"], location, crs, bounds)
     frame = pyogrio.read_dataframe(
         dataset, layer=layer, bbox=box, force_2d=True, fid_as_index=True, on_invalid="fix"
     )
@@ -204,8 +223,10 @@ def _check_whole(shapefile: Path) -> None:
         raise OSError("it is shorter than its header says")
 
 
-def _choose_layer(path: Path, location: str, layer: str | None) -> tuple[str, str]:
-    """The dataset and the name of the layer that is asked for, or of the only one with shapes."""
+def choose_layer(
+    path: Path, location: str, layer: str | None, *, usual: tuple[str, ...] = ()
+) -> tuple[str, str]:
+    """The dataset and name of the layer asked for, else a `usual` one, else the only one."""
     layers = [
         (dataset, str(name))
         for dataset in _datasets(path)
@@ -215,6 +236,7 @@ def _choose_layer(path: Path, location: str, layer: str | None) -> tuple[str, st
     names = [name for _, name in layers]
     if not layers:
         raise InputError(f"{location} holds a table but no shapes. Give a vector file.")
+    layer = layer or next((name for name in usual if name in names), None)
     if layer is not None:
         layers = [pair for pair in layers if plain_text(pair[1]) == plain_text(layer)]
         if not layers:
@@ -238,7 +260,7 @@ def _datasets(path: Path) -> list[str]:
     return [f"/vsizip/{path}/{member}" for member in sorted(members)] or [str(path)]
 
 
-def _box_in_file(
+def box_in_file(
     file_crs: pyproj.CRS | str | None, location: str, crs: str, bounds: Bounds | None
 ) -> Bounds | None:
     """Check that a file has a CRS, and express `bounds` in it."""

@@ -86,7 +86,8 @@ def bilinear(
 
 
 @njit(nogil=True, cache=True)
-def _span(centre: float, size: float, length: int) -> tuple[float, float]:
+def span(centre: float, size: float, length: int) -> tuple[float, float]:
+    """Where a cell starts and stops along one axis of a block; nothing if it lies outside."""
     if np.isnan(centre + size):
         return 0.0, 0.0
     start, stop = max(centre - size / 2, 0.0), min(centre + size / 2, length)
@@ -102,8 +103,8 @@ def average(
     for band in range(bands):
         for y in range(centres.shape[1]):
             for x in range(centres.shape[2]):
-                y0, y1 = _span(centres[0, y, x] - top, sizes[0, y, x], height)
-                x0, x1 = _span(centres[1, y, x] - left, sizes[1, y, x], width)
+                y0, y1 = span(centres[0, y, x] - top, sizes[0, y, x], height)
+                x0, x1 = span(centres[1, y, x] - left, sizes[1, y, x], width)
                 total = weights = 0.0
                 for i in range(int(y0), int(np.ceil(y1))):
                     tall = min(i + 1, y1) - max(i, y0)
@@ -124,8 +125,8 @@ def mode(
     bands, height, width = block.shape
     classes, areas = np.empty(height * width, block.dtype), np.empty(height * width)
     for band, y, x in np.ndindex(bands, centres.shape[1], centres.shape[2]):
-        y0, y1 = _span(centres[0, y, x] - top, sizes[0, y, x], height)
-        x0, x1 = _span(centres[1, y, x] - left, sizes[1, y, x], width)
+        y0, y1 = span(centres[0, y, x] - top, sizes[0, y, x], height)
+        x0, x1 = span(centres[1, y, x] - left, sizes[1, y, x], width)
         seen = 0
         for i in range(int(y0), int(np.ceil(y1))):
             for j in range(int(x0), int(np.ceil(x1))):

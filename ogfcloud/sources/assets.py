@@ -16,10 +16,10 @@ from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.errors import RasterioError
 from rasterio.session import DummySession
 from rasterio.windows import Window
-from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential
 
 from ogfcloud.errors import InputError, ReadError
 from ogfcloud.files import is_local
+from ogfcloud.remote import retrying
 from ogfcloud.sources.positions import pixel_size_m
 from ogfcloud.sources.warp import Image, Resampling, default_method
 
@@ -27,10 +27,6 @@ T = TypeVar("T")
 
 Signer = Callable[[str], str]
 """Turns an asset's address into one that can be read now. Called again at each attempt."""
-
-ATTEMPTS = 6
-FIRST_WAIT_S = 0.5
-"""The wait before the second attempt. Each later wait is twice the one before."""
 
 _FAILURES = (RasterioError, CPLE_BaseError)
 _HOPELESS = re.compile(r"response code: (400|404|410)|specified \w+ does not exist|not defined")
@@ -55,23 +51,15 @@ for _name in ("_base", "_env", "_err", "_io", "env"):
     logging.getLogger(f"rasterio.{_name}").addFilter(_hide_signatures)
 
 
-def retrying(may_pass: Callable[[BaseException], bool]) -> Retrying:
-    """A caller of functions that tries again, with backoff, after errors that may pass."""
-    return Retrying(
-        retry=retry_if_exception(may_pass),
-        stop=stop_after_attempt(ATTEMPTS),
-        wait=wait_exponential(FIRST_WAIT_S),
-        reraise=True,
-    )
-
-
-def public_url(href: str, endpoint: str) -> str:
+def public_url(href: str, endpoint: str, buckets: Sequence[str] = ()) -> str:
     """The address of an object in a public bucket, for which none of the user's keys are sent.
+
+    If the public `buckets` are named, any other is the user's own, and its address is kept.
 
     >>> public_url("s3://open.data/a b.tif", "https://s3.example.org")
     'https://s3.example.org/open.data/a%20b.tif'
     """
-    if not href.startswith("s3://"):
+    if not href.startswith("s3://") or (buckets and urlsplit(href).netloc not in buckets):
         return href
     return f"{endpoint.rstrip('/')}/{quote(href.removeprefix('s3://'))}"
 
@@ -97,6 +85,8 @@ class RasterFile:
         A path, or an http, https or s3 address.
     sign : callable, optional
         Applied to `href` each time the file is opened.
+    member : str, optional
+        The raster's name inside the file, if that is a zip archive.
     overview : int, optional
         Read this overview, counted from 0, in place of the full resolution.
     sidecars : bool
@@ -110,11 +100,13 @@ class RasterFile:
         href: str,
         *,
         sign: Signer | None = None,
+        member: str | None = None,
         overview: int | None = None,
         sidecars: bool = False,
         keep_open: bool = True,
     ) -> None:
         self.href, self._sign, self._keep_open = href, sign, keep_open
+        self._member = member
         self._options = {} if overview is None else {"overview_level": overview}
         self._environment = _gdal_options(href, sidecars=sidecars)
         self._dataset: Any = None
@@ -230,7 +222,8 @@ class RasterFile:
             try:
                 if self._dataset is None:
                     address = self._sign(self.href) if self._sign else self.href
-                    self._dataset = rasterio.open(_gdal_path(address), **self._options)
+                    path = _gdal_path(address, self._member)
+                    self._dataset = rasterio.open(path, **self._options)
                 result = action(self._dataset)
             except Exception:
                 self.close()
@@ -251,7 +244,9 @@ def _is_nodata(values: np.ndarray, nodata: Any) -> np.ndarray | bool:
         return values == values.dtype.type(nodata)
 
 
-def _gdal_path(address: str) -> str:
+def _gdal_path(address: str, member: str | None = None) -> str:
+    if member:
+        return f"/vsizip/{{{_gdal_path(address)}}}/{member}"
     if address.startswith("s3://"):
         return f"/vsis3/{address.removeprefix('s3://')}"
     return f"/vsicurl/{address}" if address.startswith(("http://", "https://")) else address

@@ -1,7 +1,7 @@
 """STAC items for plain raster files, and the checks that can be made before any pixel is read."""
 
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
@@ -15,6 +15,7 @@ from rasterio.errors import NotGeoreferencedWarning
 from ogfcloud.errors import InputError, ReadError, some
 from ogfcloud.files import is_local
 from ogfcloud.grid import Grid
+from ogfcloud.sources.archives import zipped_rasters
 from ogfcloud.sources.assets import RasterFile, Signer
 from ogfcloud.sources.base import EXTRA_FILES
 from ogfcloud.sources.positions import transformer
@@ -28,6 +29,7 @@ DATA = "data"
 BAND_NAMES = "ogfcloud:bands"
 """Item property: the names of the layer's bands."""
 
+_MEMBER = "ogfcloud:zip_member"
 _HAS_SIDECARS = "ogfcloud:has_sidecars"
 _MAX_OPEN_FILES = 32
 _FOOTPRINT_MARGIN_M = 5000
@@ -40,13 +42,14 @@ def inspect(
 
     For use in `search` only, as it changes the process's warning filters for a moment.
     """
+    member = asset.extra_fields.get(_MEMBER)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", NotGeoreferencedWarning)
-        file = RasterFile(asset.href, sign=sign, sidecars=sidecars)
+        file = RasterFile(asset.href, sign=sign, member=member, sidecars=sidecars)
     with file:
         if others := file.use(lambda dataset: dataset.files[1:]):
             asset.extra_fields[_HAS_SIDECARS] = True
-        if is_local(asset.href):
+        if is_local(asset.href) and not member:
             file.use(_check_complete)
             if others:
                 asset.extra_fields[EXTRA_FILES] = others
@@ -60,14 +63,24 @@ def check_local(item: pystac.Item) -> None:
             inspect(asset)
 
 
-def file_items(paths: Sequence[str], grid: Grid) -> list[tuple[pystac.Item, RasterFile]]:
-    """An item and the header of each file that lies on or beside the grid, in the order given."""
+def file_items(
+    paths: Sequence[str], grid: Grid, *, may_meet: Callable[[str], bool] = lambda name: True
+) -> list[tuple[pystac.Item, RasterFile]]:
+    """An item and the header of each file that lies on or beside the grid, in the order given.
+
+    A zip archive stands for the GeoTIFFs in it, less those whose names `may_meet` rules out.
+    """
+    assets = [
+        pystac.Asset(path, roles=["data"], extra_fields={_MEMBER: member} if member else {})
+        for path in paths
+        for member in zipped_rasters(path) or [""]
+        if not member or may_meet(member)
+    ]
     found = []
-    for number, path in enumerate(paths, start=1):
-        asset = pystac.Asset(path, roles=["data"])
+    for number, asset in enumerate(assets, start=1):
         file = inspect(asset, sidecars=True)
         # A file also feeds the cells that are interpolated between it and its neighbour.
-        outline = footprint(file.geobox.pad(1) if len(paths) > 1 else file.geobox, grid)
+        outline = footprint(file.geobox.pad(1) if len(assets) > 1 else file.geobox, grid)
         if not outline.is_empty:
             geometry, bounds = outline.__geo_interface__, list(outline.bounds)
             item = pystac.Item(f"file-{number}", geometry, bounds, UNDATED, {})
@@ -83,8 +96,8 @@ def file_items(paths: Sequence[str], grid: Grid) -> list[tuple[pystac.Item, Rast
 
 def open_asset(asset: pystac.Asset, *, sign: Signer | None, keep_open: bool = True) -> RasterFile:
     """Open an asset, with the sidecars that `inspect` found, even if they have moved to a store."""
-    sidecars = _HAS_SIDECARS in asset.extra_fields
-    return RasterFile(asset.href, sign=sign, sidecars=sidecars, keep_open=keep_open)
+    sidecars, member = _HAS_SIDECARS in asset.extra_fields, asset.extra_fields.get(_MEMBER)
+    return RasterFile(asset.href, sign=sign, member=member, sidecars=sidecars, keep_open=keep_open)
 
 
 @contextmanager

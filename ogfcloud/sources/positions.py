@@ -33,6 +33,10 @@ class Lattice:
     transform: Affine
 
 
+_DEGREE = 1e5  # pixels of a fine geographic lattice, whose positions give longitude and latitude
+_GEOGRAPHIC = Lattice("EPSG:4326", Affine.scale(1 / _DEGREE))
+
+
 def anchor(geobox: GeoBox) -> tuple[Lattice, int, int]:
     """The lattice of a raster, and the row and column at which the raster starts on it.
 
@@ -100,6 +104,11 @@ def locate(source: Lattice, window: GeoBox) -> Positions:
     knot_step = max(int(KNOT_SPACING_M / pixel_size_m(window, latitude=0)), 1)
     rows, columns = range(row, row + window.height + 1), range(column, column + window.width + 1)
     return _locate(source, target, rows, columns, knot_step)
+
+
+def in_degrees(window: GeoBox) -> np.ndarray:
+    """(2, y + 1, x + 1): the latitude and longitude of each pixel, padded as `Positions` are."""
+    return locate(_GEOGRAPHIC, window).padded / _DEGREE
 
 
 @cached(LRUCache(64 * 2**20, getsizeof=lambda found: found.padded.nbytes), lock=Lock())

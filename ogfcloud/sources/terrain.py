@@ -1,11 +1,13 @@
 """The `terrain` source: elevation, slope and heat load from a DEM."""
 
 import math
+import re
 from collections.abc import Sequence
 from typing import Literal, Self
 
 import numpy as np
 import pystac
+import shapely
 from affine import Affine
 from odc.geo.geobox import GeoBox
 from pydantic import model_validator
@@ -13,7 +15,7 @@ from pydantic import model_validator
 from ogfcloud.features.terrain import heat_load_index, slope_and_aspect
 from ogfcloud.grid import Grid
 from ogfcloud.settings import Location, Several
-from ogfcloud.sources.assets import Band, RasterFile
+from ogfcloud.sources.assets import Band, RasterFile, public_url
 from ogfcloud.sources.bands import declared_band, require_band, with_bands
 from ogfcloud.sources.base import Layout, Patch, Source
 from ogfcloud.sources.catalog import attribution, find_items
@@ -25,15 +27,26 @@ from ogfcloud.sources.items import (
     inspect,
     open_files,
 )
-from ogfcloud.sources.positions import Lattice, locate, pixel_size_m
+from ogfcloud.sources.positions import in_degrees, pixel_size_m
+from ogfcloud.sources.signing import sign_planetary_computer
 from ogfcloud.sources.warp import Image, default_method, is_finer, warp, warp_mosaic
 
 BANDS = ("elevation_m", "slope_deg", "heat_load_index")
 
 _NATIVE = "ogfcloud:native_transform"
 _LOWEST_M, _HIGHEST_M = -500, 9000  # beyond any land, so a fill value that was not declared
-_DEGREE = 1e5  # pixels of a fine geographic lattice, whose positions give longitude and latitude
-_GEOGRAPHIC = Lattice("EPSG:4326", Affine.scale(1 / _DEGREE))
+_EARTH_SEARCH = "https://earth-search.aws.element84.com/v1"
+_COPERNICUS_BUCKETS = "copernicus-dem-30m", "copernicus-dem-90m"
+_FABDEM_TILE = re.compile(r"([NS])(\d\d)([EW])(\d{3})_FABDEM")
+_CREDITS = {
+    "FABDEM": "FABDEM, University of Bristol (licence: CC BY-NC-SA 4.0, non-commercial use only).",
+    "FABDEM|Copernicus_DSM": (
+        "Produced using Copernicus WorldDEM-30 © DLR e.V. 2010-2014 and © Airbus Defence and Space "
+        "GmbH 2014-2018 provided under COPERNICUS by the European Union and ESA; all rights "
+        "reserved (licence: Copernicus DEM licence)."
+    ),
+}
+"""The notices that a DEM demands, by a pattern in its file names."""
 
 
 class Terrain(Source):
@@ -41,52 +54,57 @@ class Terrain(Source):
 
     source: Literal["terrain"] = "terrain"
     path: Several[Location] = ()
-    """A DEM in metres, or a list of them. Where they overlap, the first valid value wins."""
+    """A DEM in metres, a zip of them, or a list. Where they overlap, the first valid value wins."""
     catalog: Location | None = None
-    """A STAC catalogue of DEM tiles, in place of `path`. Their dates are ignored."""
+    """A STAC catalogue of DEM tiles of any date. Default, with no `path`: Earth Search."""
     collection: str | None = None
-    """Needed if the catalogue has several that would fit."""
+    """Needed if the catalogue has several that would fit. Default on Earth Search: GLO-30."""
+    public_endpoint: str = "https://s3.eu-central-1.amazonaws.com"
+    """Where the Copernicus DEM buckets are. They are read with none of the user's keys."""
     asset: str = DATA
     """The asset of the catalogue's items that holds elevation."""
     attribution: str = ""
-    """The credit and licence that results must carry. Default: those of the collection."""
+    """The credit and licence that results must carry. Default: the DEM's or collection's."""
 
     @model_validator(mode="after")
     def _one_origin(self) -> Self:
-        if bool(self.path) == bool(self.catalog):
-            raise ValueError("give either `path` or `catalog`")
+        if self.path and self.catalog:
+            raise ValueError("give either `path` or `catalog`, not both")
         return self
 
     @property
     def catalogued(self) -> bool:
-        return self.catalog is not None
+        return not self.path
 
     @property
     def reach_m(self) -> float:
         """Four cells of a DEM of up to 125 m, which the two resamplings and the slope can span."""
         return 500.0
 
-    def sign(self, href: str) -> str:
-        """An address at which an asset can be read now."""
-        return href
-
     def search(self, grid: Grid, year: int | None) -> list[pystac.Item]:
-        if self.catalog:
-            items = self._catalog_items(self.catalog, grid)
+        if self.path:
+            near = area_in_degrees(grid, self.reach_m)
+            paths = [self._public(path) for path in self.path]
+            found = file_items(paths, grid, may_meet=lambda name: _may_meet(name, near))
+            items = [item for item, _ in found]
         else:
-            items = [item for item, _ in file_items(self.path, grid)]
-        native = _native_transform(inspect(items[0].assets[DATA], sign=self.sign).geobox, grid)
+            items = self._catalog_items(self.catalog or _EARTH_SEARCH, grid)
+        first = inspect(items[0].assets[DATA], sign=sign_planetary_computer)
+        native = _native_transform(first.geobox, grid)
         for item in items:
             item.properties[_NATIVE] = list(native[:6])
         return items
 
     def layout(self, items: Sequence[pystac.Item], grid: Grid, year: int | None) -> Layout:
-        return Layout(BANDS, attribution=self.attribution or attribution(items))
+        names = str([item.assets[DATA].to_dict() for item in items])
+        notices = [notice for pattern, notice in _CREDITS.items() if re.search(pattern, names)]
+        credit = " ".join([self.attribution, *notices]).strip() or attribution(items)
+        return Layout(BANDS, attribution=credit)
 
     def read(self, items: Sequence[pystac.Item], layout: Layout, geobox: GeoBox) -> Patch:
         native = _covering(Affine(*items[0].properties[_NATIVE]), geobox)
         method = default_method(pixel_size_m(native), geobox.transform.a, whole_numbers=False)
-        with open_files(items, sign=self.sign) as files:
+        with open_files(items, sign=sign_planetary_computer) as files:
             dems = [
                 _elevation(file, declared_band(item, DATA), native)
                 for item, file in zip(items, files, strict=True)
@@ -95,13 +113,27 @@ class Terrain(Source):
             return Patch(warp(image, geobox))
 
     def _catalog_items(self, catalog: str, grid: Grid) -> list[pystac.Item]:
-        found = find_items(catalog, grid, collection=self.collection, reach_m=self.reach_m)
+        collection = self.collection or ("cop-dem-glo-30" if catalog == _EARTH_SEARCH else None)
+        found = find_items(catalog, grid, collection=collection, reach_m=self.reach_m)
         items = with_bands(found, [self.asset], catalog)
         for item in items:
             key, _ = require_band(item, self.asset, catalog)
             item.assets = {DATA: item.assets[key]}
+            item.assets[DATA].href = self._public(item.assets[DATA].href)
             check_local(item)
         return items
+
+    def _public(self, href: str) -> str:
+        return public_url(href, self.public_endpoint, _COPERNICUS_BUCKETS)
+
+
+def _may_meet(name: str, area: shapely.Geometry) -> bool:
+    """False for a FABDEM tile whose name puts it away from an area in degrees."""
+    if not (tile := _FABDEM_TILE.search(name)):
+        return True
+    south = int(tile[2]) * (1 if tile[1] == "N" else -1)
+    west = int(tile[4]) * (1 if tile[3] == "E" else -1)
+    return area.intersects(shapely.box(west, south, west + 1, south + 1))
 
 
 def _native_transform(dem: GeoBox, grid: Grid) -> Affine:
@@ -139,7 +171,7 @@ def _derive(dems: Sequence[Image], window: GeoBox) -> np.ndarray:
 
 def _latitude_and_north(window: GeoBox) -> tuple[np.ndarray, np.ndarray]:
     """Each cell's latitude, and the bearing of true north from grid north, in degrees."""
-    latitude, longitude = locate(_GEOGRAPHIC, window).padded / _DEGREE
+    latitude, longitude = in_degrees(window)
     # A meridian runs the way in which longitude does not change.
     eastward = np.diff(longitude, axis=1)[:-1] / window.transform.a
     northward = np.diff(longitude, axis=0)[:, :-1] / window.transform.e

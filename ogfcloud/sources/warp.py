@@ -16,6 +16,9 @@ Resampling = Literal["nearest", "bilinear", "average", "mode"]
 Method = Literal[Resampling, "surface"]
 """`surface` is bilinear that carries the gradient on to the data's edge, as slopes need."""
 
+Window = tuple[slice, slice]
+"""Rows and columns."""
+
 BLOCK_BYTES = 64 * 2**20
 """The most that is asked of an image at once, unless a single cell of the grid needs more."""
 
@@ -38,6 +41,36 @@ class Image:
     """
     method: Method = "nearest"
     dtype: str = "float32"
+
+
+@dataclass(frozen=True)
+class Part:
+    """A part of a window, and the block of a raster that it needs."""
+
+    source: Window
+    """The rows and columns to read."""
+    corner: tuple[int, int]
+    """The row and column at which they start on the raster's lattice."""
+    target: Window
+    """The rows and columns of the window."""
+    positions: Positions
+    method: Method
+
+    def resample(self, block: np.ndarray, out: np.ndarray, method: Method | None = None) -> None:
+        """Fill this part of the whole window's (band, y, x) from the block that was read."""
+        method = method or self.method
+        # One memory layout means one compiled version of each kernel.
+        result = np.ascontiguousarray(out[:, *self.target])
+        where = (np.ascontiguousarray(block), *self.corner, self.positions.centres)
+        if method == "nearest":
+            resample.nearest(*where, result)
+        elif method in ("bilinear", "surface"):
+            resample.bilinear(*where, method == "surface", result)
+        else:
+            kernel = resample.average if method == "average" else resample.mode
+            kernel(*where, self.positions.sizes, result)
+        if result.base is None:
+            out[:, *self.target] = result
 
 
 def default_method(
@@ -63,7 +96,8 @@ def warp(image: Image, window: GeoBox) -> np.ndarray:
     """
     fill = np.nan if image.dtype == "float32" else 0
     out = np.full((image.bands, *window.shape), fill, image.dtype)
-    _fill(image, locate(anchor(image.geobox)[0], window), out)
+    for part in parts(image.geobox, window, image.method, image.bands * out.itemsize):
+        part.resample(image.read(*part.source), out)
     return out
 
 
@@ -85,38 +119,57 @@ def is_finer(image: GeoBox, other: GeoBox) -> bool:
     return pixel_size_m(other) >= COARSER * pixel_size_m(image)
 
 
-def _fill(image: Image, positions: Positions, out: np.ndarray) -> None:
-    method = image.method
-    if method in ("bilinear", "surface") and positions.on_centres:
-        method = "nearest"
-    if np.isnan(positions.bounds).any():
-        return
-    origin = np.array(anchor(image.geobox)[1:])
-    reach = _reach(method, positions)
-    start = np.maximum(np.floor(positions.bounds[:, 0] - reach).astype(int) - origin, 0)
-    stop = np.floor(positions.bounds[:, 1] + reach).astype(int) + 1 - origin
-    stop = np.minimum(stop, image.geobox.shape.yx)
-    if (stop <= start).any():
-        return
-    size = max(image.bands * out.itemsize, _WORK_BYTES) * np.prod(stop - start)
-    if size > BLOCK_BYTES and out[0].size > 1:
-        for half, part in _halves(positions, out):
-            _fill(image, half, part)
-        return
-    block = np.ascontiguousarray(image.read(*map(slice, start.tolist(), stop.tolist())))
-    # One memory layout means one compiled version of each kernel.
-    result = np.ascontiguousarray(out)
-    top, left = (start + origin).tolist()
-    where = (block, top, left, positions.centres)
-    if method == "nearest":
-        resample.nearest(*where, result)
-    elif method in ("bilinear", "surface"):
-        resample.bilinear(*where, method == "surface", result)
-    else:
-        kernel = resample.average if method == "average" else resample.mode
-        kernel(*where, positions.sizes, result)
-    if result is not out:
-        out[:] = result
+def parts(raster: GeoBox, window: GeoBox, method: Method, pixel_bytes: int) -> Iterator[Part]:
+    """Cut a window into parts that each need at most `BLOCK_BYTES` of a raster."""
+    lattice, *origin = anchor(raster)
+    padded = locate(lattice, window).padded
+    waiting = [(slice(0, window.height), slice(0, window.width))]
+    while waiting:
+        rows, columns = target = waiting.pop()
+        positions = Positions(
+            padded[:, rows.start : rows.stop + 1, columns.start : columns.stop + 1]
+        )
+        if np.isnan(positions.bounds).any():
+            continue
+        aligned = method in ("bilinear", "surface") and positions.on_centres
+        own: Method = "nearest" if aligned else method
+        reach = _reach(own, positions)
+        start = np.maximum(np.floor(positions.bounds[:, 0] - reach).astype(int) - origin, 0)
+        stop = np.floor(positions.bounds[:, 1] + reach).astype(int) + 1 - origin
+        stop = np.minimum(stop, raster.shape.yx)
+        if (stop <= start).any():
+            continue
+        size = max(pixel_bytes, _WORK_BYTES) * np.prod(stop - start)
+        if size > BLOCK_BYTES and positions.centres[0].size > 1:
+            waiting += _halves(rows, columns)
+        else:
+            yield Part(spans(start, stop), tuple((start + origin).tolist()), target, positions, own)
+
+
+def spans(start: np.ndarray, stop: np.ndarray) -> Window:
+    """The rows and columns between two corners."""
+    rows, columns = map(slice, start.tolist(), stop.tolist())
+    return rows, columns
+
+
+class Patchwork:
+    """Several rasters on one lattice, seen as one."""
+
+    def __init__(self, rasters: Sequence[GeoBox]) -> None:
+        starts = np.array([anchor(raster)[1:] for raster in rasters])
+        row, column = (starts.min(axis=0) - starts[0]).tolist()
+        self._starts = starts - starts.min(axis=0)
+        self._stops = self._starts + [raster.shape.yx for raster in rasters]
+        transform = rasters[0].transform @ Affine.translation(column, row)
+        self.geobox = GeoBox(tuple(self._stops.max(axis=0).tolist()), transform, rasters[0].crs)
+
+    def overlaps(self, rows: slice, columns: slice) -> Iterator[tuple[int, Window, Window]]:
+        """Each raster that meets a block: its number, and the overlap in it and in the block."""
+        start, stop = np.array([rows.start, columns.start]), np.array([rows.stop, columns.stop])
+        lows, highs = np.maximum(self._starts, start), np.minimum(self._stops, stop)
+        for k in np.flatnonzero((lows < highs).all(axis=1)).tolist():
+            own = spans(lows[k] - self._starts[k], highs[k] - self._starts[k])
+            yield k, own, spans(lows[k] - start, highs[k] - start)
 
 
 def _reach(method: Method, positions: Positions) -> np.ndarray | float:
@@ -126,14 +179,13 @@ def _reach(method: Method, positions: Positions) -> np.ndarray | float:
     return 0.0 if method == "nearest" else 1.0
 
 
-def _halves(positions: Positions, out: np.ndarray) -> Iterator[tuple[Positions, np.ndarray]]:
-    middle = max(out.shape[1:]) // 2
-    if out.shape[1] >= out.shape[2]:
-        yield Positions(positions.padded[:, : middle + 1]), out[:, :middle]
-        yield Positions(positions.padded[:, middle:]), out[:, middle:]
-    else:
-        yield Positions(positions.padded[:, :, : middle + 1]), out[:, :, :middle]
-        yield Positions(positions.padded[:, :, middle:]), out[:, :, middle:]
+def _halves(rows: slice, columns: slice) -> list[Window]:
+    """A window cut across its longer side, the later half first."""
+    tall = rows.stop - rows.start >= columns.stop - columns.start
+    side = rows if tall else columns
+    middle = (side.start + side.stop) // 2
+    halves = slice(middle, side.stop), slice(side.start, middle)
+    return [(half, columns) if tall else (rows, half) for half in halves]
 
 
 def _join(images: Sequence[Image]) -> Image:
@@ -141,21 +193,13 @@ def _join(images: Sequence[Image]) -> Image:
     first = images[0]
     if len(images) == 1:
         return first
-    starts = np.array([anchor(image.geobox)[1:] for image in images])
-    corner = (starts.min(axis=0) - starts[0]).tolist()
-    starts -= starts.min(axis=0)
-    stops = starts + [image.geobox.shape.yx for image in images]
+    patchwork = Patchwork([image.geobox for image in images])
 
     def read(rows: slice, columns: slice) -> np.ndarray:
-        start, stop = np.array([rows.start, columns.start]), np.array([rows.stop, columns.stop])
-        out = np.full((first.bands, *(stop - start)), np.nan, np.float32)
-        lows, highs = np.maximum(starts, start), np.minimum(stops, stop)
-        for k in np.flatnonzero((lows < highs).all(axis=1)).tolist():
-            part = out[:, *map(slice, lows[k] - start, highs[k] - start)]
-            values = images[k].read(*map(slice, lows[k] - starts[k], highs[k] - starts[k]))
-            np.copyto(part, values, where=np.isnan(part))
+        shape = first.bands, rows.stop - rows.start, columns.stop - columns.start
+        out = np.full(shape, np.nan, np.float32)
+        for k, own, place in patchwork.overlaps(rows, columns):
+            np.copyto(out[:, *place], images[k].read(*own), where=np.isnan(out[:, *place]))
         return out
 
-    transform = first.geobox.transform @ Affine.translation(corner[1], corner[0])
-    geobox = GeoBox(tuple(stops.max(axis=0).tolist()), transform, first.geobox.crs)
-    return replace(first, geobox=geobox, read=read)
+    return replace(first, geobox=patchwork.geobox, read=read)

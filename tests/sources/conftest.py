@@ -1,12 +1,12 @@
 import pytest
 
-from ogfcloud.sources import assets
+from ogfcloud import remote
 from tests.servers import serve
 
 
 @pytest.fixture
 def server(tmp_path, monkeypatch):
     """A web server on `tmp_path`, with no waiting between retries."""
-    monkeypatch.setattr(assets, "FIRST_WAIT_S", 0)
+    monkeypatch.setattr(remote, "FIRST_WAIT_S", 0)
     with serve(tmp_path) as running:
         yield running

@@ -1,3 +1,5 @@
+from zipfile import ZipFile
+
 import numpy as np
 import pytest
 import rasterio
@@ -6,7 +8,10 @@ from affine import Affine
 
 from ogfcloud.features.terrain import heat_load_index
 from ogfcloud.grid import Grid
+from ogfcloud.sources import terrain
+from ogfcloud.sources.items import reproject
 from ogfcloud.sources.terrain import Terrain
+from tests.providers.dem import write_copernicus, write_fabdem
 from tests.sources.rasters import (
     NORTH,
     WEST,
@@ -22,6 +27,7 @@ from tests.sources.rasters import (
 
 pytestmark = pytest.mark.filterwarnings("error", "ignore::PendingDeprecationWarning")
 
+CORNER = (23.98, 44.985, 24.02, 45.015)
 HILLS = (1000 + 20 * np.random.default_rng(0).random((40, 40))).astype("float32")
 
 
@@ -75,6 +81,44 @@ def test_a_catalogue_is_not_filtered_by_date(tmp_path):
     np.testing.assert_array_equal(patch.values[0], HILLS)
 
 
-def test_one_origin_is_needed():
+def test_two_origins_are_refused():
     with pytest.raises(ValueError, match="either `path` or `catalog`"):
-        Terrain()
+        Terrain(path="dem.tif", catalog="items.json")
+
+
+def eastward_ramp(lon, lat):
+    return 1000 + (lon - 24) * 78_850 * np.tan(np.radians(10))
+
+
+def check_ramp(source):
+    """The elevation, which tells the position, is right within 1 m across four tiles' corner."""
+    area = reproject(shapely.box(23.995, 44.996, 24.005, 45.004), "EPSG:4326", "EPSG:3035")
+    grid = Grid("EPSG:3035", 10, area)
+    layout, patch = read(source, grid, year=2020)
+    place = centres(grid.geobox.transform, grid.geobox.shape, grid.crs, "EPSG:4326")
+    np.testing.assert_allclose(patch.values[0], eastward_ramp(*place), atol=0.17)
+    np.testing.assert_allclose(patch.values[1], 10, atol=0.05)
+    return layout.attribution
+
+
+def test_copernicus_tiles_are_read_without_the_users_keys(tmp_path, server, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", server.url)
+    items, settings = write_copernicus(tmp_path, server.url, CORNER, 2020, eastward_ramp)
+    server.publish(items)
+    assert "DLR" in check_ramp(Terrain(**settings, catalog=server.api))
+    assert not any(request["signed"] for request in server.requests())
+
+
+def test_catalogue_tiles_are_signed_when_they_are_read(tmp_path, server, monkeypatch):
+    monkeypatch.setattr(terrain, "sign_planetary_computer", lambda href: f"{href}?sig=1")
+    items, settings = write_copernicus(tmp_path, server.url, CORNER, 2020, eastward_ramp)
+    check_ramp(Terrain(**settings, catalog=catalog(tmp_path, items)))
+    assert {request["query"] for request in server.requests()} == {"sig=1"}
+
+
+@pytest.mark.parametrize("remote", [False, True])
+def test_fabdem_is_read_inside_its_zip_and_flagged(tmp_path, server, remote):
+    settings = write_fabdem(tmp_path, server.url if remote else tmp_path, CORNER, 0, eastward_ramp)
+    with ZipFile(next(tmp_path.glob("*.zip")), "a") as archive:
+        archive.writestr("N49E029_FABDEM_V1-2.tif", "far away, so never opened")
+    assert "non-commercial" in check_ramp(Terrain(**settings, attribution="Ours."))

@@ -1,0 +1,153 @@
+"""Bytes of a file on disk, HTTP or S3, with retries. Only a clear "no such file" means absent."""
+
+import shutil
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+import fsspec
+import requests
+from botocore.exceptions import BotoCoreError
+from requests.adapters import HTTPAdapter
+from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential
+
+from ogfcloud.errors import ReadError
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+ATTEMPTS = 6
+FIRST_WAIT_S = 0.5
+"""The wait before the second attempt. Each later wait is twice the one before."""
+
+_AT_ONCE = 8  # requests mostly wait, so they do not count as cores
+_PIECE_BYTES = 2**23
+_SCHEMES = ("http://", "https://")
+
+_session = requests.Session()
+_session.headers["Accept-Encoding"] = "identity"
+for _scheme in _SCHEMES:
+    _session.mount(_scheme, HTTPAdapter(pool_maxsize=16 * _AT_ONCE))
+
+
+class MissingFileError(ReadError):
+    """The disk or the server says that there is no such file."""
+
+
+def retrying(may_pass: Callable[[BaseException], bool]) -> Retrying:
+    """A caller of functions that tries again, with backoff, after errors that may pass."""
+    return Retrying(
+        retry=retry_if_exception(may_pass),
+        stop=stop_after_attempt(ATTEMPTS),
+        wait=wait_exponential(FIRST_WAIT_S),
+        reraise=True,
+    )
+
+
+def map_requests(function: Callable[[T], U], arguments: Iterable[T]) -> list[U]:
+    """Call a function that mostly waits for a server, several times at once."""
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        return list(pool.map(function, arguments))
+
+
+def version(location: str) -> str:
+    """A file's size and the marks of its last change, found without reading it."""
+
+    def ask() -> list[object]:
+        if "://" not in location:
+            status = Path(location).stat()
+            return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+        if location.startswith(_SCHEMES):
+            # Not HEAD, which a URL that is signed for GET does not allow.
+            with _get(location, Range="bytes=0-0") as reply:
+                headers = reply.headers
+                size = headers.get("Content-Range") or headers.get("Content-Length")
+                return [size, headers.get("ETag") or headers.get("Last-Modified")]
+        filesystem, path = fsspec.url_to_fs(location, use_listings_cache=False)
+        info = filesystem.info(path)
+        return [info["size"], info.get("ETag")]
+
+    return " ".join(map(str, _attempt(location, ask)))
+
+
+def exists(location: str) -> bool:
+    """Whether a file is there. A server that will not say is a `ReadError`."""
+    try:
+        version(location)
+    except MissingFileError:
+        return False
+    return True
+
+
+def read_bytes(location: str, start: int = 0, stop: int | None = None) -> bytes:
+    """A whole file, the bytes from `start` to `stop`, or with a negative `start` its last ones."""
+    wanted = -start if start < 0 else None if stop is None else stop - start
+
+    def fetch() -> bytes:
+        if not location.startswith(_SCHEMES):
+            filesystem, path = fsspec.url_to_fs(location, use_listings_cache=False)
+            return filesystem.cat_file(path, start or None, stop)
+        span = f"bytes={start}" if stop is None else f"bytes={start}-{stop - 1}"
+        with _get(location, **({} if wanted is None else {"Range": span})) as reply:
+            if wanted is not None and reply.status_code != 206:
+                raise ReadError(
+                    f"{location} cannot be read in parts. Download it, and name the copy."
+                )
+            return b"".join(reply.iter_content(_PIECE_BYTES))
+
+    content = _attempt(location, fetch)
+    if wanted not in (None, len(content)):
+        raise ReadError(f"{location} is truncated. Copy or download it again.")
+    return content
+
+
+def download(location: str, target: Path) -> None:
+    """Copy a file to this machine, without holding it in memory."""
+
+    def fetch() -> None:
+        with target.open("wb") as file:
+            if location.startswith(_SCHEMES):
+                with _get(location) as reply:
+                    file.writelines(reply.iter_content(_PIECE_BYTES))
+            else:
+                with fsspec.open(location, use_listings_cache=False, expand=False) as stream:
+                    shutil.copyfileobj(stream, file, _PIECE_BYTES)
+
+    _attempt(location, fetch)
+
+
+@contextmanager
+def _get(url: str, **headers: str) -> Iterator[requests.Response]:
+    with _session.get(url, headers=headers, stream=True, timeout=60) as reply:
+        if reply.status_code in (404, 410):
+            raise FileNotFoundError
+        reply.raise_for_status()
+        yield reply
+
+
+def _attempt(location: str, action: Callable[[], T]) -> T:
+    """Run an action, with retries for HTTP. The S3 client makes its own."""
+    kind = ReadError
+    try:
+        return retrying(may_pass)(action)
+    except (FileNotFoundError, NotADirectoryError):
+        kind, reason = MissingFileError, "there is no such file"
+    except requests.RequestException as error:
+        reason = f"HTTP {status}" if (status := http_status(error)) else "no whole answer"
+    except (OSError, BotoCoreError) as error:
+        reason = str(error).rstrip(".")
+    # Raised out here so that the original, which may hold a signature, is not chained to it.
+    raise kind(f"Cannot read {location}: {reason}. Check the path, and your access to it.")
+
+
+def http_status(error: BaseException) -> int | None:
+    """The status of the reply that caused an error, if there was one."""
+    return getattr(getattr(error, "response", None), "status_code", None)
+
+
+def may_pass(error: BaseException) -> bool:
+    """Whether an HTTP request that failed so is worth making again."""
+    status = http_status(error) or 500
+    return isinstance(error, requests.RequestException) and (status == 429 or status >= 500)

@@ -1,0 +1,225 @@
+"""The base of sources of yearly int8 embeddings that come in pieces, in several UTM zones."""
+
+from abc import abstractmethod
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, ClassVar, Literal
+from zlib import crc32
+
+import numpy as np
+import pandas as pd
+import pystac
+import shapely
+from odc.geo.geobox import GeoBox
+
+from ogfcloud.features.codes import average_codes, to_values
+from ogfcloud.features.seams import seam_jumps, seam_ratios
+from ogfcloud.grid import Grid
+from ogfcloud.sources.assets import public_url
+from ogfcloud.sources.base import Layout, Patch, Source
+from ogfcloud.sources.positions import Lattice, anchor, in_degrees, transformer
+from ogfcloud.sources.warp import Method, Patchwork, default_method, parts
+from ogfcloud.sources.years import Years
+
+PIXEL_M = 10
+PUBLIC_BUCKET = "us-west-2.opendata.source.coop"
+
+ORIGIN = "origin"
+"""Quality plane: the `origin_number` of the item that each pixel came from."""
+
+
+@dataclass(frozen=True)
+class Piece:
+    """One raster of a provider's."""
+
+    geobox: GeoBox
+    read: Callable[[slice, slice], tuple[np.ndarray, np.ndarray]]
+    """Gives the (band, y, x) codes of a window, and its (y, x) scales with NaN where missing."""
+
+
+class Embedding(Source):
+    """Embeddings at 10 m. They stay int8 unless they have to be averaged or interpolated."""
+
+    resampling: Literal["nearest", "bilinear", "average"] | None = None
+    """Default: average on a grid of 15 m or more, else nearest."""
+    public_endpoint: str = "https://s3.us-west-2.amazonaws.com"
+    """Where the provider's bucket is. It is read with none of the user's keys."""
+
+    codebook: ClassVar[np.ndarray]
+    """float32: the value of each code from -128 to 127, at a scale of 1."""
+    zones_lend: ClassVar[bool]
+    """Whether a pixel that its own UTM zone lacks may come from the next zone's overlap."""
+
+    @property
+    def catalogued(self) -> bool:
+        return True
+
+    @property
+    def years(self) -> Years:
+        return 2017, None
+
+    @abstractmethod
+    def open(self, item: pystac.Item, cell_m: float, stack: ExitStack) -> Piece:
+        """An item's raster, for cells of this size. What must be closed goes on the `stack`."""
+
+    def public(self, href: str) -> str:
+        """The anonymous address of a file in the provider's bucket. Others come back unchanged."""
+        return public_url(href, self.public_endpoint, [PUBLIC_BUCKET])
+
+    def describe(self, grid: Grid, bands: Sequence[str], space: str, attribution: str) -> Layout:
+        """The layout of these bands on a grid."""
+        coded = self._method(grid.resolution_m) == "nearest"
+        codebook = tuple(self.codebook.tolist()) if coded else None
+        return Layout(tuple(bands), (ORIGIN,), codebook, space, attribution)
+
+    def read(self, items: Sequence[pystac.Item], layout: Layout, geobox: GeoBox) -> Patch:
+        method = self._method(geobox.transform.a)
+        cell_m = geobox.transform.a if method == "average" else PIXEL_M
+        groups: dict[Lattice, dict[int, Piece]] = defaultdict(dict)
+        with ExitStack() as stack:
+            for item in items:
+                piece = self.open(item, cell_m, stack)
+                groups[anchor(piece.geobox)[0]][origin_number(item.id)] = piece
+            values, planes = self._mosaic(list(groups.values()), len(layout.bands), geobox, method)
+        missing = np.isnan(planes[0] if layout.codebook else values[0])
+        if missing.any():
+            np.copyto(values, values.dtype.type(0 if layout.codebook else np.nan), where=missing)
+        return Patch(values, planes[0] if layout.codebook else None, planes[1:])
+
+    def _method(self, cell_m: float) -> Method:
+        return self.resampling or default_method(PIXEL_M, cell_m, whole_numbers=True)
+
+    def _mosaic(
+        self, groups: Sequence[dict[int, Piece]], bands: int, window: GeoBox, method: Method
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Warp each zone apart, and give each pixel to its own."""
+        zones = _zones(window)
+        values, planes = _blank(bands, window, method)
+        settled = np.zeros(window.shape, bool)
+        for pieces in groups:
+            own = zones == (next(iter(pieces.values())).geobox.crs.epsg or 0) % 100  # type: ignore[union-attr]
+            filled = np.isfinite(planes[0])
+            wanted = (own & ~settled) | (~filled & self.zones_lend)
+            if not wanted.any():
+                continue
+            more_values, more_planes = self._warp(pieces, bands, window, method)
+            taken = wanted & np.isfinite(more_planes[0])
+            settled |= taken & own
+            np.copyto(planes, more_planes, where=taken)
+            if filled.any():
+                np.copyto(values, more_values, where=taken)
+            else:
+                values = more_values
+        if method != "nearest":
+            values[0, np.isnan(planes[0])] = np.nan
+        return values, planes
+
+    def _warp(
+        self, pieces: dict[int, Piece], bands: int, window: GeoBox, method: Method
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The values of aligned pieces on a window, and its planes of scale and origin."""
+        patchwork = Patchwork([piece.geobox for piece in pieces.values()])
+        values, planes = _blank(bands, window, method)
+        pixel_bytes = bands * (8 if method == "bilinear" else 1)
+        for part in parts(patchwork.geobox, window, method, pixel_bytes):
+            codes, block = _read_block(pieces, patchwork, bands, *part.source)
+            part.resample(block, planes, "nearest")
+            if method == "nearest":
+                part.resample(codes, values)
+            elif method == "bilinear":
+                part.resample(to_values(codes, block[0], self.codebook), values)
+            else:
+                cells = part.corner, part.positions.centres, part.positions.sizes
+                values[:, *part.target] = average_codes(codes, block[0], self.codebook, *cells)
+        if method != "nearest":
+            planes[0] = np.where(np.isnan(values[0]), np.nan, 1)
+        return values, planes
+
+
+def yearly_item(
+    name: str, outline: shapely.Geometry, year: int, hrefs: dict[str, str], **properties: Any
+) -> pystac.Item:
+    """An item for one piece and year. Its outline is in degrees, and its properties are ours."""
+    own = {f"ogfcloud:{key}": value for key, value in properties.items()}
+    start = datetime(year, 1, 1, tzinfo=UTC)
+    item = pystac.Item(name, outline.__geo_interface__, list(outline.bounds), start, own)
+    for key, href in hrefs.items():
+        item.add_asset(key, pystac.Asset(href, roles=["data"]))
+    return item
+
+
+def utm_zone(longitude: Any) -> Any:
+    """The 6-degree zone of each longitude.
+
+    >>> utm_zone(np.array([23.99, 24.0])).tolist()
+    [34, 35]
+    """
+    return np.floor_divide(longitude + 180, 6).astype(int) % 60 + 1
+
+
+def origin_number(item_id: str) -> int:
+    """A number for an item that float32 holds exactly, whatever other items there are."""
+    return crc32(item_id.encode()) % 2**24
+
+
+def measure_seams(patch: Patch | None, layout: Layout) -> np.ndarray:
+    """The `seam_jumps` of one tile of any layer. A layer with no `ORIGIN` plane has none."""
+    if patch is None or patch.quality is None or ORIGIN not in layout.quality:
+        return np.empty((0, 6))
+
+    def vectors(pixels: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+        values = patch.values[:, *pixels]
+        if patch.scale is None:
+            return values
+        return to_values(values, patch.scale[pixels], np.array(layout.codebook))
+
+    return seam_jumps(vectors, patch.quality[layout.quality.index(ORIGIN)])
+
+
+def seam_table(jumps: Sequence[np.ndarray], item_ids: Sequence[str]) -> pd.DataFrame:
+    """The `seam_ratios` of a layer, from each tile's `measure_seams`, with the items named."""
+    names = {origin_number(name): name for name in item_ids}
+    table = seam_ratios(np.concatenate(jumps))
+    return table.assign(first=table["first"].map(names), second=table["second"].map(names))
+
+
+def _blank(bands: int, window: GeoBox, method: Method) -> tuple[np.ndarray, np.ndarray]:
+    planes = np.full((2, *window.shape), np.nan, np.float32)
+    if method == "nearest":
+        return np.zeros((bands, *window.shape), np.int8), planes
+    return np.full((bands, *window.shape), np.nan, np.float32), planes
+
+
+def _zones(window: GeoBox) -> np.ndarray:
+    """The UTM zone of each pixel."""
+    to_degrees = transformer(str(window.crs), "EPSG:4326")
+    west, east = utm_zone(np.array(to_degrees.transform_bounds(*window.boundingbox)[::2]))
+    if west == east:
+        return np.full(window.shape, west)
+    return utm_zone(in_degrees(window)[1, :-1, :-1])
+
+
+def _read_block(
+    pieces: dict[int, Piece], patchwork: Patchwork, bands: int, rows: slice, columns: slice
+) -> tuple[np.ndarray, np.ndarray]:
+    """A block's codes, and its planes of scale and origin. The first piece with a value wins."""
+    shape = rows.stop - rows.start, columns.stop - columns.start
+    codes, planes = np.zeros((bands, *shape), np.int8), np.full((2, *shape), np.nan, np.float32)
+    numbers = list(pieces)
+    for k, own, place in patchwork.overlaps(rows, columns):
+        more, scale = pieces[numbers[k]].read(*own)
+        free = np.isnan(planes[0, *place])
+        # Providers have filled gaps with vectors of zeros, which no model gives.
+        taken = free & np.isfinite(scale) & np.bitwise_or.reduce(more).astype(bool)
+        if not free.all():
+            np.copyto(codes[:, *place], more, where=taken)
+        elif more.shape == codes.shape:
+            codes = np.ascontiguousarray(more)
+        else:
+            codes[:, *place] = more
+        np.copyto(planes[0, *place], scale, where=taken)
+        planes[1, *place][taken] = numbers[k]
+    return codes, planes
