@@ -76,7 +76,7 @@ def _measure(series: np.ndarray, days: np.ndarray, first: int, stop: int, out: n
         if count < MIN_OBSERVATIONS:
             continue
         _despike(seen, count, curve)
-        top = np.argmax(curve[:count])
+        top = int(np.argmax(curve[:count]))
         start, at_start, before, rise = _side(times, curve, 0, top, 1, _START_SHARE)
         end, at_end, after, fall = _side(times, curve, count - 1, top, -1, _END_SHARE)
         peak, base, area = curve[top], (before + after) / 2, _area(times, curve, count, start, end)

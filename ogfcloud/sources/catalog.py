@@ -15,7 +15,7 @@ from pystac_client.stac_api_io import StacApiIO
 
 from ogfcloud.errors import InputError, ReadError, some, suggest
 from ogfcloud.grid import Grid
-from ogfcloud.sources.assets import retrying
+from ogfcloud.remote import retrying
 from ogfcloud.sources.items import area_in_degrees, meets
 
 Json = dict[str, Any]

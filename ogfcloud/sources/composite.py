@@ -24,7 +24,7 @@ from ogfcloud.sources.items import BAND_NAMES, check_local, inspect, unique_name
 from ogfcloud.sources.scenes import MASK, PLANES, SceneReader, solar_day
 from ogfcloud.sources.warp import Resampling
 from ogfcloud.sources.years import Years
-from ogfcloud.threads import cores
+from ogfcloud.threads import cores, map_slices
 
 STACK_BYTES = 512 * 2**20
 """The most that all dates of a strip of a window may take."""
@@ -33,6 +33,7 @@ OVERPASS = "ogfcloud:overpass"
 """Item property that keeps apart the observations of one day, for a sensor that has several."""
 
 _NEEDED = ("ogfcloud:", "raster:", "eo:bands", "bands", "nodata", "start_datetime", "end_datetime")
+_REDUCE_BYTES = 4 * 2**20  # keeps what a reduction works out on the way in the processor's cache
 _REMOTE_READERS = 4  # these mostly wait, so they do not count as cores
 
 
@@ -77,7 +78,8 @@ class Composite(Source):
         """The study years that it can follow. None if its own dates make the year irrelevant."""
         if self.start and self.end:
             return None
-        return self.start.year if self.start else self.first_year, self.end and self.end.year
+        first = self.start.year if self.start else self.first_year
+        return first, self.end.year if self.end else None
 
     @abstractmethod
     def inputs(self, items: Sequence[pystac.Item]) -> Sequence[str]:
@@ -148,9 +150,16 @@ class Composite(Source):
         for top in range(0, geobox.height, step):
             rows = slice(top, min(top + step, geobox.height))
             stack, counts[0, rows] = self._stack(groups, geobox[rows, :])
-            values[:, rows] = self.reduce(stack, days, layout)
+            values[:, rows] = self._reduce_by_rows(stack, days, layout)
             del stack  # or two strips would be held at once
         return Patch(values, quality=counts)
+
+    def _reduce_by_rows(self, stack: np.ndarray, days: list[date], layout: Layout) -> np.ndarray:
+        def reduce(rows: slice) -> np.ndarray:
+            return self.reduce(stack[:, :, rows], days, layout)
+
+        step = max(_REDUCE_BYTES // stack[:, :, 0].nbytes, 1)
+        return np.concatenate(map_slices(reduce, stack.shape[2], step), axis=1)
 
     def _stack(
         self, days: list[list[pystac.Item]], window: GeoBox

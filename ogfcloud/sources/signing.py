@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import requests
 
 from ogfcloud.errors import ReadError
-from ogfcloud.sources.assets import retrying
+from ogfcloud.remote import http_status, may_pass, retrying
 
 _TOKEN_SERVICE = "https://planetarycomputer.microsoft.com/api/sas/v1/token"
 _BLOB_DOMAIN = ".blob.core.windows.net"
@@ -43,17 +43,18 @@ def sign_planetary_computer(href: str) -> str:
 def _fetch_token(url: str, href: str) -> tuple[str, float]:
     """A token, and when it expires."""
     key = os.environ.get("PC_SDK_SUBSCRIPTION_KEY")
+    headers = {"Ocp-Apim-Subscription-Key": key} if key else {}
 
     def ask() -> tuple[str, float]:
-        reply = requests.get(url, headers={"Ocp-Apim-Subscription-Key": key or None}, timeout=60)
+        reply = requests.get(url, headers=headers, timeout=60)
         reply.raise_for_status()
         answer = reply.json()
         return answer["token"], datetime.fromisoformat(answer["msft:expiry"]).timestamp()
 
     try:
-        return retrying(_may_pass)(ask)
+        return retrying(may_pass)(ask)
     except (requests.RequestException, KeyError) as error:
-        status = _status(error)
+        status = http_status(error)
     remedy = (
         "The collection may need an account: put its key in PC_SDK_SUBSCRIPTION_KEY."
         if status in (401, 403)
@@ -61,12 +62,3 @@ def _fetch_token(url: str, href: str) -> tuple[str, float]:
     )
     reason = f"HTTP {status}" if status else "no usable answer"
     raise ReadError(f"Cannot get a token for {href} from {url}: {reason}. {remedy}")
-
-
-def _status(error: BaseException) -> int | None:
-    return getattr(getattr(error, "response", None), "status_code", None)
-
-
-def _may_pass(error: BaseException) -> bool:
-    status = _status(error) or 500
-    return isinstance(error, requests.RequestException) and (status == 429 or status >= 500)

@@ -6,20 +6,19 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Literal
 
-import fsspec
 import geopandas as gpd
 import numpy as np
 import pystac
 import shapely
-from aiohttp import ClientError
 from odc.geo.geobox import GeoBox
 from pyogrio.errors import DataSourceError
 
 from ogfcloud.errors import InputError, ReadError, some
 from ogfcloud.grid import Grid
+from ogfcloud.remote import read_bytes
 from ogfcloud.settings import Location
 from ogfcloud.sources.annual import annual_item, open_each
-from ogfcloud.sources.assets import Band, RasterFile, retrying
+from ogfcloud.sources.assets import Band, RasterFile
 from ogfcloud.sources.base import Layout, Patch, Source
 from ogfcloud.sources.catalog import period
 from ogfcloud.sources.items import area_in_degrees, footprint, inspect, meets
@@ -141,7 +140,7 @@ class WorldCover(Source):
         """The south-west corners of the tiles over an area. The index says which are land."""
         href = f"{self.url.rstrip('/')}/{_INDEX}"
         try:
-            land = gpd.read_file(io.BytesIO(_download(href)), columns=[], mask=area)
+            land = gpd.read_file(io.BytesIO(read_bytes(href)), columns=[], mask=area)
         except DataSourceError:
             raise ReadError(f"{href} is not WorldCover's tile index. Check `url`.") from None
         side = 1 if self.product == "composites" else 3
@@ -159,19 +158,6 @@ class WorldCover(Source):
             asset.extra_fields[_DECODING] = [asdict(band) for band in _bands(file, kind)]
         outline = footprint(file.geobox, grid)
         return None if outline.is_empty else annual_item(name, outline, year, assets)
-
-
-def _download(href: str) -> bytes:
-    def may_pass(error: BaseException) -> bool:
-        status = getattr(error, "status", 500)
-        return isinstance(error, ClientError | TimeoutError) and (status == 429 or status >= 500)
-
-    filesystem, path = fsspec.url_to_fs(href)
-    try:
-        return retrying(may_pass)(filesystem.cat_file, path)
-    except (OSError, ClientError) as error:
-        reason = getattr(error, "status", None) or type(error).__name__
-        raise ReadError(f"Cannot read {href}: {reason}. Check `url`, or try later.") from None
 
 
 def _bands(file: RasterFile, kind: _File) -> list[Band]:

@@ -1,4 +1,5 @@
 import json
+from datetime import date
 
 import pytest
 import shapely
@@ -16,7 +17,7 @@ def test_a_recorded_item_with_a_null_datetime_is_dated_by_its_span(real_data):
     path = real_data / "stac" / "worldcover_2020_stactools_example.json"
     spot = shapely.geometry.shape(json.loads(path.read_text())["geometry"]).centroid.buffer(0.001)
     grid = Grid("EPSG:32632", 10, reproject(spot, "EPSG:4326", "EPSG:32632"))
-    [item] = find_items(str(path), grid, dates=Stac(catalog=path, start="2020-06-01")._dates(2020))
+    [item] = find_items(str(path), grid, dates=(date(2020, 6, 1), date(2020, 6, 30)))
     assert [moment.month for moment in period(item)] == [1, 12]
     assert declared_band(item, "map").nodata == 0
 

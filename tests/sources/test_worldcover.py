@@ -100,7 +100,7 @@ def test_buckets_are_read_without_keys_and_with_retries(server, tmp_path, monkey
     assert read(layer, small_grid(), 2021)[1].valid().all()
     assert not any(one["signed"] or "own-store" in one["path"] for one in server.requests())
     server.fail("fgb", 503)
-    with pytest.raises(ReadError, match=r"fgb: 503"):
+    with pytest.raises(ReadError, match=r"fgb: HTTP 503"):
         layer.search(small_grid(), 2021)
 
 
