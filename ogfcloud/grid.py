@@ -95,12 +95,14 @@ class Grid:
         return self.area.intersection(self.outline(tile).buffer(self.resolution_m, quad_segs=1))
 
 
-def touched_cells(area: shapely.Geometry, geobox: GeoBox) -> np.ndarray:
-    """A (y, x) mask of the cells that an area touches."""
+def touched_cells(area: shapely.Geometry, geobox: GeoBox, *, centre: bool = False) -> np.ndarray:
+    """A (y, x) mask of the cells that an area touches, or with `centre`, whose centre it holds."""
     if area.covers(shapely.box(*geobox.boundingbox)):
         return np.ones(geobox.shape, bool)
     with _RASTERISING:
-        return geometry_mask([area], geobox.shape, geobox.transform, all_touched=True, invert=True)
+        return geometry_mask(
+            [area], geobox.shape, geobox.transform, all_touched=not centre, invert=True
+        )
 
 
 def cells_at(geobox: GeoBox, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -71,15 +71,11 @@ class Layer:
         }
         zarr.open_group(store.url(f"{self.folder}/layer.zarr"), mode="a", attributes=attributes)
 
-    def write(self, store: Store, window: Window, patch: Patch | None) -> None:
-        """Replace one tile. None empties it."""
+    def write(self, store: Store, window: Window, patch: Patch) -> None:
+        """Replace one tile."""
         for name in self._arrays():
-            array = zarr.open_array(self._url(store, name), mode="r+")
-            if patch is None:
-                array[:, *window] = array.fill_value
-            else:
-                planes = getattr(patch, name)
-                array[:, *window] = planes.reshape(-1, *planes.shape[-2:])
+            planes, array = getattr(patch, name), zarr.open_array(self._url(store, name), mode="r+")
+            array[:, *window] = planes.reshape(-1, *planes.shape[-2:])
 
     def read(self, store: Store, window: Window) -> Patch:
         """The predictors of a window, in their stored type."""

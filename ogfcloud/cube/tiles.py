@@ -1,7 +1,7 @@
 """A finished cube, and the address of one of its tiles that a task can read."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import xarray as xr
@@ -36,8 +36,9 @@ class CubeTile:
         window = slice(top, top + height), slice(left, left + width)
         patches = [layer.read(store, window) for layer in self.layers]
         for layer, patch in zip(self.layers, patches, strict=True):
-            # Zarr reads a lost file as missing data.
-            if not np.array_equal(patch.valid(), self._valid_in(store, layer.name)):
+            # Zarr reads a lost file as missing data, and a task of a run that was stopped may
+            # still have been writing after its successor.
+            if patch.checksum() != load(store, self.records[layer.name], "checksum")["checksum"]:
                 folder = store.url(layer.folder)
                 raise ReadError(f"{folder} is damaged. Delete that folder and run again.")
         return Stack([layer.layout for layer in self.layers], patches)
@@ -67,6 +68,10 @@ class Cube:
             tuple(self.layers[name] for name in layers),
             {name: records[tile] for name, records in self.records.items()},
         )
+
+    def only(self, layers: Iterable[str]) -> "Cube":
+        """Some of the layers, which no longer share their mask with the others."""
+        return replace(self, records={name: self.records[name] for name in layers})
 
     def to_xarray(self, store: Store) -> xr.Dataset:
         """A lazy dataset with one variable per layer."""

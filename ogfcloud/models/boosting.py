@@ -18,6 +18,7 @@ from ogfcloud.threads import cores
 FAST_TREES = 400
 PAPER_TREES = 3000
 _LARGEST_RATE = 0.4
+_ROWS_PER_BIN = 48
 _NAME_SAFE = str.maketrans("[]<", "()_")  # XGBoost refuses these in a feature's name
 
 
@@ -101,9 +102,12 @@ class BoostedTrees(Model):
         """Grow the trees."""
         settings = {"objective": "binary:logistic", "seed": seed, "nthread": cores(), **parameters}
         trees = settings.pop("n_estimators")
-        matrix = xgboost.QuantileDMatrix(
-            rows, labels, weight=weights, max_bin=settings.get("max_bin"), nthread=cores()
-        )
+        binning = {"max_bin": settings.get("max_bin"), "nthread": cores()}
+        if bins := binning["max_bin"]:
+            # Finding the cuts costs more than applying them, and a sample places them as well.
+            step = max(len(rows) // (_ROWS_PER_BIN * bins), 1)
+            binning["ref"] = xgboost.QuantileDMatrix(rows[::step], **binning) if step > 1 else None
+        matrix = xgboost.QuantileDMatrix(rows, labels, weight=weights, **binning)
         booster = xgboost.train(settings, matrix, trees)
         booster.feature_names = [band.translate(_NAME_SAFE) for band in bands]
         return cls(booster)

@@ -1,5 +1,6 @@
 """What every source of imagery provides: STAC items, a layout, and the pixels of a window."""
 
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -32,6 +33,14 @@ class Layout:
     year: int | None = None
     """The study's year, for sources that need it while reading."""
 
+    def blank(self, shape: tuple[int, int]) -> "Patch":
+        """A patch of this layout in which every pixel is missing."""
+        quality = np.full((len(self.quality), *shape), np.nan, np.float32) if self.quality else None
+        if self.codebook:
+            codes = np.zeros((len(self.bands), *shape), np.int8)
+            return Patch(codes, np.full(shape, np.nan, np.float32), quality)
+        return Patch(np.full((len(self.bands), *shape), np.nan, np.float32), quality=quality)
+
 
 @dataclass(frozen=True)
 class Patch:
@@ -49,6 +58,13 @@ class Patch:
         if self.scale is not None:
             return np.isfinite(self.scale)
         return np.isfinite(self.values).all(axis=0)
+
+    def checksum(self) -> int:
+        """A number that tells these predictors from others. Missing pixels have no part in it."""
+        valid, checksum = self.valid(), 0
+        for plane in [*self.values, *([] if self.scale is None else [self.scale])]:
+            checksum = zlib.crc32(np.where(valid, plane, 0).ravel().data, checksum)
+        return zlib.crc32(valid.ravel().data, checksum)
 
 
 class Source(Settings, ABC):

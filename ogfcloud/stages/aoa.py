@@ -127,7 +127,9 @@ def load_reference(store: Store, address: str) -> tuple[Applicability, np.ndarra
 
 def _cube_on(run: Run, grid: Grid, layers: tuple[str, ...]) -> Cube:
     return (
-        run.get(build_cube) if grid == run.inputs.grid else build_layers(run, "aoa", grid, layers)
+        run.get(build_cube).only(layers)
+        if grid == run.inputs.grid
+        else build_layers(run, "aoa", grid, layers)
     )
 
 

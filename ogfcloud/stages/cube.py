@@ -15,7 +15,7 @@ from ogfcloud.runtime.keys import digest
 from ogfcloud.runtime.records import Record, load
 from ogfcloud.runtime.store import Store
 from ogfcloud.runtime.tasks import Task
-from ogfcloud.sources.base import Patch, Source
+from ogfcloud.sources.base import Layout, Patch, Source
 from ogfcloud.stages.items import Found, Item, copy_to_store
 from ogfcloud.stages.run import Run
 
@@ -48,7 +48,9 @@ def build_layers(run: Run, stage: str, grid: Grid, names: Iterable[str]) -> Cube
         found = run.inputs.found(name, grid)
         found.freeze(run.store)
         run.findings.items[run.inputs.listing(name, grid)] = found.published
-        folder = f"cache/cube/{name}-{digest(found.source, grid, found.layout)}"
+        # New scenes replace some tiles of a catalogue's layer; other files make another layer.
+        files = None if found.source.catalogued else found.keys
+        folder = f"cache/cube/{name}-{digest(found.source, grid, found.layout, files)}"
         layers[name] = Layer(name, folder, found.layout)
         tasks[name] = _tile_tasks(run, layers[name], found)
     run.runner.compute(stage, [task for tiles in tasks.values() for task in tiles.values()])
@@ -69,16 +71,24 @@ def write_tile(
     area: shapely.Geometry,
 ) -> Record:
     """Task: read one tile of a layer, blank what lies outside the area, and store it."""
-    inside, patch = touched_cells(area, geobox), None
-    valid = np.zeros_like(inside)
-    if items:
-        patch = source.read([pystac.Item.from_dict(item) for item in items], layer.layout, geobox)
-        valid = _blank_outside(patch, inside).valid()
+    inside = touched_cells(area, geobox)
+    patch = read_tile(source, items, layer.layout, geobox, inside)
     layer.write(store, window, patch)
-    return {"valid": np.packbits(valid, axis=1), "cells": [valid.sum(), inside.sum()]}
+    valid = patch.valid()
+    return {
+        "valid": np.packbits(valid, axis=1),
+        "cells": [valid.sum(), inside.sum()],
+        "checksum": patch.checksum(),
+    }
 
 
-def _blank_outside(patch: Patch, inside: np.ndarray) -> Patch:
+def read_tile(
+    source: Source, items: list[Item], layout: Layout, geobox: GeoBox, inside: np.ndarray
+) -> Patch:
+    """A source's pixels in a tile, missing outside a mask, and everywhere if it has no items."""
+    if not items:
+        return layout.blank(geobox.shape.yx)
+    patch = source.read([pystac.Item.from_dict(item) for item in items], layout, geobox)
     for planes in (patch.values, patch.scale, patch.quality):
         if planes is not None and not inside.all():
             planes[..., ~inside] = 0 if planes.dtype == np.int8 else np.nan

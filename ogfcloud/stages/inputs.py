@@ -37,8 +37,8 @@ class Inputs:
 
     @cached_property
     def labelled(self) -> np.ndarray:
-        """The positions of the parcels that have a label."""
-        return np.flatnonzero(self.parcels.frame["label"].notna())
+        """The positions of the parcels that have a label, by id, so that row order has no say."""
+        return self.parcels.frame.dropna(subset="label").sort_values("parcel_id").index.to_numpy()
 
     @cached_property
     def grid(self) -> Grid:
@@ -74,7 +74,7 @@ class Inputs:
 
     def listing(self, layer: str, grid: Grid) -> str:
         """The name under which a result lists a layer's items on a grid."""
-        return layer if grid.area is self.grid.area else f"{layer}.aoa"
+        return layer if grid.area == self.grid.area else f"{layer}.aoa"
 
     def check_layers(self, layers: Iterable[str], grid: Grid) -> None:
         """Refuse layers that cannot be opened, or whose items leave too much of the area out."""
@@ -84,7 +84,7 @@ class Inputs:
     def check_coverage(self, layer: str, grid: Grid, share: float) -> None:
         """Refuse a layer that is empty, or a catalogue's that lacks too much of a named area."""
         config = self.config
-        area = config.area if grid.area is self.grid.area else config.aoa.area
+        area = config.area if grid.area == self.grid.area else config.aoa.area
         if share == 0:
             raise InputError(
                 f"layers.{layer} has no data in {area or 'the area of the parcels'}. "
@@ -109,6 +109,11 @@ class Inputs:
         shapes = parcels.training_shapes[self.labelled]
         inside = shapely.STRtree(shapes).query(shapely.intersection_all(imaged), "intersects")
         self.check_classes(self.labelled[inside], "lies inside the area and the imagery")
+        if "fold" not in parcels.frame and config.validation.folds > len(inside):
+            raise InputError(
+                f"validation.folds is {config.validation.folds}, and only {len(inside)} labelled "
+                "parcels lie inside the imagery. Use fewer folds."
+            )
         for name in config.mappable_sets:
             self.check_layers(config.sets[name], self.aoa_grid)
 

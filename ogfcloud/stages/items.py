@@ -95,7 +95,7 @@ class Found:
 
 def find_items(store: Store, source: Source, grid: Grid, year: int | None, *, anew: bool) -> Found:
     """The items that an earlier run kept, or else, or with `anew`, what a search finds now."""
-    query = redact(json.dumps(source.model_dump(), default=str))
+    query = json.dumps(source.model_dump(), default=str)
     address = f"items/{digest(query, grid.crs, grid.area, year)}.json"
     kept = store.read_json(address) if source.catalogued and not anew else None
     if kept and not kept["signed"]:

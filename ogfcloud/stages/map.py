@@ -70,7 +70,8 @@ def score_tile(
 ) -> Record:
     """Task: a tile's probabilities and classes, with each parcel's pixels and sum of scores."""
     owners, valid = pixel_owners(store, shapes, tile.geobox, centre_pixels), tile.valid(store)
-    gaps = (owners >= 0) & ~valid & touched_cells(area, tile.geobox)
+    owners[~touched_cells(area, tile.geobox, centre=True)] = -1
+    gaps = (owners >= 0) & ~valid
     owners[~valid] = -1
     scores = np.full(owners.shape, np.nan, np.float32)
     for pixels, rows in batches(store, tile, owners >= 0):

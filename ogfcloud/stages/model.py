@@ -11,12 +11,12 @@ from ogfcloud.runtime.records import Record, load
 from ogfcloud.runtime.store import Store
 from ogfcloud.runtime.tasks import task
 from ogfcloud.sources.base import Layout, Source
-from ogfcloud.stages.fitting import Candidate, Fit, plan_fit, train_model
+from ogfcloud.stages.fitting import Candidate, Fit, plan_fit, score_fold, train_model
 from ogfcloud.stages.run import Run
 from ogfcloud.stages.table import Training, build_table
 from ogfcloud.stages.tuning import NO_FOLD, tune
-from ogfcloud.stages.validate import Validation, validate
-from ogfcloud.validation.metrics import f1_threshold
+from ogfcloud.stages.validate import Validation, pool, validate
+from ogfcloud.validation.metrics import average_precision, midway_threshold
 
 CARD = "model/model.json"
 
@@ -33,9 +33,7 @@ class Calibration:
     @classmethod
     def fit(cls, scores: np.ndarray, labels: np.ndarray) -> "Calibration":
         """Learn from held-out scores."""
-        return cls(
-            **asdict(Platt.fit(scores, labels)), threshold=float(f1_threshold(labels, scores))
-        )
+        return cls(**asdict(Platt.fit(scores, labels)), threshold=midway_threshold(labels, scores))
 
     @property
     def probability_threshold(self) -> float:
@@ -65,19 +63,35 @@ class FinalModel(Deployed):
     candidate: Candidate
     fit: Fit
     importance: np.ndarray
+    held_out: np.ndarray
+    """What calibration learnt from: parcel scores of refits with these hyper-parameters."""
+    held_out_records: list[str]
+    """Those refits' records, for `held_out_pixels`."""
 
 
 def train_final_model(run: Run) -> FinalModel:
     """Search once more, with every fold as an inner fold, and fit on all labels."""
     training, validation = run.get(build_table), run.get(validate)
-    candidate = _choose(run, validation)
+    candidate = _choose(run, training, validation)
     (tuning,) = run.runner.drive("model", [tune(run, "model", training, candidate, NO_FOLD)])
     everything = np.ones(len(training.labels), bool)
     fit = plan_fit(run.config, training, candidate, tuning.parameters, everything, (NO_FOLD,))
     fitting = task(train_model, fit)
-    held_out = pixel_records(validation, candidate, 0.0)
-    calibrating = task(calibrate_pixels, held_out, training.folds, training.labels, training.pixels)
-    fitted, calibrated = run.gather("model", [fitting, calibrating])
+    # The outer folds' winners have other hyper-parameters, and so score on other scales. A cut
+    # learnt from them could lie above every score of this model.
+    folds = {
+        fold: task(
+            score_fold, fit.on(training, training.folds != fold), training.folds == fold, True
+        )
+        for fold in training.fold_names
+    }
+    run.runner.compute("model", [fitting, *folds.values()])
+    records = {fold: done.address for fold, done in folds.items()}
+    calibrating = task(
+        calibrate_pixels, list(records.values()), training.folds, training.labels, training.pixels
+    )
+    (calibrated,) = run.gather("model", [calibrating])
+    fitted, scores = load(run.store, fitting.address), pool(run, training, records)
     model = FinalModel(
         layers=run.config.sets[candidate.feature_set],
         address=fitting.address,
@@ -85,7 +99,9 @@ def train_final_model(run: Run) -> FinalModel:
         fit=fit,
         importance=fitted["importance"],
         pixel=Calibration(**calibrated),
-        parcel=Calibration.fit(validation.scores[candidate, 0.0], training.labels),
+        parcel=Calibration.fit(scores, training.labels),
+        held_out=scores,
+        held_out_records=list(records.values()),
     )
     _describe(run, training, model)
     _save(run, model, fitted["model"])
@@ -113,13 +129,21 @@ def calibrate_pixels(
     return asdict(Calibration.fit(scores, np.repeat(labels, pixels)))
 
 
-def _choose(run: Run, validation: Validation) -> Candidate:
+def _choose(run: Run, training: Training, validation: Validation) -> Candidate:
     """Choose by inner folds: a held-out score would flatter a map that it had picked."""
     sets, model = run.config.mappable_sets, run.config.map.model
-    return max(
-        (c for c in validation.folds if c.feature_set in sets and model in (None, c.model)),
-        key=lambda c: np.nansum([outer.tuning.value for outer in validation.folds[c].values()]),
+    inner = {
+        candidate: np.nansum([outer.tuning.value for outer in folds.values()])
+        for candidate, folds in validation.folds.items()
+        if candidate.feature_set in sets and model in (None, candidate.model)
+    }
+    if len(inner) == 1 or any(inner.values()):
+        return max(inner, key=inner.__getitem__)
+    run.findings.notes.append(
+        "With no inner folds to choose by, the mapped feature set and model are those with the "
+        "best held-out PR-AUC, which flatters that figure a little."
     )
+    return max(inner, key=lambda one: average_precision(training.labels, validation.scores[one, 0]))
 
 
 def _describe(run: Run, training: Training, model: FinalModel) -> None:

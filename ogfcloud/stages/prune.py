@@ -1,9 +1,13 @@
 """Delete old results and cached work."""
 
+import re
+
 from ogfcloud.errors import InputError
 from ogfcloud.result import RESULTS, SUMMARY, Result
 from ogfcloud.runtime.lease import Lease
 from ogfcloud.runtime.store import Store
+
+_KEYED = re.compile(r"\w+/([\w-]+-)?[0-9a-f]{32}(\.\w+$|(?=/))")
 
 
 def prune(store: Store, keep: int, *, cache: bool) -> list[str]:
@@ -20,6 +24,9 @@ def prune(store: Store, keep: int, *, cache: bool) -> list[str]:
             store.remove(f"{folder}/{SUMMARY}")  # first, so that no part is taken for the whole
             store.remove(folder)
         if cache:
-            store.remove("cache")
+            # Only what carries a cache key: `output` may be a folder with the user's own cache.
+            keyed = (_KEYED.match(name) for name in store.files("cache"))
+            for path in {match[0] for match in keyed if match}:
+                store.remove(f"cache/{path}")
             folders.append("cache")
     return [store.url(folder) for folder in folders]

@@ -139,6 +139,6 @@ def _describe(run: Run, training: Training, without_pixels: np.ndarray) -> None:
     if len(without_pixels):
         ids = some(parcels.frame["parcel_id"].iloc[without_pixels])
         findings.notes.append(
-            f"Labelled parcels that wholly enclose no pixel with data were left out of training "
-            f"and validation: {len(without_pixels):,} ({ids})."
+            f"Labelled parcels that wholly enclose no pixel with data in the area were left out of "
+            f"training and validation: {len(without_pixels):,} ({ids})."
         )

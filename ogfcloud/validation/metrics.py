@@ -94,6 +94,19 @@ def f1_threshold(labels: ArrayLike, scores: ArrayLike) -> float:
     return float(old[np.argmax(hits / (hits + false_alarms + len(old)))])
 
 
+def midway_threshold(labels: ArrayLike, scores: ArrayLike) -> float:
+    """The cut of `f1_threshold`, moved halfway down to the next score.
+
+    It classes these scores alike, and leaves a margin for those of a refitted model.
+
+    >>> midway_threshold([1, 1, 0], [0.875, 0.75, 0.25])
+    0.5
+    """
+    cut, values = f1_threshold(labels, scores), np.asarray(scores)
+    lower = values[values < cut]
+    return (cut + float(lower.max())) / 2 if len(lower) else cut
+
+
 def overlap_coefficient(labels: ArrayLike, scores: ArrayLike) -> float:
     """The area that the two classes' histograms share, in 20 equal bins from 0 to 1.
 

@@ -13,7 +13,7 @@ import numpy as np
 import optuna
 from optuna.distributions import BaseDistribution
 
-from ogfcloud.validation.metrics import average_precision, f1_threshold
+from ogfcloud.validation.metrics import average_precision, midway_threshold
 
 PAPER_PIXELS = 500
 FAST_PIXELS = 64
@@ -171,5 +171,5 @@ def _judge(
         [[average_precision(part, stop) for stop in stops] for part, stops in parts], 0
     )
     best = int(np.argmax(values))
-    threshold = float(f1_threshold(truth, together[best]))
+    threshold = midway_threshold(truth, together[best])
     return Tuned(trial, rung, parameters, strategy.stops[best], float(values[best]), threshold)

@@ -24,6 +24,7 @@ LABEL = {"column": "kind", "positive": ["old"], "negative": ["young"]}
         ({"layers": {"../a": {"source": "coordinates"}}}, "rename"),
         ({"feature_sets": {"a": ["heigth"]}}, "feature_sets.a.*Did you mean 'height'"),
         ({"map": {"feature_set": "best"}}, "map.feature_set: there is no 'best'"),
+        ({"validation": {"folds": 90}}, "only 72 labelled parcels"),
         ({"models": ["xgbost"]}, "Did you mean 'xgboost'"),
         ({"parcels": {"id": "strip"}}, "parcels.gpkg"),
         ({"parcels": {"label": LABEL | {"column": "knid"}}}, "Did you mean 'kind'"),

@@ -26,7 +26,7 @@ def test_a_second_run_computes_nothing_and_starts_no_cluster(folder, plain_resul
 def test_a_new_buffer_costs_only_its_refits_and_leaves_the_old_result(folder, plain_result):
     study = tiny.write_study(folder, validation={"buffers_km": [0, 0.5]})
     result = study.run(progress=False)
-    assert tiny.computed(study).keys() == {"validate", "report"}
+    assert tiny.computed(study).keys() == {"validate", "pixel_metrics", "report"}
     assert tiny.computed(study)["validate"] == 3 + 1  # a refit per fold, and their metrics
     assert study.latest().path == result.path
     assert (folder / "out/results" / plain_result.path.name / "summary.json").exists()
@@ -47,6 +47,36 @@ def test_a_lost_shard_is_rebuilt(folder):
     study = Study.from_file(folder / "study.yaml")
     assert study.cube(progress=False)["height"].notnull().all()
     assert tiny.computed(study) == {"cube": 1}
+
+
+def test_a_shard_with_other_values_is_refused(folder):
+    shards = next(folder.glob("out/cache/cube/height-*/layer.zarr/values/c/0/0"))
+    shutil.copy(shards / "0", shards / "1")
+    with pytest.raises(InputError, match="damaged"):
+        tiny.write_study(folder, seed=1).run(progress=False)
+
+
+def test_an_open_cube_keeps_its_values_when_the_file_changes(folder):
+    study = Study.from_file(folder / "study.yaml")
+    opened = study.cube(progress=False)["height"]
+    tiny.write_raster(folder / "height.tif", tiny.make_height() + 100)
+    assert float(study.cube(progress=False)["height"].mean() - opened.mean()) == pytest.approx(100)
+
+
+def test_pruning_the_cache_spares_files_of_the_user(folder):
+    (folder / "out/cache/cube/notes.txt").write_text("mine")
+    Study.from_file(folder / "study.yaml").prune(1, cache=True)
+    assert [file.name for file in folder.glob("out/cache/**/*") if file.is_file()] == ["notes.txt"]
+
+
+def test_the_order_of_the_parcels_rows_changes_nothing(tmp_path, plain_result):
+    study = tiny.write_study(tmp_path)
+    tiny.make_parcels().sample(frac=1, random_state=0).to_file(tmp_path / "parcels.gpkg")
+    result = study.run(progress=False)
+    assert result.held_out.equals(plain_result.held_out)
+    assert (
+        tiny.read_map(result, "probability") == tiny.read_map(plain_result, "probability")
+    ).all()
 
 
 def test_bad_input_harms_no_earlier_result(folder, plain_result):

@@ -103,6 +103,38 @@ def test_applicability_on_a_larger_coarser_grid_flags_unlike_ground(tmp_path):
     assert inside[:, 48:].max() == 0
 
 
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_the_threshold_suits_the_final_model_whatever_the_outer_folds_chose(tmp_path, seed):
+    validation = {"search": "paper", "trials": 2, "max_trees": 300}
+    sets = {"height": ["height"]}
+    study = tiny.write_study(tmp_path, seed=seed, feature_sets=sets, validation=validation)
+    tiny.write_raster(tmp_path / "height.tif", tiny.make_height(gap=10))
+    assert study.run(progress=False).summary["old_growth_ha"] == 32 * tiny.PARCEL_HA
+
+
+def test_two_folds_still_map_the_better_feature_set(tmp_path):
+    sets = {"noise": ["noise"], "height": ["height"]}
+    result = tiny.write_study(tmp_path, feature_sets=sets, validation={"folds": 2}).run(
+        progress=False
+    )
+    assert result.summary["feature_set"] == "height"
+
+
+def test_hectares_stop_at_the_edge_of_the_area(tmp_path):
+    study, parcels = tiny.write_study(tmp_path, area="area.gpkg"), tiny.make_parcels()
+    disc = parcels.dissolve().centroid.buffer(1300)
+    disc.to_file(tmp_path / "area.gpkg")
+    inside_ha = parcels.clip(disc).area.sum() / 10_000
+    assert study.run(progress=False).summary["mapped_ha"] == pytest.approx(inside_ha, rel=0.01)
+
+
+def test_a_layer_that_is_not_mapped_has_no_say_in_applicability(tmp_path):
+    sets = {"noise": ["noise"], "height": ["height"]}
+    study = tiny.write_study(tmp_path, feature_sets=sets, map={"feature_set": "height"})
+    tiny.write_raster(tmp_path / "noise.tif", tiny.make_height()[:40])
+    assert tiny.read_map(study.run(progress=False), "applicable").count() == 62 * 94
+
+
 def test_a_model_with_no_skill_is_called_out(tmp_path):
     result = tiny.write_study(tmp_path, feature_sets={"noise": ["noise"]}).run(progress=False)
     assert any("not shown to beat chance" in note for note in result.summary["notes"])

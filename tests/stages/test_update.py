@@ -72,6 +72,13 @@ def test_nothing_new_writes_nothing(tmp_path, first):
     assert contents(tmp_path) == before
 
 
+def test_nothing_is_new_when_both_areas_are_one_file(tmp_path):
+    add_year(tmp_path, 2020)
+    study = write_study(tmp_path, area="parcels.gpkg", aoa={"area": "parcels.gpkg"})
+    assert study.update(progress=False) is not None
+    assert study.update(progress=False) is None
+
+
 def test_a_late_scene_rebuilds_only_its_tiles_and_only_on_update(tmp_path, first):
     add_scene(tmp_path, "2020-07-01", columns=16)
     study = write_study(tmp_path)
