@@ -154,8 +154,8 @@ def test_text_that_looks_like_a_formula_stays_text(tmp_path):
     study = tiny.write_study(tmp_path)
     tiny.make_parcels().replace({"name": {"000": "=1+1"}}).to_file(tmp_path / "parcels.gpkg")
     result = study.run(progress=False)
-    assert result.held_out["parcel_id"][0] == "=1+1"
-    assert (result.path / "tables/held_out.csv").read_text().splitlines()[1].startswith("'=1+1,")
+    assert result.held_out["parcel_id"].iloc[-1] == "=1+1"
+    assert (result.path / "tables/held_out.csv").read_text().splitlines()[-1].startswith("'=1+1,")
 
 
 def test_an_unfinished_or_newer_result_is_refused(tmp_path):
