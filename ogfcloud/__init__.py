@@ -10,10 +10,23 @@ if TYPE_CHECKING:
     from ogfcloud.models.scorer import TreeScorer
     from ogfcloud.result import Result
     from ogfcloud.study import Study
+    from ogfcloud.survey.design import design_survey
+    from ogfcloud.survey.estimate import estimate_survey
+    from ogfcloud.survey.estimators import estimate_area
     from ogfcloud.validation.folds import SpatialFolds
 
 __version__ = "0.1.0"
-__all__ = ["Applicability", "InputError", "Result", "SpatialFolds", "Study", "TreeScorer"]
+__all__ = [
+    "Applicability",
+    "InputError",
+    "Result",
+    "SpatialFolds",
+    "Study",
+    "TreeScorer",
+    "design_survey",
+    "estimate_area",
+    "estimate_survey",
+]
 
 # Imported on first use: the scientific stack takes seconds to load, and `--help` needs none of it.
 _HOMES = {
@@ -22,6 +35,9 @@ _HOMES = {
     "SpatialFolds": "validation.folds",
     "Study": "study",
     "TreeScorer": "models.scorer",
+    "design_survey": "survey.design",
+    "estimate_area": "survey.estimators",
+    "estimate_survey": "survey.estimate",
 }
 
 

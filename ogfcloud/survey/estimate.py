@@ -1,0 +1,175 @@
+"""Error-adjusted hectares and the map's accuracy, from a survey's filled-in sheet."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ogfcloud.errors import InputError, some
+from ogfcloud.report.csvs import to_csv
+from ogfcloud.result import FORMAT, Result, to_json
+from ogfcloud.runtime.keys import digest
+from ogfcloud.runtime.storage_errors import explained
+from ogfcloud.survey.answers import read_answers
+from ogfcloud.survey.estimators import estimate_area
+from ogfcloud.survey.ground import open_ground
+from ogfcloud.survey.record import SURVEYS, Survey, find_surveys, keep, output_of
+
+OLD, OTHER = "old-growth", "not old-growth"
+
+_ACCURACIES = {
+    "users_accuracy": "User's accuracy (mapped old-growth that is real)",
+    "producers_accuracy": "Producer's accuracy (real old-growth that is mapped)",
+    "overall_accuracy": "Overall accuracy",
+}
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """What a survey found."""
+
+    summary: dict[str, Any]
+    """`old_growth_ha` with ``_low`` and ``_high``, the sites visited, notes and so on."""
+    classes: pd.DataFrame
+    """As `estimate_area` gives it, in hectares."""
+    path: str
+    """The folder in which both are saved."""
+
+    def __str__(self) -> str:
+        old, summary = self.classes.loc[OLD], self.summary
+        simulated = ", in simulated data" if summary["simulated"] else ""
+        lines = [
+            f"Old-growth: {old['area']:,.0f} ha (95% interval {old['low']:,.0f} to "
+            f"{old['high']:,.0f}){simulated}",
+            f"Sites visited: {summary['sites_visited']:,} of {summary['sites']:,}",
+            f"The map {summary['result']} shows {summary['mapped_old_growth_ha']:,.0f} ha",
+        ]
+        for name, title in _ACCURACIES.items():
+            value, low, high = old[[name, f"{name}_low", f"{name}_high"]]
+            figure = "unknown" if np.isnan(value) else f"{value:.0%} ({low:.0%} to {high:.0%})"
+            lines.append(f"  {title}: {figure}")
+        notes = [f"Note: {note}" for note in summary["notes"]]
+        return "\n".join([*lines, *notes, f"Saved: {self.path}"])
+
+
+def estimate_survey(
+    result: Result,
+    path: str | Path | None = None,
+    *,
+    sheet: str | None = None,
+    output: str | Path | None = None,
+) -> Estimate:
+    """Estimate the true hectares of old-growth, and a map's accuracy, from a filled-in sheet.
+
+    Parameters
+    ----------
+    result
+        The map to judge. It need not be the one from which the survey was drawn.
+    path
+        The sheet, as CSV or a workbook. Default: the only survey's own, filled in where it lies.
+    sheet
+        Which sheet of a workbook, if several list sites.
+    output
+        Where the survey is kept. Default: the output that holds the result.
+    """
+    store = output_of(result, output)
+    with explained(store):
+        surveys = find_surveys(store)
+        if not surveys:
+            raise InputError(
+                f"{store.root} holds no survey, and only a probability sample gives an unbiased "
+                "estimate. Draw one with `ogfcloud survey design`."
+            )
+        if path is None and len(surveys) > 1:
+            raise InputError(f"{store.root} holds the surveys {some(surveys)}. Name the sheet.")
+        location = str(path or next(iter(surveys.values())).sheet)
+        survey, answers = read_answers(location, surveys, sheet=sheet)
+        mapped, about_map, notes = _judged_map(survey, result)
+        sites = survey.sites.assign(found=answers, mapped=mapped)
+        _check_visits(sites, location)
+        classes = estimate_sites(sites, survey.strata["area_ha"])
+        summary = _summarise(survey, sites, classes) | about_map
+        summary["notes"] += notes
+        files = {
+            "classes.csv": to_csv(classes.reset_index()),
+            "sites.csv": to_csv(sites[["stratum", "mapped", "found"]].reset_index()),
+            "summary.json": to_json(summary),
+        }
+        folder = f"{SURVEYS}/{survey.id}/estimates/{digest(files)[:8]}"
+        keep(store, {f"{folder}/{name}": content for name, content in files.items()})
+    return Estimate(summary, classes, store.url(folder))
+
+
+def estimate_sites(sites: pd.DataFrame, area_ha: pd.Series) -> pd.DataFrame:
+    """Estimate from sites with a `stratum`, and `mapped` and `found` as 1, 0 or NaN."""
+    visited = sites[sites["found"].notna()]
+    mapped, found = (visited[name].map({1: OLD, 0: OTHER}) for name in ("mapped", "found"))
+    return estimate_area(
+        mapped, found, area_ha, strata=visited["stratum"], classes=[OLD, OTHER], interval="jeffreys"
+    )
+
+
+def _check_visits(sites: pd.DataFrame, location: str) -> None:
+    visits = sites.groupby("stratum")["found"].agg(["count", "size"])
+    if len(few := visits[2 * visits["count"] < visits["size"]]):
+        counts = some(f"{name} ({seen} of {drawn})" for name, seen, drawn in few.itertuples())
+        raise InputError(
+            f"{location} answers for under half of the sites in the strata {counts}. The sites "
+            "that are easy to reach are no probability sample. Visit more of them."
+        )
+
+
+def _judged_map(survey: Survey, result: Result) -> tuple[pd.Series, dict[str, Any], list[str]]:
+    """Each site's class on the map whose accuracy is given, which map that is, and notes."""
+    sites, notes = survey.sites, []
+    with open_ground(result) as ground:
+        now = ground.parcels_at(sites.geometry)
+    mapped = now["old_growth"].astype(float)
+    name, hectares = result.id, result.summary["old_growth_ha"]
+    surveyed_ha, mapped_ha = survey.strata["area_ha"].sum(), result.summary["mapped_ha"]
+    if mapped.isna().any() or not np.isclose(surveyed_ha, mapped_ha):
+        notes.append(
+            f"The hectares are for the {surveyed_ha:,.0f} ha that the survey was drawn from. "
+            f"{result.id} maps {mapped_ha:,.0f} ha and lacks {mapped.isna().sum():,} of the sites. "
+            "Its accuracy is known only for the ground that both share."
+        )
+    if learnt := (now["label"].notna() & ~sites["labelled"]).sum():
+        mapped = sites["mapped_old_growth"].astype(float)
+        name, hectares = survey.record["result"], survey.record["old_growth_ha"]
+        notes.append(
+            f"{learnt:,} of the sites have become training labels, so they would flatter "
+            f"{result.id}. Accuracy is that of the map from which they were drawn."
+        )
+    return mapped, {"result": name, "mapped_old_growth_ha": hectares}, notes
+
+
+def _summarise(survey: Survey, sites: pd.DataFrame, classes: pd.DataFrame) -> dict[str, Any]:
+    areas, old, notes = survey.strata["area_ha"], classes.loc[OLD], []
+    unvisited = sites["found"].isna().groupby(sites["stratum"]).sum()
+    least, most = (
+        sites["found"].fillna(k).groupby(sites["stratum"]).mean() @ areas for k in (0, 1)
+    )
+    if unvisited.any():
+        counts = some(f"{name} {count:,}" for name, count in unvisited.items())
+        notes.append(
+            f"Sites not visited: {unvisited.sum():,} ({counts}). They are taken to be like the "
+            f"others in their stratum. If none of them is old-growth, the estimate is {least:,.0f} "
+            f"ha; if all are, {most:,.0f} ha."
+        )
+    return {
+        "format": FORMAT,
+        "survey": survey.id,
+        "simulated": survey.record["simulated"],
+        "surveyed_ha": areas.sum(),
+        "old_growth_ha": old["area"],
+        "old_growth_ha_low": old["low"],
+        "old_growth_ha_high": old["high"],
+        "old_growth_ha_if_no_unvisited": least,
+        "old_growth_ha_if_all_unvisited": most,
+        "sites": len(sites),
+        "sites_visited": len(sites) - unvisited.sum(),
+        "sites_unvisited": unvisited.to_dict(),
+        "notes": notes,
+    }
