@@ -13,7 +13,7 @@ from botocore.exceptions import BotoCoreError
 from requests.adapters import HTTPAdapter
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential
 
-from ogfcloud.errors import ReadError
+from ogfcloud.errors import ReadError, redact
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -88,7 +88,7 @@ def read_bytes(location: str, start: int = 0, stop: int | None = None) -> bytes:
     def fetch() -> bytes:
         if not location.startswith(_SCHEMES):
             filesystem, path = fsspec.url_to_fs(location, use_listings_cache=False)
-            return filesystem.cat_file(path, start or None, stop)
+            return filesystem.cat_file(path, start=start or None, end=stop)
         span = f"bytes={start}" if stop is None else f"bytes={start}-{stop - 1}"
         with _get(location, **({} if wanted is None else {"Range": span})) as reply:
             if wanted is not None and reply.status_code != 206:
@@ -139,7 +139,7 @@ def _attempt(location: str, action: Callable[[], T]) -> T:
     except (OSError, BotoCoreError) as error:
         reason = str(error).rstrip(".")
     # Raised out here so that the original, which may hold a signature, is not chained to it.
-    raise kind(f"Cannot read {location}: {reason}. Check the path, and your access to it.")
+    raise kind(f"Cannot read {redact(location)}: {reason}. Check the path, and your access to it.")
 
 
 def http_status(error: BaseException) -> int | None:

@@ -47,6 +47,10 @@ class Server:
 @contextmanager
 def serve(folder):
     """Serve a folder for the length of the block."""
+    # Imported here so that the server's own process starts quickly.
+    from s3fs import S3FileSystem
+
+    S3FileSystem.clear_instance_cache()  # a client keeps the endpoint that it was made with
     command = [sys.executable, __file__, str(folder)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
@@ -152,6 +156,7 @@ def _json(value):
 
 
 if __name__ == "__main__":
+    ThreadingHTTPServer.request_queue_size = 128  # readers connect several at a time
     server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
     server.url, server.folder = (
         f"http://127.0.0.1:{server.server_port}",

@@ -4,6 +4,7 @@ import logging
 import os
 import re
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 from urllib.parse import quote, urlsplit
@@ -13,7 +14,7 @@ import rasterio
 from odc.geo.geobox import GeoBox
 from rasterio._err import CPLE_BaseError
 from rasterio.enums import ColorInterp, MaskFlags
-from rasterio.errors import RasterioError
+from rasterio.errors import RasterioError, RasterioIOError
 from rasterio.session import DummySession
 from rasterio.windows import Window
 
@@ -49,6 +50,36 @@ def _hide_signatures(record: logging.LogRecord) -> bool:
 
 for _name in ("_base", "_env", "_err", "_io", "env"):
     logging.getLogger(f"rasterio.{_name}").addFilter(_hide_signatures)
+
+_signalled: ContextVar[list[str]] = ContextVar("signalled")
+
+
+def _note_error(record: logging.LogRecord) -> bool:
+    """Keep GDAL's errors for `_strictly`, and let through only what the user's level asks for."""
+    if record.getMessage().startswith("GDAL signalled an error"):
+        _signalled.get([]).append(record.getMessage())
+    return logging.getLogger("rasterio").isEnabledFor(record.levelno)
+
+
+logging.getLogger("rasterio._err").setLevel(logging.INFO)
+logging.getLogger("rasterio._err").addFilter(_note_error)
+
+
+def _strictly(action: Callable[[rasterio.DatasetReader], T], dataset: rasterio.DatasetReader) -> T:
+    """Apply an action, and raise any error that rasterio would only log.
+
+    If a TIFF's table of blocks arrives cut short, GDAL signals an error but still succeeds, with
+    nodata in place of those blocks.
+    """
+    errors: list[str] = []
+    token = _signalled.set(errors)
+    try:
+        result = action(dataset)
+    finally:
+        _signalled.reset(token)
+    if errors:
+        raise RasterioIOError(errors[0])
+    return result
 
 
 def public_url(href: str, endpoint: str, buckets: Sequence[str] = ()) -> str:
@@ -224,7 +255,7 @@ class RasterFile:
                     address = self._sign(self.href) if self._sign else self.href
                     path = _gdal_path(address, self._member)
                     self._dataset = rasterio.open(path, **self._options)
-                result = action(self._dataset)
+                result = _strictly(action, self._dataset)
             except Exception:
                 self.close()
                 raise

@@ -103,7 +103,7 @@ class Shard:
         if not self._sharding:
             return {chunk: read_bytes(self.href) for chunk in chunks}
         requests: list[list[tuple[int, int, tuple[int, int]]]] = []
-        for start, size, chunk in sorted((*self._index[c].tolist(), c) for c in chunks):
+        for (start, size), chunk in sorted((self._index[c].tolist(), c) for c in chunks):
             last = requests[-1] if requests else None
             if not last or start - last[-1][1] > _GAP_BYTES or start - last[0][0] > _REQUEST_BYTES:
                 requests.append([])

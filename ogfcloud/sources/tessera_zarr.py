@@ -122,7 +122,8 @@ def _written(scales: Shard, geobox: GeoBox) -> shapely.Geometry:
         return shapely.Polygon()
     rows, columns = np.nonzero(edges)  # each run of chunks in a row has two edges
     height, width = scales.chunk_shape[-2:]
-    west, north = geobox.transform @ (columns[::2] * width, rows[::2] * height)
-    east, south = geobox.transform @ (columns[1::2] * width, (rows[::2] + 1) * height)
+    x = geobox.transform.c + geobox.transform.a * width * columns
+    north = geobox.transform.f + geobox.transform.e * height * rows[::2]
+    west, east, south = x[::2], x[1::2], north + geobox.transform.e * height
     runs = shapely.union_all(shapely.box(west, south, east, north))
     return runs.simplify(0).intersection(geobox.extent.geom)

@@ -1,0 +1,158 @@
+"""Embedding ingest against decode, `rasterio.warp.reproject` and write, on simulated files.
+
+Run ``python -m benchmarks.ingest [--quick]``. Both sides read one tile of a grid in EPSG:3035 from
+a loopback web server, and write it to Zarr with the cube's chunks and compression.
+"""
+
+import argparse
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from io import BytesIO
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pystac
+import rasterio
+import requests
+import shapely
+import zarr
+from affine import Affine
+from odc.geo.geobox import GeoBox
+from rasterio.warp import Resampling, reproject
+from rasterio.windows import Window
+
+from benchmarks.timing import compare
+from ogfcloud.cube.layer import Layer
+from ogfcloud.features.codes import to_values
+from ogfcloud.grid import Grid
+from ogfcloud.runtime.store import Store
+from ogfcloud.sources.alphaearth import AlphaEarth
+from ogfcloud.sources.base import Patch
+from ogfcloud.sources.embedding import Embedding
+from ogfcloud.sources.items import area_in_degrees
+from ogfcloud.sources.tessera import Tessera
+from ogfcloud.threads import cores
+from tests.providers import alphaearth, tessera
+from tests.servers import Server, serve
+
+YEAR = 2020
+CORNER = 5448000, 2601300  # the tile lies within one of TESSERA's, in the Făgăraș
+NO_CACHE = {"CPL_VSIL_CURL_NON_CACHED": "/vsicurl/"}
+
+Decoder = Callable[[pystac.Item, Grid], tuple[np.ndarray, GeoBox]]
+
+
+def simulate(bands: int, lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
+    """Waves with noise on top, which compress about as poorly as real embeddings."""
+    rng = np.random.default_rng(0)
+    phase = np.float32((lon + lat) * 300) + rng.uniform(0, 7, (bands, 1, 1)).astype("float32")
+    return (np.sin(phase) + 0.3 * rng.standard_normal(phase.shape, "float32")) / 8
+
+
+def needed(raster: GeoBox, grid: Grid) -> tuple[slice, slice]:
+    return raster.overlap_roi(raster.enclosing(grid.geobox.extent.to_crs(raster.crs)).pad(16))
+
+
+def decode_zarr(item: pystac.Item, grid: Grid) -> tuple[np.ndarray, GeoBox]:
+    url = item.assets["scales"].href.partition("/scales/")[0]
+    zone = zarr.open_group(url, mode="r", use_consolidated=False)
+    transform = Affine(*zone.attrs["spatial:transform"])  # type: ignore[misc]
+    raster = GeoBox(tuple(zone.attrs["spatial:shape"]), transform, zone.attrs["proj:code"])
+    window, time = needed(raster, grid), tessera.YEARS.index(YEAR)
+    return zone["embeddings"][time, :, *window] * zone["scales"][time, *window], raster[window]
+
+
+def decode_npy(item: pystac.Item, grid: Grid) -> tuple[np.ndarray, GeoBox]:
+    codes, scales = (
+        np.load(BytesIO(requests.get(item.assets[key].href, timeout=60).content))
+        for key in ("embeddings", "scales")
+    )
+    with rasterio.open(item.assets["landmask"].href) as mask:
+        left, top = np.floor(mask.transform.c / 10) * 10, np.ceil(mask.transform.f / 10) * 10
+        raster = GeoBox(mask.shape, Affine(10, 0, left, 0, -10, top), mask.crs)
+    window = needed(raster, grid)
+    return np.ascontiguousarray(codes[window].transpose(2, 0, 1)) * scales[window], raster[window]
+
+
+def decode_cog(item: pystac.Item, grid: Grid) -> tuple[np.ndarray, GeoBox]:
+    """Like ours, it takes the 40 m overview for cells of 100 m."""
+    options = {"overview_level": 1} if grid.resolution_m == 100 else {}
+    with rasterio.open(item.assets["data"].href, **options) as file:
+        raster = GeoBox(file.shape, file.transform, file.crs)
+        window = needed(raster, grid)
+        codes = file.read(window=Window.from_slices(*window))
+    table = np.where(np.arange(256) == 0, np.nan, AlphaEarth.codebook).astype("float32")
+    return np.roll(table, 128)[codes.view(np.uint8)], raster[window]
+
+
+def race(title: str, source: Embedding, decode: Decoder, grid: Grid, server: Server) -> None:
+    items = source.search(grid, YEAR)
+    [item], layout, window = items, source.layout(items, grid, YEAR), grid.window((0, 0))
+    compact = Layer("ours", "ours", layout)
+    plain = Layer("plain", "plain", replace(layout, codebook=None, quality=()))
+
+    def ours() -> None:
+        compact.write(store, window, source.read(items, layout, grid.geobox))
+
+    def rival() -> None:
+        with rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN="EMPTY_DIR", **NO_CACHE):
+            values, raster = decode(item, grid)
+        out = np.empty((len(values), *grid.geobox.shape), np.float32)
+        reproject(
+            values,
+            out,
+            src_transform=raster.transform,
+            src_crs=str(raster.crs),
+            dst_transform=grid.geobox.transform,
+            dst_crs=grid.crs,
+            dst_nodata=np.nan,
+            resampling=Resampling.nearest if layout.codebook else Resampling.average,
+            num_threads=cores(),
+        )
+        plain.write(store, window, Patch(out))
+
+    def check(*_: None) -> None:
+        found, expected = compact.read(store, window), plain.read(store, window).values
+        if found.scale is None:
+            # GDAL's box around a turned cell is a little wider than ours.
+            assert np.abs(found.values - expected).mean() < 0.05 * expected.std()
+        else:
+            # GDAL's positions are approximate, so at a pixel's edge it may take the neighbour.
+            values = to_values(found.values, found.scale, source.codebook)
+            assert (values == expected).all(axis=0).mean() > 0.97
+
+    with TemporaryDirectory() as folder:
+        store, costs = Store(folder), []
+        for layer, function in (compact, ours), (plain, rival):
+            layer.create(store, grid)
+            server.reset()
+            function()  # also compiles
+            made = server.requests()
+            costs.append(f"{len(made)} requests, {sum(r['bytes'] for r in made) / 1e6:.1f} MB")
+        compare(f"{title} at {grid.resolution_m} m", ours, "reproject", rival, check)
+    print(f"  ours: {costs[0]}; reproject: {costs[1]}")
+
+
+def main(quick: bool = False) -> None:
+    side_m = 2000 if quick else 5120
+    area = shapely.box(*CORNER, *np.add(CORNER, side_m))
+    grids = [Grid("EPSG:3035", cell_m, area) for cell_m in (10, 100)]
+    bounds = area_in_degrees(grids[0], 200).bounds
+    print(f"Ingesting a simulated tile {side_m} m across on {cores()} cores")
+    with TemporaryDirectory() as folder, serve(folder) as server:
+        for title, kind, write, bands, decode in [
+            ("TESSERA Zarr", Tessera, tessera.write_zarr, 128, decode_zarr),
+            ("TESSERA NPY", Tessera, tessera.write_tiles, 128, decode_npy),
+            ("AlphaEarth", AlphaEarth, alphaearth.write_files, 64, decode_cog),
+        ]:
+            settings = write(Path(folder), server.url, bounds, YEAR, partial(simulate, bands))
+            for grid in grids:
+                race(title, kind(**settings), decode, grid, server)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="a small tile, done in seconds")
+    main(parser.parse_args().quick)

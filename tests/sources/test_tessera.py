@@ -1,0 +1,73 @@
+import numpy as np
+import pytest
+import zarr
+
+from ogfcloud.errors import InputError, ReadError
+from ogfcloud.sources.tessera import Tessera
+from tests.providers.tessera import PAPER, write_tiles, write_zarr
+from tests.sources.rasters import frozen
+from tests.sources.test_embedding import BOUNDS, make_grid, position, read
+
+
+@pytest.fixture
+def store(tmp_path):
+    write_zarr(tmp_path, tmp_path, BOUNDS, 2020, position, name=PAPER, model="2.0", shard=256)
+    return tmp_path / "zarr" / PAPER
+
+
+def space(**settings):
+    return frozen(Tessera(**settings), make_grid(), 2020)[1].space
+
+
+def test_the_store_and_the_tiles_agree(store, tmp_path):
+    tiles = Tessera(**write_tiles(tmp_path, tmp_path, BOUNDS, 2020, position))
+    np.testing.assert_array_equal(read(tiles, make_grid()), read(Tessera(url=store), make_grid()))
+    assert space(url=tmp_path, format="npy") == space(url=store) == "tessera 2.0 2B-L~beta1"
+
+
+def test_a_store_is_found_by_version_and_never_mislabelled(store, tmp_path):
+    assert space(url=tmp_path, version="v2") == "tessera 2.0 2B-L~beta1"
+    for wrong in {"version": 1.1}, {"variant": "2B-L~beta2"}:
+        with pytest.raises(InputError, match="Change one of the two"):
+            space(url=store, **wrong)
+    with pytest.raises(InputError, match="no Zarr store"):
+        space(url=tmp_path)
+    renamed = store.rename(tmp_path / "copy")
+    assert space(url=renamed) == "tessera 2.0 copy"
+    assert space(url=renamed, variant="2B-L~beta1") == "tessera 2.0 2B-L~beta1"
+
+
+@pytest.mark.parametrize("scale", [np.nan, np.inf, 1273.0, 3e38, -0.5, 0])
+def test_a_scale_out_of_range_is_missing_and_a_corrupt_shard_is_named(store, caplog, scale):
+    zarr.open_array(store / "utm35/scales")[3] = scale
+    values = read(Tessera(url=store), make_grid())
+    assert np.isnan(values).mean() == pytest.approx(0.5, abs=0.02)
+    assert np.nanmax(np.abs(values)) < 1
+    assert ("utm35-2020-0-0" in caplog.text) == bool(np.isfinite(scale) and scale)
+
+
+def test_items_name_only_the_shards_that_they_need(store, tmp_path):
+    write_zarr(tmp_path, tmp_path, BOUNDS, 2021, position, name=PAPER, model="2.0", shard=256)
+    items = Tessera(url=store).search(make_grid(), 2020)
+    assert {asset.href for item in items for asset in item.assets.values()} == {
+        f"{store}/utm{zone}/{key}"
+        for zone in (34, 35)
+        for key in ("embeddings/c/3/0/0/0", "scales/c/3/0/0")
+    }
+
+
+@pytest.mark.parametrize("damage", [lambda file: file.unlink(), lambda file: file.write_text("x")])
+def test_a_lost_or_cut_shard_is_an_error(store, damage):
+    damage(store / "utm35/embeddings/c/3/0/0/0")
+    with pytest.raises(ReadError, match="utm35/embeddings/c/3/0/0/0"):
+        read(Tessera(url=store), make_grid())
+
+
+def test_tiles_are_placed_by_older_masks_but_never_without_one(tmp_path):
+    source = Tessera(**write_tiles(tmp_path, tmp_path, BOUNDS, 2020, position))
+    expected = read(source, make_grid())
+    masks = (tmp_path / "landmasks/v2").rename(tmp_path / "landmasks/v1.1")
+    np.testing.assert_array_equal(read(source, make_grid()), expected)
+    (masks / "grid_24.05_45.55.tiff").unlink()
+    with pytest.raises(ReadError, match=r"grid_24\.05_45\.55\.tiff is missing"):
+        read(source, make_grid())
