@@ -102,9 +102,11 @@ def labelling(parcels: gpd.GeoDataFrame, features: np.ndarray, *, start: int) ->
 
 def main(folder: Path) -> None:
     study = ogfcloud.Study.from_file(write_demo(folder))
-    result = study.latest() if study.results() else study.run(progress=False)
+    if not study.results():
+        study.run(progress=False)
     truth = pd.read_csv(folder / "simulated" / "truth.csv", index_col="parcel_id")["old_growth"]
-    parcels = result.parcels.assign(truth=lambda frame: frame["parcel_id"].map(truth) == 1)
+    parcels = study.latest().parcels
+    parcels["truth"] = parcels["parcel_id"].map(truth) == 1
     cell_ha = study.config.grid.resolution_m**2 / 10_000
     coverage("The demo's map", parcels, cell_ha, margin=0.15)
     coverage("A small survey", parcels, cell_ha, margin=0.3)

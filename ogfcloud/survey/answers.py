@@ -104,14 +104,15 @@ def _identify(
 
 
 def _moved(rows: pd.DataFrame, drawn: pd.DataFrame, location: str) -> np.ndarray:
-    given = [_degrees(rows[axis], drawn[axis], location) for axis in ("longitude", "latitude")]
-    metres = Geod(ellps="WGS84").inv(*given, drawn["longitude"], drawn["latitude"])[2]
+    x, y = (_degrees(rows[axis], drawn[axis], location) for axis in ("longitude", "latitude"))
+    metres = Geod(ellps="WGS84").inv(x, y, drawn["longitude"], drawn["latitude"])[2]
     return ~(np.asarray(metres) <= _GPS_ERROR_M)
 
 
 def _degrees(cells: pd.Series, drawn: pd.Series, location: str) -> np.ndarray:
     """Coordinates as given, or as drawn where they differ only by a spreadsheet's rounding."""
-    text = cells.str.strip("'° ").str.replace(",", ".").str.replace(_DASHES, "-", regex=True)
+    text = cells.str.normalize("NFKC").str.strip("'° ").str.replace(",", ".")
+    text = text.str.replace(_DASHES, "-", regex=True)
     given = pd.to_numeric(text, errors="coerce").to_numpy(float)
     if (unreadable := ~(np.abs(given) <= 180)).any():
         raise InputError(

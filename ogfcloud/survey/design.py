@@ -8,7 +8,6 @@ import geopandas as gpd
 import numpy as np
 import pandas as pd
 
-from ogfcloud import __version__
 from ogfcloud.report.csvs import to_csv
 from ogfcloud.result import FORMAT, Result, to_json
 from ogfcloud.runtime.keys import digest
@@ -58,7 +57,6 @@ def design_survey(
         sites = _describe(parcels.loc[drawn["parcel"]], ground.centres(drawn), strata)
         record = {
             "format": FORMAT,
-            "version": __version__,
             "result": result.id,
             "simulated": summary["simulated"],
             "old_growth_ha": summary["old_growth_ha"],
@@ -82,7 +80,7 @@ def _describe(parcels: pd.DataFrame, points: gpd.GeoSeries, strata: pd.DataFrame
             "stratum": parcels["stratum"],
             "inclusion_probability": parcels["stratum"].map(strata["inclusion_probability"]),
             "mapped_old_growth": parcels["old_growth"].astype(bool),
-            "labelled": parcels["label"].notna(),
+            "training_label": parcels["label"].astype(float),
         }
     )
 

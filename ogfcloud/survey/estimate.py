@@ -135,11 +135,12 @@ def _judged_map(survey: Survey, result: Result) -> tuple[pd.Series, dict[str, An
             f"{result.id} maps {mapped_ha:,.0f} ha and lacks {mapped.isna().sum():,} of the sites. "
             "Its accuracy is known only for the ground that both share."
         )
-    if learnt := (now["label"].notna() & ~sites["labelled"]).sum():
+    labels = now["label"].astype(float)
+    if learnt := (labels.notna() & (labels != sites["training_label"].astype(float))).sum():
         mapped = sites["mapped_old_growth"].astype(float)
         name, hectares = survey.record["result"], survey.record["old_growth_ha"]
         notes.append(
-            f"{learnt:,} of the sites have become training labels, so they would flatter "
+            f"Training labels are new or changed at {learnt:,} of the sites, which would flatter "
             f"{result.id}. Accuracy is that of the map from which they were drawn."
         )
     return mapped, {"result": name, "mapped_old_growth_ha": hectares}, notes

@@ -85,7 +85,7 @@ def estimate_area(
     np.add.at(counts, (stratum, _codes(on_map, names), _codes(on_ground, names)), 1)
     cells = np.einsum("h,hmr->mr", sizes / counts.sum(axis=(1, 2)), counts)
     draws = _posterior(counts, sizes) if interval == "jeffreys" else None
-    columns = {}
+    columns: dict[str, np.ndarray] = {}
     for name, (above, below) in _ratios(len(names)).items():
         value = _ratio(cells, above, below)
         error = _standard_error(counts, sizes, above - value[:, None, None] * below)

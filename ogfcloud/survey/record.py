@@ -35,7 +35,7 @@ class Survey:
         except ValueError:
             raise InputError(f"{address} is damaged. Restore it from a copy.") from None
         if record["format"] > FORMAT:
-            raise InputError(f"{address} needs ogfcloud {record['version']} or later. Upgrade.")
+            raise InputError(f"{address} was written by a newer ogfcloud. Upgrade.")
         return record
 
     @property

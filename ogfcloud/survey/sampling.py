@@ -6,10 +6,10 @@ import pandas as pd
 from ogfcloud.errors import InputError
 from ogfcloud.survey.estimators import Z
 
-STRATA = ("old-growth", "doubtful", "unlikely")
 MARGIN = 0.15
-FEWEST_SITES, MOST_SITES = 30, 10_000  # in a stratum, and in all
 
+_STRATA = ("old-growth", "doubtful", "unlikely")
+_FEWEST_SITES, _MOST_SITES = 30, 10_000  # in a stratum, and in all
 _DOUBTFUL = 0.1  # from this probability up, a parcel below the threshold is doubtful
 _LEAST_ERROR = 0.05  # no stratum is planned as if it were purer, whatever the model claims
 
@@ -23,11 +23,11 @@ def stratify(parcels: pd.DataFrame, *, cell_ha: float) -> pd.DataFrame:
     mapped = parcels[parcels["mapped_ha"] > 0]
     pixels = np.rint(mapped["mapped_ha"] / cell_ha).astype(np.int64)
     tests = [mapped["old_growth"].to_numpy(bool), mapped["probability"] >= _DOUBTFUL]
-    stratum = pd.Series(np.select(tests, STRATA[:2], STRATA[2]), mapped.index)
+    stratum = pd.Series(np.select(tests, _STRATA[:2], _STRATA[2]), mapped.index)
     sizes = pixels.groupby(stratum).sum()
-    if sizes.sum() < FEWEST_SITES:
+    if sizes.sum() < _FEWEST_SITES:
         raise InputError(f"The map has only {sizes.sum()} pixels. Visit them all instead.")
-    too_small = stratum.map(sizes) < FEWEST_SITES
+    too_small = stratum.map(sizes) < _FEWEST_SITES
     return mapped.assign(pixels=pixels, stratum=stratum.mask(too_small, sizes.idxmax()))
 
 
@@ -65,10 +65,10 @@ def allocate(parcels: pd.DataFrame, *, margin: float = MARGIN) -> pd.DataFrame:
     share = (strata["expected"] / strata["pixels"]).clip(_LEAST_ERROR, 1 - _LEAST_ERROR)
     spread = strata["pixels"] * np.sqrt(share * (1 - share))
     error = margin * max(strata["expected"].sum(), 1) / Z
-    sites = np.ceil(spread * spread.sum() / error**2).clip(FEWEST_SITES, strata["pixels"])
-    if sites.sum() > MOST_SITES:
+    sites = np.ceil(spread * spread.sum() / error**2).clip(_FEWEST_SITES, strata["pixels"])
+    if sites.sum() > _MOST_SITES:
         raise InputError(
-            f"A margin of {margin:g} takes {sites.sum():,.0f} sites; the limit is {MOST_SITES:,}. "
+            f"A margin of {margin:g} takes {sites.sum():,.0f} sites; the limit is {_MOST_SITES:,}. "
             "Widen the margin: twice the margin takes a quarter of the sites."
         )
     return pd.DataFrame(

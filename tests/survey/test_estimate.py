@@ -126,7 +126,7 @@ def test_a_survey_outlives_its_map_and_judges_the_next(tmp_path):
     areas = ["area", "low", "high"]
     pd.testing.assert_frame_equal(after.classes[areas], before.classes[areas])
     sites = survey.sites.join(second.parcels.set_index("parcel_id")["old_growth"], "parcel_id")
-    sites = sites.dropna()
+    sites = sites.dropna(subset="old_growth")
     weights = 1 / sites["inclusion_probability"]
     overall = weights[sites["old_growth"] == parcels_at(sites)["old"]].sum() / weights.sum()
     assert after.classes["overall_accuracy"].iloc[0] == pytest.approx(overall)
