@@ -1,11 +1,13 @@
 """Pixels of several layers, kept compact until a model needs them as rows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from ogfcloud.sources.base import Layout, Patch
+
+ROWS_AT_ONCE = 65_536
 
 
 def decode(
@@ -55,3 +57,9 @@ class Stack:
             else:
                 part[:] = patch.values
         return bands.T
+
+    def batches(self, pixels: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Some pixels' positions and `rows`, a bounded number at a time."""
+        for start in range(0, len(pixels), ROWS_AT_ONCE):
+            batch = pixels[start : start + ROWS_AT_ONCE]
+            yield batch, self.rows(batch)

@@ -1,5 +1,7 @@
 """Carry the area of applicability over to the parcels, whatever grid it was assessed on."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import shapely
 from odc.geo.geobox import GeoBox
@@ -14,12 +16,11 @@ from ogfcloud.stages.run import Run
 
 def assess_parcels(run: Run, mapped: Mapped, grid: Grid, records: dict[Tile, str]) -> None:
     """Give each parcel its pixels' mean dissimilarity, and the share of them that is applicable."""
-    tiles = [(grid.tile_geobox(tile), address) for tile, address in records.items()]
-    index = shapely.STRtree([grid.outline(tile) for tile in records])
-    tasks = []
-    for tile, address in mapped.records.items():
-        near = [tiles[i] for i in sorted(index.query(run.inputs.grid.outline(tile)))]
-        tasks.append(task(sum_applicability, address, mapped.tiles[tile].geobox, near))
+    near = assessed_near(run.inputs.grid, mapped.records, grid, records)
+    tasks = [
+        task(sum_applicability, address, mapped.tiles[tile].geobox, near[tile])
+        for tile, address in mapped.records.items()
+    ]
     totals = np.zeros((3, len(mapped.pixels)))
     for part in run.gather("aoa", tasks):
         totals[:, part["parcels"]] += part["totals"]
@@ -38,15 +39,33 @@ def sum_applicability(
 ) -> Record:
     """Task: for a mapped tile's parcels, their assessed pixels, and the sums of both AOA maps."""
     record = load(store, mapped, "owners", "parcels")
-    parcels, (rows, columns) = record["parcels"], np.nonzero(record["owners"] >= 0)
-    places = np.searchsorted(parcels, record["owners"][rows, columns])
+    parcels, owners = record["parcels"], record["owners"]
+    places = np.searchsorted(parcels, owners[owners >= 0])
+    values = assessed_at(store, assessed, geobox, owners >= 0)
+    known = ~np.isnan(values[0])
+    sums = [np.bincount(places[known], plane, len(parcels)) for plane in (None, *values[:, known])]
+    return {"parcels": parcels, "totals": np.array(sums)}
+
+
+def assessed_near(
+    grid: Grid, tiles: Iterable[Tile], aoa_grid: Grid, records: dict[Tile, str]
+) -> dict[Tile, list[tuple[GeoBox, str]]]:
+    """For some tiles of a grid, the windows and records of the AOA's tiles that they meet."""
+    assessed = [(aoa_grid.tile_geobox(tile), address) for tile, address in records.items()]
+    index = shapely.STRtree([aoa_grid.outline(tile) for tile in records])
+    return {tile: [assessed[i] for i in sorted(index.query(grid.outline(tile)))] for tile in tiles}
+
+
+def assessed_at(
+    store: Store, assessed: list[tuple[GeoBox, str]], geobox: GeoBox, wanted: np.ndarray
+) -> np.ndarray:
+    """The dissimilarity and the applicability at a mask of a tile's pixels; NaN if unknown."""
+    rows, columns = np.nonzero(wanted)
     x, y = geobox.transform @ (columns + 0.5, rows + 0.5)
-    values = np.full((2, len(places)), np.nan)
+    values = np.full((2, len(rows)), np.nan)
     for window, address in assessed:
         here, cells = cells_at(window, x, y)
         if here.any():
             maps = load(store, address, "dissimilarity", "applicable")
             values[:, here] = maps["dissimilarity"].take(cells), maps["applicable"].take(cells)
-    known = ~np.isnan(values[0])
-    sums = [np.bincount(places[known], plane, len(parcels)) for plane in (None, *values[:, known])]
-    return {"parcels": parcels, "totals": np.array(sums)}
+    return values

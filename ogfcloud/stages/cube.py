@@ -16,7 +16,7 @@ from ogfcloud.runtime.records import Record, load
 from ogfcloud.runtime.store import Store
 from ogfcloud.runtime.tasks import Task
 from ogfcloud.sources.base import Layout, Patch, Source
-from ogfcloud.stages.items import Found, Item, copy_to_store
+from ogfcloud.stages.items import Found, Item
 from ogfcloud.stages.run import Run
 
 
@@ -45,9 +45,7 @@ def build_layers(run: Run, stage: str, grid: Grid, names: Iterable[str]) -> Cube
     """Build what is missing or out of date of some layers on a grid."""
     layers, tasks = {}, {}
     for name in names:
-        found = run.inputs.found(name, grid)
-        found.freeze(run.store)
-        run.findings.items[run.inputs.listing(name, grid)] = found.published
+        found = run.use_items(name, grid)
         # New scenes replace some tiles of a catalogue's layer; other files make another layer.
         files = None if found.source.catalogued else found.keys
         folder = f"cache/cube/{name}-{digest(found.source, grid, found.layout, files)}"
@@ -98,23 +96,18 @@ def read_tile(
 def _tile_tasks(run: Run, layer: Layer, found: Found) -> dict[Tile, Task]:
     grid, store = found.grid, run.store
     addresses = {
-        tile: f"{layer.records}/{tile[0]}_{tile[1]}-{digest([found.keys[i] for i in used])}.zip"
-        for tile, used in found.by_tile.items()
+        tile: f"{layer.records}/{tile[0]}_{tile[1]}-{found.key_of(tile)}.zip" for tile in grid.tiles
     }
     finished = _drop_stale(store, layer, addresses)
-    items = dict(enumerate(found.items))
     if len(finished) < len(addresses):
         store.remove(layer.mark)
         layer.create(store, grid)
-        if not run.local:
-            needed = {i for tile in addresses.keys() - finished for i in found.by_tile[tile]}
-            items |= {i: copy_to_store(store, items[i]) for i in needed}
     return {
         tile: Task(
             write_tile,
             (
                 found.source,
-                [items[i] for i in found.by_tile[tile]],
+                [] if tile in finished else run.items_for_workers(found, tile),
                 layer,
                 grid.window(tile),
                 grid.tile_geobox(tile),

@@ -17,8 +17,6 @@ from ogfcloud.validation.search import FAST_PIXELS, PAPER_PIXELS, Strategy
 PARCEL_WEIGHT = 16
 """Under `fast`, the mean weight of a parcel. Regularisation then means the same for any sample."""
 
-ROWS_AT_ONCE = 65_536
-
 
 class Candidate(NamedTuple):
     """One of the configurations that a study compares."""
@@ -142,7 +140,6 @@ def _score(
     """Scores by (stop, parcel) and by (stop, pixel)."""
     index, stack = load_table(store, table)
     rows, taken = index.sample(test, most_pixels)
-    batches = np.split(rows, range(ROWS_AT_ONCE, len(rows), ROWS_AT_ONCE))
-    pixels = np.concatenate([model.score_stages(stack.rows(b), stops) for b in batches], axis=1)
+    pixels = np.hstack([model.score_stages(values, stops) for _, values in stack.batches(rows)])
     sums = np.add.reduceat(pixels, np.cumsum(taken) - taken, axis=1, dtype=np.float64)
     return sums / taken, pixels

@@ -60,6 +60,11 @@ class Inputs:
         """The study's area at the resolution of `aoa_grid`."""
         return self._grid_over(self.grid.area, self.aoa_grid.resolution_m)
 
+    @cached_property
+    def region_grid(self) -> Grid:
+        """The area of `aoa_grid` at the study's resolution."""
+        return self._grid_over(self.aoa_grid.area, self.grid.resolution_m)
+
     def found(self, layer: str, grid: Grid) -> Found:
         """A layer's items and layout on a grid."""
         if (layer, grid) not in self._found:

@@ -75,6 +75,10 @@ class Found:
         """For each item, a key that changes when it or its files do."""
         return [digest(item) for item in self.published]
 
+    def key_of(self, tile: Tile) -> str:
+        """A key that changes when the items that affect a tile do."""
+        return digest([self.keys[position] for position in self.by_tile[tile]])
+
     def freeze(self, store: Store) -> None:
         """Keep a catalogue's items, so that later runs use the same."""
         kept = _redacted(self.items)

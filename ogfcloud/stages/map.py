@@ -9,13 +9,13 @@ import shapely
 
 from ogfcloud.cube.shapes import pixel_owners, put_shapes, tiles_with
 from ogfcloud.cube.tiles import CubeTile
-from ogfcloud.grid import Tile, touched_cells
+from ogfcloud.grid import Grid, Tile, touched_cells
 from ogfcloud.parcels.pixels import centre_pixels
 from ogfcloud.runtime.records import Record, load
 from ogfcloud.runtime.store import Store
 from ogfcloud.runtime.tasks import task
 from ogfcloud.stages.cube import build_cube
-from ogfcloud.stages.fitting import ROWS_AT_ONCE, load_model
+from ogfcloud.stages.fitting import load_model
 from ogfcloud.stages.model import Calibration, Deployed, train_final_model
 from ogfcloud.stages.run import Raster, Run
 
@@ -76,13 +76,11 @@ def score_tile(
     scores = np.full(owners.shape, np.nan, np.float32)
     for pixels, rows in batches(store, tile, owners >= 0):
         scores.flat[pixels] = load_model(store, model).score(rows)
-    old_growth = np.where(owners >= 0, scores >= calibration.threshold, np.nan)
+    maps = classify_pixels(scores, calibration)
     parcels, places = np.unique(owners[owners >= 0], return_inverse=True)
-    planes = (None, scores[owners >= 0], old_growth[owners >= 0])
-    return {
+    planes = (None, scores[owners >= 0], maps["old_growth"][owners >= 0])
+    return maps | {
         "owners": owners,
-        "probability": calibration.probability(scores).astype(np.float32),
-        "old_growth": old_growth.astype(np.float16),
         "gaps": gaps.sum(),
         "parcels": parcels,
         "totals": np.array([np.bincount(places, plane, len(parcels)) for plane in planes]),
@@ -93,11 +91,30 @@ def batches(
     store: Store, tile: CubeTile, wanted: np.ndarray
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """The flat positions and (pixel, band) rows of a mask of a tile, a bounded number at a time."""
-    pixels = np.flatnonzero(wanted)
-    if len(pixels):
-        stack = tile.read(store)
-        for batch in np.split(pixels, range(ROWS_AT_ONCE, len(pixels), ROWS_AT_ONCE)):
-            yield batch, stack.rows(batch)
+    if wanted.any():
+        yield from tile.read(store).batches(np.flatnonzero(wanted))
+
+
+def classify_pixels(scores: np.ndarray, calibration: Calibration) -> Record:
+    """The planes `probability` and `old_growth` of a tile of scores, with NaN where it has none."""
+    old_growth = np.where(np.isnan(scores), np.nan, scores >= calibration.threshold)
+    return {
+        "probability": calibration.probability(scores).astype(np.float32),
+        "old_growth": old_growth.astype(np.float16),
+    }
+
+
+def add_rasters(
+    run: Run, grid: Grid, records: dict[Tile, str], model: Deployed, prefix: str = ""
+) -> None:
+    """Publish the planes that `classify_pixels` put in some records."""
+    tags = {"OGF_THRESHOLD": model.pixel.probability_threshold}
+    for name, dtype, description in [
+        ("probability", "float32", "Calibrated probability that a pixel is old-growth"),
+        ("old_growth", "uint8", "1 where a pixel is classed as old-growth, else 0"),
+    ]:
+        raster = Raster(grid, list(records.items()), name, dtype, description, tags)
+        run.findings.rasters[prefix + name] = raster
 
 
 def _describe(run: Run, model: Deployed, mapped: Mapped, positive_pixels: float, gaps: int) -> None:
@@ -119,10 +136,4 @@ def _describe(run: Run, model: Deployed, mapped: Mapped, positive_pixels: float,
         "parcels_old_growth": old_growth.sum(),
         "parcels_unmapped": (~scored).sum(),
     }
-    tags = {"OGF_THRESHOLD": model.pixel.probability_threshold}
-    for name, dtype, description in [
-        ("probability", "float32", "Calibrated probability that a pixel is old-growth"),
-        ("old_growth", "uint8", "1 where a pixel is classed as old-growth, else 0"),
-    ]:
-        tiles = list(mapped.records.items())
-        findings.rasters[name] = Raster(grid, tiles, name, dtype, description, tags)
+    add_rasters(run, grid, mapped.records, model)

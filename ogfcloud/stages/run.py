@@ -15,6 +15,7 @@ from ogfcloud.runtime.records import Record, load
 from ogfcloud.runtime.runner import Runner
 from ogfcloud.runtime.tasks import Task
 from ogfcloud.stages.inputs import Inputs
+from ogfcloud.stages.items import Found, Item, copy_to_store
 
 T = TypeVar("T")
 
@@ -60,6 +61,7 @@ class Run:
         self.local = local
         """Whether workers share this process, and so its files."""
         self.findings = Findings()
+        self._copies: dict[int, Item] = {}
         self._outputs: dict[Callable[..., Any], Any] = {}
 
     def get(self, stage: Callable[["Run"], T]) -> T:
@@ -71,6 +73,23 @@ class Run:
     def gather(self, stage: str, tasks: Sequence[Task], *names: str) -> list[Record]:
         """Finish tasks, and load their records or the named values of them."""
         return [load(self.store, address, *names) for address in self.runner.compute(stage, tasks)]
+
+    def use_items(self, layer: str, grid: Grid) -> Found:
+        """A layer's items, which from now on are kept, and are listed in the result."""
+        found = self.inputs.found(layer, grid)
+        found.freeze(self.store)
+        self.findings.items[self.inputs.listing(layer, grid)] = found.published
+        return found
+
+    def items_for_workers(self, found: Found, tile: Tile) -> list[Item]:
+        """The items that affect a tile, with addresses at which the workers can read them."""
+        items = [found.items[position] for position in found.by_tile[tile]]
+        if self.local:
+            return items
+        for item in items:
+            if id(item) not in self._copies:
+                self._copies[id(item)] = copy_to_store(self.store, item)
+        return [self._copies[id(item)] for item in items]
 
 
 @contextmanager
