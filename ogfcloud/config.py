@@ -10,12 +10,14 @@ from pydantic import (
     BeforeValidator,
     Field,
     SerializeAsAny,
+    TypeAdapter,
     ValidationError,
     ValidationInfo,
     field_validator,
     model_validator,
 )
 
+from ogfcloud.analysis_settings import AnalysisSettings, Kilometres
 from ogfcloud.errors import InputError, suggest
 from ogfcloud.models.base import SearchName
 from ogfcloud.models.registry import MODELS
@@ -24,7 +26,14 @@ from ogfcloud.settings import Location, Settings, Several
 from ogfcloud.sources import SOURCES
 from ogfcloud.sources.base import Source
 
-Kilometres = Annotated[float, Field(ge=0, le=1000)]
+
+def _parse_buffer(value: Any) -> float | str:
+    if str(value).strip().lower() == "auto":
+        return "auto"
+    return TypeAdapter(Kilometres).validate_python(value)
+
+
+Buffer = Annotated[float | Literal["auto"], BeforeValidator(_parse_buffer)]
 
 
 class GridSettings(Settings):
@@ -55,8 +64,11 @@ class ValidationSettings(Settings):
     """The number of spatial folds. Unused if the parcels bring their own."""
     trials: int = Field(50, ge=1, le=10_000)
     """Hyper-parameter candidates per outer fold."""
-    buffers_km: Several[Kilometres] = (0, 10)
-    """Distances from the held-out fold within which training parcels are dropped. 0 always runs."""
+    buffers_km: Several[Buffer] = (0, 10)
+    """Distances from the held-out fold within which training parcels are dropped. 0 always runs.
+
+    `auto` stands for a distance that is chosen from the labels before any model is scored.
+    """
     search: SearchName = "fast"
     """`fast` is successive halving; `paper` is the study's Algorithm 1, which costs far more."""
     pixels_per_parcel: int | None = Field(None, ge=1)
@@ -85,6 +97,8 @@ class AoaSettings(Settings):
     """Default: the study's own resolution up to 2 million pixels, else 100 m."""
     threshold: Literal["whisker", "fence"] = "whisker"
     """`whisker` is the paper's rule and `fence` is that of CAST."""
+    forest: str | None = None
+    """A layer of forest shares from 0 to 1, for the summary of forest hectares. No predictor."""
 
 
 class UpdateSettings(Settings):
@@ -132,6 +146,7 @@ class Config(Settings):
     validation: ValidationSettings = ValidationSettings()
     map: MapSettings = MapSettings()
     aoa: AoaSettings = AoaSettings()
+    analyses: AnalysisSettings = AnalysisSettings()
     update: UpdateSettings = UpdateSettings()
 
     @property
@@ -140,7 +155,7 @@ class Config(Settings):
         if self.feature_sets:
             return {name: tuple(dict.fromkeys(names)) for name, names in self.feature_sets.items()}
         controls = {name: (name,) for name in self.layers if self.holds_coordinates([name])}
-        others = tuple(name for name in self.layers if name not in controls)
+        others = tuple(name for name in self.layers if name not in (*controls, self.aoa.forest))
         return ({"all": others} if others else {}) | controls
 
     @property
@@ -182,6 +197,12 @@ class Config(Settings):
         _require("models", self.models, MODELS)
         _require("map.feature_set", [self.map.feature_set], self.sets)
         _require("map.model", [self.map.model], self.models)
+        _require("aoa.forest", [self.aoa.forest], self.layers)
+        if self.aoa.forest in self.predictors:
+            raise ValueError(
+                f"aoa.forest: {self.aoa.forest!r} is also in a feature set. "
+                "Give the mask a layer of its own"
+            )
         return self
 
 

@@ -12,15 +12,16 @@ from tempfile import TemporaryDirectory
 from ogfcloud.demo.forestry import write_forestry
 from ogfcloud.demo.landscape import CRS, NOTICE, YEAR, Landscape
 from ogfcloud.demo.rasters import write_rasters
-from ogfcloud.errors import InputError, some
+from ogfcloud.errors import InputError, some, suggest
 
 _SMALLEST, _LARGEST = 0.1, 50
 _DATA, _RECORD, _STUDY = "simulated", "simulation.json", "study.yaml"
+_PRESETS = ("paper",)
 _DRAFT = ".ogfcloud-demo-"
 _LEFT_BY_BROWSERS = (".DS_Store", ".ipynb_checkpoints", "Thumbs.db", "desktop.ini")
 
 
-def write_demo(folder: Path, *, size: float = 1) -> Path:
+def write_demo(folder: Path, *, size: float = 1, preset: str | None = None) -> Path:
     """Simulate the demo's landscape in a folder, and return the path of its study file.
 
     Parameters
@@ -30,7 +31,11 @@ def write_demo(folder: Path, *, size: float = 1) -> Path:
     size
         Scales the number of pixels, from 0.1 to 50. The extent stays the same, and with it the
         meaning of a buffer. Above 1, parcels grow both in number and in pixels.
+    preset
+        ``paper`` labels the parcels from raw records, and switches on every analysis.
     """
+    if preset is not None and preset not in _PRESETS:
+        raise InputError(f"The demo has no preset {preset!r}. {suggest(preset, _PRESETS)}")
     if not _SMALLEST <= size <= _LARGEST:
         raise InputError(f"size is {size}. Give a number from {_SMALLEST} to {_LARGEST}.")
     usual, more = Landscape(), min(size, math.sqrt(size))
@@ -39,10 +44,10 @@ def write_demo(folder: Path, *, size: float = 1) -> Path:
         n_labelled=round(usual.n_labelled * more),
         resolution_m=round(usual.resolution_m / math.sqrt(size)),
     )
-    return write_landscape(landscape, folder)
+    return write_landscape(landscape, folder, preset=preset)
 
 
-def write_landscape(landscape: Landscape, folder: Path) -> Path:
+def write_landscape(landscape: Landscape, folder: Path, *, preset: str | None = None) -> Path:
     """Write a landscape's files and a study of them, and return the study file's path.
 
     Parameters
@@ -51,9 +56,12 @@ def write_landscape(landscape: Landscape, folder: Path) -> Path:
         What to simulate.
     folder
         A new or empty folder, or one that holds this same landscape. Nothing in it is replaced.
+    preset
+        As for `write_demo`.
     """
     folder = Path(folder).expanduser()
-    record = json.dumps({"notice": NOTICE, **asdict(landscape)}, indent=2)
+    chosen = {"preset": preset} if preset else {}
+    record = json.dumps({"notice": NOTICE, **asdict(landscape), **chosen}, indent=2)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         simulated = _holds(folder, record)
@@ -63,7 +71,7 @@ def write_landscape(landscape: Landscape, folder: Path) -> Path:
                 _simulate(landscape, Path(scratch, _DATA), record)
                 Path(scratch, _DATA).rename(folder / _DATA)
             if not (folder / _STUDY).exists():
-                Path(scratch, _STUDY).write_text(_study(landscape), encoding="utf-8")
+                Path(scratch, _STUDY).write_text(_study(landscape, preset), encoding="utf-8")
                 Path(scratch, _STUDY).rename(folder / _STUDY)
         for abandoned in folder.glob(f"{_DRAFT}*"):
             shutil.rmtree(abandoned)
@@ -79,8 +87,8 @@ def _holds(folder: Path, record: str) -> bool:
     if (found := folder / _DATA / _RECORD).is_file():
         if json.loads(found.read_bytes()) != json.loads(record):
             raise InputError(
-                f"{folder} holds a simulation of another size or seed, which {found} describes. "
-                "Ask for the same one, or choose a new folder."
+                f"{folder} holds a simulation of another size or seed, or another preset, which "
+                f"{found} describes. Ask for the same one, or choose a new folder."
             )
         return True
     names = sorted(path.name for path in folder.iterdir())
@@ -98,6 +106,7 @@ def _simulate(landscape: Landscape, folder: Path, record: str) -> None:
     (folder / _RECORD).write_text(record, encoding="utf-8")
 
 
-def _study(landscape: Landscape) -> str:
-    template = Template(files(__package__).joinpath(_STUDY).read_text(encoding="utf-8"))
+def _study(landscape: Landscape, preset: str | None) -> str:
+    file = f"{preset}.yaml" if preset else _STUDY
+    template = Template(files(__package__).joinpath(file).read_text(encoding="utf-8"))
     return template.substitute(year=YEAR, crs=CRS, resolution_m=landscape.resolution_m)

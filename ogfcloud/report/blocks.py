@@ -39,6 +39,8 @@ class Bar:
     interval: tuple[float, float] | None = None
     reference: float | None = None
     """A level to compare with, such as chance."""
+    dot: bool = False
+    """Draw a point in place of a bar, for a scale that does not start at zero."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,8 @@
 """Charts in one style, drawn without pyplot, so that a notebook's figures are left alone."""
 
 import io
+from collections.abc import Iterable
+from itertools import cycle
 from typing import Any
 
 from matplotlib.axes import Axes
@@ -17,7 +19,7 @@ _DASHES = ("-", "--", "-.")
 def chart(x_label: str, y_label: str) -> Axes:
     """Axes whose text can still be read when the chart is as wide as a phone."""
     # Fixed margins: a layout engine would draw each chart twice.
-    axes = Figure(figsize=(4.6, 3.6), dpi=180).add_axes((0.145, 0.14, 0.8, 0.83))
+    axes = Figure(figsize=(4.6, 3.6), dpi=180).add_axes((0.17, 0.14, 0.78, 0.83))
     axes.set_facecolor("white")
     axes.set_xlabel(x_label, color=INK, size=10)
     axes.set_ylabel(y_label, color=INK, size=10)
@@ -32,13 +34,20 @@ def line_style(number: int) -> dict[str, Any]:
     return {"color": COLOURS[number % len(COLOURS)], "linestyle": _DASHES[number % len(_DASHES)]}
 
 
-def to_png(axes: Axes) -> bytes:
+def colour_key(names: Iterable[str]) -> dict[str, str]:
+    """A colour for each name. The page draws this legend, as a chart's font lacks many scripts."""
+    return dict(zip(dict.fromkeys(names), cycle(COLOURS), strict=False))
+
+
+def to_png(axes: Axes, *, legend_on_top: bool = False) -> bytes:
     """Draw a chart, with a legend of whatever has a label.
 
     No text is read as mathtext, so a logarithmic axis needs a plain formatter.
     """
     if axes.get_legend_handles_labels()[0]:
-        axes.legend(fontsize=9, labelcolor=INK, facecolor="white", edgecolor="none", loc="best")
+        row: dict[str, Any] = {"loc": "upper center", "ncols": 3, "columnspacing": 1}
+        place = row if legend_on_top else {"loc": "best"}
+        axes.legend(fontsize=9, labelcolor=INK, facecolor="white", edgecolor="none", **place)
     figure = axes.get_figure(root=True)
     assert figure is not None
     for text in figure.findobj(Text):

@@ -62,17 +62,28 @@ class View:
         return ScaleBar(label, length_m / width_m)
 
 
-def read_overview(raster: Path, view: View) -> np.ma.MaskedArray:
+def read_overview(raster: Path, view: View, band: int = 1) -> np.ma.MaskedArray:
     """A raster's values at the picture's size. GDAL reads them from the nearest overview."""
     with rasterio.open(raster) as source:
         window = from_bounds(view.left, view.bottom, view.right, view.top, source.transform)
-        values = source.read(1, window=window, out_shape=view.shape)
+        values = source.read(band, window=window, out_shape=view.shape)
         return np.ma.masked_equal(values, source.nodata)
 
 
 def paint_values(values: np.ndarray, colours: Colormap) -> bytes:
     """A PNG of values from 0 to 1, or of class numbers, that is clear where they are masked."""
     return _to_png(colours(values, bytes=True))
+
+
+def paint_bands(bands: np.ndarray) -> bytes:
+    """A PNG of three (y, x) bands as red, green and blue, clear where they are NaN."""
+    known = ~np.isnan(bands[0])
+    rgba = np.zeros((*known.shape, 4), np.uint8)
+    if known.any():
+        for channel, band in enumerate(bands[:, known]):
+            rgba[known, channel] = np.interp(band, np.percentile(band, [2, 98]), [0, 255])
+        rgba[known, 3] = 255
+    return _to_png(rgba)
 
 
 def ramp(colours: Colormap, labels: list[str]) -> Ramp:

@@ -65,6 +65,31 @@ def estimate_bar(value: float, low: float, high: float, *, chance: float) -> Bar
     return Bar(estimate(value, low, high), value, None if pd.isna(low) else (low, high), chance)
 
 
+def plain(value: float) -> str:
+    """A number to two decimals, or the word for a missing one."""
+    return MISSING if pd.isna(value) else f"{value:z.2f}"
+
+
+def difference(value: float, low: float | None = None, high: float | None = None) -> str:
+    """A signed difference, with its interval if it has one.
+
+    >>> difference(0.04, -0.0004, 0.11)
+    '+0.040 (-0.000 to +0.110)'
+    """
+    if pd.isna(value):
+        return MISSING
+    return f"{value:+.3f}" + ("" if pd.isna(low) else f" ({low:+.3f} to {high:+.3f})")
+
+
+def p_value(value: float) -> str:
+    """A p-value.
+
+    >>> p_value(0.0004), p_value(0.0496)
+    ('<0.001', '0.050')
+    """
+    return MISSING if pd.isna(value) else "<0.001" if value < 0.001 else f"{value:.3f}"
+
+
 def buffer(km: float) -> str:
     """A buffer's name."""
     return f"{km:g} km buffer" if km else "No buffer"

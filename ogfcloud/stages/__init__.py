@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from ogfcloud.stages.analyses import OF_THE_MAP, OF_THE_MODELS, check_analyses
 from ogfcloud.stages.aoa import assess_applicability
 from ogfcloud.stages.area import bootstrap_area
 from ogfcloud.stages.cube import build_cube
@@ -13,12 +14,16 @@ from ogfcloud.stages.table import build_table
 from ogfcloud.stages.validate import validate
 
 STAGES: dict[str, Callable[[Run], object]] = {
+    "check": lambda run: check_analyses(run.inputs),
     "cube": build_cube,
     "table": build_table,
     "validate": validate,
+    # Before the final model, whose card lists the tables that stay true in an update.
+    **OF_THE_MODELS,
     "model": train_final_model,
     "map": map_parcels,
     "area": bootstrap_area,
     "aoa": assess_applicability,
+    **OF_THE_MAP,
     "report": publish,
 }

@@ -7,6 +7,8 @@ import pandas as pd
 import shapely
 
 from ogfcloud.sources.base import Layout
+from ogfcloud.stages.analyses import check_analyses, count_refits
+from ogfcloud.stages.display import facts_html
 from ogfcloud.stages.fitting import strategy_of
 from ogfcloud.stages.inputs import Inputs
 from ogfcloud.stages.tuning import NO_FOLD, strategy_without
@@ -33,28 +35,33 @@ class Plan:
     notes: list[str]
 
     def __repr__(self) -> str:
-        layers = self.layers.to_string(
-            index=False, formatters={"coverage": "{:.1%}".format, "bytes": _size}
-        )
+        facts = (f"{name:<9}{text}" for name, text in self._facts().items())
+        notes = (f"\n{note}" for note in self.notes)
+        return "\n".join([*facts, "", self._layers().to_string(index=False), *notes])
+
+    def _repr_html_(self) -> str:
+        return facts_html("Plan", self._facts(), self._layers(), self.notes)
+
+    def _facts(self) -> dict[str, str]:
         fits = ", ".join(f"{stage} {count:,}" for stage, count in self.fits.items())
-        return "\n".join(
-            [
-                f"Grid     {self.shape[1]:,} x {self.shape[0]:,} pixels, {self.tiles:,} tiles",
-                f"Parcels  {self.parcels:,}: {self.positives:,} positive, "
-                f"{self.negatives:,} negative",
-                f"Fits     at most {sum(self.fits.values()):,} ({fits})",
-                f"Cube     {_size(self.layers['bytes'].sum())} before compression",
-                f"Memory   about {_size(self.memory_bytes)} a worker",
-                "",
-                layers,
-                *(f"\n{note}" for note in self.notes),
-            ]
-        )
+        classes = f"{self.positives:,} positive, {self.negatives:,} negative"
+        return {
+            "Grid": f"{self.shape[1]:,} x {self.shape[0]:,} pixels, {self.tiles:,} tiles",
+            "Parcels": f"{self.parcels:,}: {classes}",
+            "Fits": f"at most {sum(self.fits.values()):,} ({fits})",
+            "Cube": f"{_size(self.layers['bytes'].sum())} before compression",
+            "Memory": f"about {_size(self.memory_bytes)} a worker",
+        }
+
+    def _layers(self) -> pd.DataFrame:
+        coverage = self.layers["coverage"].map("{:.1%}".format)
+        return self.layers.assign(coverage=coverage, bytes=self.layers["bytes"].map(_size))
 
 
 def make_plan(inputs: Inputs) -> Plan:
     """Check a study's inputs and size it up."""
     inputs.check()
+    check_analyses(inputs)
     grid, labels = inputs.grid, inputs.parcels.frame["label"]
     found = {name: inputs.found(name, grid) for name in inputs.config.predictors}
     cells = grid.area.area / grid.resolution_m**2
@@ -102,6 +109,7 @@ def _count_fits(inputs: Inputs) -> dict[str, int]:
     refits = folds * len({0, *config.validation.buffers_km})
     return {
         "validate": len(config.sets) * len(config.models) * int(inner.sum() + refits),
+        **count_refits(config, folds, int(inner.sum())),
         "model": sum(strategy_without(strategy, NO_FOLD).candidates()) * folds + 1,
         "area": config.map.area_replicates,
     }

@@ -1,11 +1,12 @@
 """Stage `validate`: nested cross-validation of each feature set and model, at each buffer."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from itertools import product
 
 import numpy as np
 import pandas as pd
 
+from ogfcloud.cube.shapes import load_shapes
 from ogfcloud.runtime.records import Record, load
 from ogfcloud.runtime.store import Store
 from ogfcloud.runtime.tasks import Job, Task, task
@@ -13,6 +14,7 @@ from ogfcloud.stages.fitting import Candidate, Fit, plan_fit, score_fold, strate
 from ogfcloud.stages.run import Run
 from ogfcloud.stages.table import Training, build_table
 from ogfcloud.stages.tuning import Tuning, tune
+from ogfcloud.validation.auto_buffer import choose_buffer_km
 from ogfcloud.validation.bootstrap import METRICS, draw_blocks, interval, resampled_metrics
 from ogfcloud.validation.buffers import training_mask
 
@@ -39,14 +41,19 @@ class Validation:
     replicates: dict[tuple[Candidate, float], dict[str, np.ndarray]]
     """By metric: the value, then its bootstrap replicates. Only where every fold was trained."""
 
+    @property
+    def complete(self) -> dict[tuple[Candidate, float], np.ndarray]:
+        """The scores at the buffers that let every fold be trained."""
+        return {key: self.scores[key] for key in self.replicates}
+
 
 def validate(run: Run) -> Validation:
     """Tune and refit for each outer fold, then pool the held-out scores."""
     config, training = run.config, run.get(build_table)
-    buffers_km = sorted({0.0, *map(float, config.validation.buffers_km)})
+    buffers_km = _buffers_km(run, training)
     candidates = [Candidate(*pair) for pair in product(config.sets, dict.fromkeys(config.models))]
     jobs = [
-        _outer_fold(run, training, candidate, fold, buffers_km)
+        outer_fold(run, "validate", training, candidate, fold, buffers_km)
         for candidate, fold in product(candidates, training.fold_names)
     ]
     outers = iter(run.runner.drive("validate", jobs))
@@ -106,16 +113,26 @@ def bootstrap_metrics(
     return resampled_metrics(labels, scores, predicted, blocks, counts)
 
 
-def _outer_fold(
-    run: Run, training: Training, candidate: Candidate, fold: int, buffers_km: list[float]
+def choose_buffer(store: Store, shapes: str, labels: np.ndarray, seed: int) -> Record:
+    """Task: a buffer from the range of the labels."""
+    return asdict(choose_buffer_km(load_shapes(store, shapes), labels, seed=seed))
+
+
+def outer_fold(
+    run: Run,
+    stage: str,
+    training: Training,
+    candidate: Candidate,
+    fold: int,
+    buffers_km: list[float],
 ) -> Job[Outer]:
     """Announce one outer fold's tasks, and return the job that runs them."""
     distances_m = training.distances_m[fold - 1]
     masks = {km: training_mask(distances_m, training.folds, fold, km * 1000) for km in buffers_km}
     masks = {km: mask for km, mask in masks.items() if training.can_train(mask)}
     effort = strategy_of(run.config).rungs[-1].effort
-    search = tune(run, "validate", training, candidate, fold)
-    run.runner.progress.expect("validate", len(masks), len(masks) * effort)
+    search = tune(run, stage, training, candidate, fold)
+    run.runner.progress.expect(stage, len(masks), len(masks) * effort)
 
     def job() -> Job[Outer]:
         tuning = yield from search
@@ -129,6 +146,20 @@ def _outer_fold(
         return Outer(tuning, fit, {km: refit.address for km, refit in refits.items()})
 
     return job()
+
+
+def _buffers_km(run: Run, training: Training) -> list[float]:
+    asked = run.config.validation.buffers_km
+    buffers_km = {0.0, *(float(km) for km in asked if km != "auto")}
+    if "auto" in asked:
+        choosing = task(choose_buffer, training.shapes, training.labels, run.config.seed)
+        (choice,) = run.gather("validate", [choosing])
+        buffers_km.add(choice["buffer_km"])
+        run.findings.summary["auto_buffer"] = choice
+        run.findings.notes.append(
+            f"A buffer was chosen before any model was scored. {choice['reason']}"
+        )
+    return sorted(buffers_km)
 
 
 def _describe(run: Run, training: Training, validation: Validation) -> None:

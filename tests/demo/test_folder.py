@@ -107,3 +107,16 @@ def test_the_forest_mask_is_the_parcels(demo_data):
     with rasterio.open(demo_data / "forest_mask.tif") as mask:
         burnt = rasterio.features.rasterize(parcels.geometry, mask.shape, transform=mask.transform)
         assert (mask.read(1) == burnt).all()
+
+
+def test_the_paper_preset_plans_every_analysis_from_raw_records(tmp_path):
+    study = Study.from_file(write_landscape(TINY, tmp_path, preset="paper"))
+    assert study.config.parcels.rules.plans
+    assert {"sweep", "training_seeds", "pixel_weighting"} <= set(study.plan().fits)
+    with pytest.raises(InputError, match="another preset"):
+        write_landscape(TINY, tmp_path)
+
+
+def test_an_unknown_preset_is_refused(tmp_path):
+    with pytest.raises(InputError, match="Did you mean 'paper'"):
+        write_demo(tmp_path, preset="papr")

@@ -7,17 +7,45 @@ must when its tables are absent, is left out of the page.
 from collections.abc import Callable, Iterator
 
 from ogfcloud.report.blocks import Block
-from ogfcloud.report.sections import area, change, curves, headline, importance, inputs, maps, skill
+from ogfcloud.report.sections import (
+    area,
+    autocorrelation,
+    breakdown,
+    change,
+    contrasts,
+    curves,
+    existing,
+    headline,
+    importance,
+    inputs,
+    maps,
+    scores,
+    sensitivity,
+    skill,
+    summaries,
+    sweep,
+    tuning,
+)
 from ogfcloud.result import Result
 
 SECTIONS: list[tuple[str, Callable[[Result], Iterator[Block]]]] = [
     ("Summary", headline.blocks),
     ("Change", change.blocks),
     ("Maps", maps.blocks),
+    ("Hectares", summaries.blocks),
     ("Skill", skill.blocks),
+    ("Contrasts", contrasts.blocks),
+    ("Buffer sweep", sweep.blocks),
+    ("Autocorrelation", autocorrelation.blocks),
     ("Curves", curves.blocks),
+    ("Scores", scores.blocks),
+    ("Folds and strata", breakdown.blocks),
+    ("Existing maps", existing.blocks),
     ("Area interval", area.blocks),
     ("Band importance", importance.blocks),
+    ("Gain", importance.gain),
+    ("Tuning", tuning.blocks),
+    ("Sensitivity", sensitivity.blocks),
     ("Folds", inputs.folds),
     ("Labels", inputs.labels),
     ("Layers", inputs.layers),

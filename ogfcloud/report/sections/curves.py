@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from sklearn.metrics import precision_recall_curve, roc_curve
 
 from ogfcloud.report.blocks import Block, Picture
+from ogfcloud.report.candidates import of_mapped
 from ogfcloud.report.charts import GREY, chart, line_style, to_png
 from ogfcloud.report.csvs import save_csv
 from ogfcloud.report.numbers import buffer
@@ -17,11 +18,7 @@ def blocks(result: Result) -> Iterator[Block]:
     """Curves of the pooled held-out scores."""
     if "held_out" not in result.tables:
         return
-    held_out, summary = result.held_out, result.summary
-    mapped = held_out[
-        (held_out["feature_set"] == summary["feature_set"])
-        & (held_out["model"] == summary["model"])
-    ]
+    mapped, summary = of_mapped(result, "held_out"), result.summary
     precisions, rocs = [], []
     for km, rows in mapped.groupby("buffer_km"):
         # A curve of only the folds that could be trained would pass for one of them all.

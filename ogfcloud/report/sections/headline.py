@@ -6,7 +6,7 @@ import pandas as pd
 
 from ogfcloud.report.blocks import Bar, Block, Card, Notes
 from ogfcloud.report.csvs import csv_path, save_csv
-from ogfcloud.report.numbers import buffer, count, estimate_bar, hectares, percent, score
+from ogfcloud.report.numbers import MISSING, buffer, count, estimate_bar, hectares, percent, score
 from ogfcloud.result import Result
 
 
@@ -60,7 +60,7 @@ def _skill(summary: dict) -> Card:
     text = (
         f"A perfect ranking scores 1. Guessing scores the prevalence: {percent(chance)} of the "
         "tested parcels are old-growth. A buffer keeps training that far from the tested parcels, "
-        "to show skill on new ground. Brackets are 95% intervals."
+        "to show skill on new ground. Brackets are 95% intervals, which run somewhat narrow."
     )
     figure = score(hardest["value"])
     return Card("Skill on unseen parcels", figure, detail, rows, text, [csv_path("metrics")])
@@ -70,7 +70,9 @@ def _applicability(summary: dict, files: list[str]) -> Card:
     inside, outside = summary["applicable_ha"], summary["not_applicable_ha"]
     assessed = inside + outside
     detail = f"{percent(outside / assessed)} of the ground assessed" if assessed else "No data"
+    affected = summary.get("old_growth_not_applicable_ha")
     rows = {
+        "Old-growth on this ground": MISSING if affected is None else f"{hectares(affected)} ha",
         "Model applies": f"{hectares(inside)} ha",
         "Ground assessed": f"{hectares(assessed)} ha",
     }

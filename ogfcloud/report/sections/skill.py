@@ -9,7 +9,14 @@ from ogfcloud.report.csvs import csv_path
 from ogfcloud.report.numbers import buffer, estimate, estimate_bar, score
 from ogfcloud.result import Result
 
-_OTHERS = {"roc_auc": "ROC-AUC", "precision": "Precision", "recall": "Recall", "f1": "F1"}
+NARROW_INTERVALS = (
+    "These 95% intervals are somewhat too narrow when errors are correlated over long distances. "
+    "On simulated landscapes with no true difference between two models, the interval of their "
+    "contrast covered zero 93.6% of the time at a correlation range of 1 km, 91.9% at 6.6 km and "
+    "79.7% at 20 km."
+)
+
+OTHER_METRICS = {"roc_auc": "ROC-AUC", "precision": "Precision", "recall": "Recall", "f1": "F1"}
 
 
 def blocks(result: Result) -> Iterator[Block]:
@@ -26,7 +33,7 @@ def blocks(result: Result) -> Iterator[Block]:
         scores = {row.metric: (row.value, row.low, row.high) for row in rows.itertuples()}
         bar = estimate_bar(*scores["pr_auc"], chance=summary["prevalence"])
         main.append(names | {"PR-AUC": bar})
-        others.append(names | {name: estimate(*scores[one]) for one, name in _OTHERS.items()})
+        others.append(names | {name: estimate(*scores[one]) for one, name in OTHER_METRICS.items()})
     yield Text(
         "Each labelled parcel was scored by a model that never saw its fold. Skill that falls as "
         "the buffer widens may come from nearness to training parcels, or from having fewer left."
@@ -36,6 +43,7 @@ def blocks(result: Result) -> Iterator[Block]:
         f"mark is the prevalence, {score(summary['prevalence'])}, which guessing would score."
     )
     yield Table("PR-AUC by feature set and buffer", pd.DataFrame(main), files, caption, limit=None)
+    yield Text(NARROW_INTERVALS)
     if reasons := [note for note in metrics["note"].dropna().unique() if note]:
         yield Notes("Why some figures are not available", reasons)
     caption = (

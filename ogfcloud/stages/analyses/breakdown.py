@@ -1,0 +1,84 @@
+"""Stage `breakdown`: held-out skill by fold, and by forest type, elevation and slope."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from ogfcloud.cube.table import Table, load_table
+from ogfcloud.mapping.summaries import UNKNOWN
+from ogfcloud.runtime.records import Record
+from ogfcloud.runtime.store import Store
+from ogfcloud.runtime.tasks import Task, task
+from ogfcloud.stages.analyses.refits import gather_tables, key_columns
+from ogfcloud.stages.cube import build_cube
+from ogfcloud.stages.run import Run
+from ogfcloud.stages.table import build_table
+from ogfcloud.stages.validate import validate
+from ogfcloud.validation.bootstrap import draw_blocks
+from ogfcloud.validation.breakdown import ranking_skill, skill_by_stratum, tertiles
+
+_REPLICATES = 1000
+_TERRAIN = {"elevation": ("elevation_m", " m"), "slope": ("slope_deg", "°")}
+
+
+def break_down(run: Run) -> None:
+    """Strata come from `parcels.forest_type` and a terrain layer, where the study has them."""
+    training, validation = run.get(build_table), run.get(validate)
+    folds = {name: training.folds == fold for fold, name in training.fold_names.items()}
+    run.findings.tables["fold_metrics"] = pd.DataFrame(
+        {
+            **key_columns(*key),
+            "fold": name,
+            "parcels": rows.sum(),
+            "prevalence": training.labels[rows].mean(),
+            **ranking_skill(training.labels[rows], scores[rows]),
+        }
+        for key, scores in validation.scores.items()
+        for name, rows in folds.items()
+    )
+    if not run.get(find_strata).empty:
+        tasks = {key: strata_task(run, scores) for key, scores in validation.complete.items()}
+        run.findings.tables["stratum_metrics"] = gather_tables(run, "breakdown", tasks)
+
+
+def find_strata(run: Run) -> pd.DataFrame:
+    """The training parcels' strata, with a column for each kind that the study has."""
+    training, frame, strata = run.get(build_table), run.inputs.parcels.frame, {}
+    if "forest_type" in frame:
+        strata["forest_type"] = frame["forest_type"].fillna(UNKNOWN).to_numpy()[training.rows]
+    wanted = {band for band, _ in _TERRAIN.values()}
+    terrain = [one for one in run.get(build_cube).layers.values() if wanted <= {*one.layout.bands}]
+    if terrain:
+        table = replace(next(iter(training.tables.values())), layers=(terrain[0],))
+        (record,) = run.gather("breakdown", [task(average_by_parcel, table)])
+        for by, (band, unit) in _TERRAIN.items():
+            strata[by] = tertiles(record["means"][:, terrain[0].layout.bands.index(band)], unit)
+    return pd.DataFrame(strata)
+
+
+def strata_task(run: Run, scores: np.ndarray) -> Task:
+    """The task that measures some scores of the training parcels in each stratum."""
+    training, strata = run.get(build_table), run.get(find_strata)
+    return task(measure_strata, training.labels, scores, strata, training.blocks, run.config.seed)
+
+
+def average_by_parcel(store: Store, table: Table) -> Record:
+    """Task: the (parcel, band) means of a pixel table."""
+    index, stack = load_table(store, table)
+    rows = stack.rows(np.arange(index.counts.sum()))
+    sums = np.add.reduceat(rows, np.cumsum(index.counts) - index.counts, dtype=float)
+    return {"means": sums / index.counts[:, None]}
+
+
+def measure_strata(
+    store: Store,
+    labels: np.ndarray,
+    scores: np.ndarray,
+    strata: pd.DataFrame,
+    blocks: np.ndarray,
+    seed: int,
+) -> Record:
+    """Task: skill in each stratum, with intervals."""
+    counts = draw_blocks(int(blocks.max()), _REPLICATES, seed=seed)
+    return {"table": skill_by_stratum(labels, scores, strata, blocks=blocks, counts=counts)}

@@ -1,0 +1,86 @@
+"""Stages `overlap`, `pixel_metrics` and `reliability`: more views of the held-out scores."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+
+from ogfcloud.mapping.calibration import cross_calibrate, reliability
+from ogfcloud.runtime.records import Record
+from ogfcloud.runtime.store import Store
+from ogfcloud.runtime.tasks import Task, task
+from ogfcloud.stages.analyses.refits import gather_tables, key_columns, stack
+from ogfcloud.stages.fitting import Candidate
+from ogfcloud.stages.model import held_out_pixels, pixel_records
+from ogfcloud.stages.run import Run
+from ogfcloud.stages.table import build_table
+from ogfcloud.stages.validate import validate
+from ogfcloud.validation.breakdown import ranking_skill, score_histogram
+from ogfcloud.validation.metrics import overlap_coefficient
+
+
+def measure_overlap(run: Run) -> None:
+    """The overlap of the two classes' parcel scores, and the histograms behind it."""
+    labels, complete = run.get(build_table).labels, run.get(validate).complete
+    run.findings.tables |= {
+        "overlap": pd.DataFrame(
+            key_columns(*key) | {"overlap": overlap_coefficient(labels, scores)}
+            for key, scores in complete.items()
+        ),
+        "score_histograms": stack({k: score_histogram(labels, s) for k, s in complete.items()}),
+    }
+
+
+def measure_pixels(run: Run) -> None:
+    """Skill with each pixel as a case of its own."""
+    tasks = {key: _on_pixels(run, pixel_skill, *key) for key in run.get(validate).complete}
+    run.findings.tables["pixel_metrics"] = gather_tables(run, "pixel_metrics", tasks)
+
+
+def measure_reliability(run: Run) -> None:
+    """Calibrate each fold's unbuffered scores on the other folds, and compare with its labels."""
+    tasks = {
+        (candidate, 0.0): _on_pixels(run, reliability_curves, candidate, 0.0)
+        for candidate in run.get(validate).folds
+    }
+    curves, errors = gather_tables(run, "reliability", tasks), ["ece", "mce"]
+    keys = [*Candidate._fields, "buffer_km", "level", "scores"]
+    run.findings.tables |= {
+        "reliability": curves.drop(columns=errors),
+        "calibration_errors": curves[keys + errors].drop_duplicates(keys),
+    }
+
+
+def pixel_skill(
+    store: Store, records: list[str], folds: np.ndarray, labels: np.ndarray, pixels: np.ndarray
+) -> Record:
+    """Task: the metrics of all held-out pixels."""
+    scores = held_out_pixels(store, records, np.repeat(folds, pixels))
+    labels = np.repeat(labels, pixels)
+    skill = ranking_skill(labels, scores) | {"overlap": overlap_coefficient(labels, scores)}
+    return {"table": pd.DataFrame([{"pixels": len(labels), "prevalence": labels.mean(), **skill}])}
+
+
+def reliability_curves(
+    store: Store, records: list[str], folds: np.ndarray, labels: np.ndarray, pixels: np.ndarray
+) -> Record:
+    """Task: the reliability of raw and of calibrated scores, for parcels and for pixels."""
+    scores = held_out_pixels(store, records, np.repeat(folds, pixels))
+    means = np.add.reduceat(scores, np.cumsum(pixels) - pixels, dtype=float) / pixels
+    levels = {
+        "parcel": (means, labels, folds),
+        "pixel": (scores, np.repeat(labels, pixels), np.repeat(folds, pixels)),
+    }
+    curves = []
+    for level, (raw, truth, parts) in levels.items():
+        for kind, values in [("raw", raw), ("calibrated", cross_calibrate(raw, truth, parts))]:
+            found = reliability(values, truth)
+            curves.append(
+                found.curve.assign(level=level, scores=kind, ece=found.ece, mce=found.mce)
+            )
+    return {"table": pd.concat(curves)}
+
+
+def _on_pixels(run: Run, function: Callable[..., Record], candidate: Candidate, km: float) -> Task:
+    training, records = run.get(build_table), pixel_records(run.get(validate), candidate, km)
+    return task(function, records, training.folds, training.labels, training.pixels)

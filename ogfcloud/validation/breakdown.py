@@ -1,0 +1,100 @@
+"""Skill within groups of parcels, such as folds, forest types or thirds of the elevation range."""
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from ogfcloud.validation.bootstrap import interval, resampled_metrics
+from ogfcloud.validation.metrics import average_precision, roc_auc
+
+
+def ranking_skill(labels: ArrayLike, scores: ArrayLike) -> dict[str, float]:
+    """PR-AUC and ROC-AUC.
+
+    >>> ranking_skill([1, 0, 0, 1], [0.9, 0.8, 0.7, 0.6])
+    {'pr_auc': 0.75, 'roc_auc': 0.5}
+    """
+    return {"pr_auc": average_precision(labels, scores), "roc_auc": roc_auc(labels, scores)}
+
+
+def skill_with_intervals(
+    labels: np.ndarray, scores: np.ndarray, blocks: np.ndarray, counts: np.ndarray
+) -> dict[str, float]:
+    """`ranking_skill`, with a `_low` and a `_high` for each from the `counts` of `draw_blocks`."""
+    skill = ranking_skill(labels, scores)
+    replicates = resampled_metrics(labels, scores, np.zeros(len(labels)), blocks, counts)
+    for metric in list(skill):
+        skill[f"{metric}_low"], skill[f"{metric}_high"] = interval(replicates[metric])
+    return skill
+
+
+def skill_by_stratum(
+    labels: np.ndarray,
+    scores: np.ndarray,
+    strata: pd.DataFrame,
+    *,
+    blocks: np.ndarray,
+    counts: np.ndarray,
+) -> pd.DataFrame:
+    """Measure skill among the parcels of each stratum.
+
+    ROC-AUC is the one to compare between strata, since PR-AUC moves with their prevalence.
+
+    Parameters
+    ----------
+    labels, scores, blocks : (n,) arrays
+    strata : DataFrame
+        A row for each parcel, and a column for each way of grouping them.
+    counts : (replicates, n_blocks) array
+        From `draw_blocks`.
+
+    Returns
+    -------
+    DataFrame
+        `by`, `stratum`, `parcels`, `prevalence`, and the figures of `skill_with_intervals`, which
+        are NaN for a stratum of one class.
+
+    Examples
+    --------
+    >>> strata = pd.DataFrame({"type": ["beech", "beech", "fir", "fir"]})
+    >>> labels, scores = np.array([1, 0, 1, 0]), np.array([0.9, 0.1, 0.2, 0.8])
+    >>> found = skill_by_stratum(labels, scores, strata, blocks=np.ones(4), counts=np.ones((1, 1)))
+    >>> found["roc_auc"].tolist()
+    [1.0, 0.0]
+    """
+    return pd.DataFrame(
+        {
+            "by": by,
+            "stratum": str(name),
+            "parcels": len(rows),
+            "prevalence": labels[rows].mean(),
+            **skill_with_intervals(labels[rows], scores[rows], blocks[rows], counts),
+        }
+        for by in strata
+        for name, rows in strata.groupby(by, observed=True).indices.items()
+    )
+
+
+def tertiles(values: ArrayLike, unit: str) -> pd.Categorical:
+    """Cut values into thirds of equal count, named by their ranges. Equal values stay together.
+
+    >>> tertiles([100, 200, 300, 400, 500, 600], " m").categories.tolist()
+    ['100 to 200 m', '300 to 400 m', '500 to 600 m']
+    """
+    series = pd.Series(values).round(1)
+    third = np.searchsorted(series.quantile([1 / 3, 2 / 3]), series)
+    spans = series.groupby(third).agg(["min", "max"])
+    names = [f"{low:,g} to {high:,g}{unit}" for low, high in spans.to_numpy()]
+    return pd.Categorical.from_codes(np.searchsorted(spans.index, third), names, ordered=True)
+
+
+def score_histogram(labels: np.ndarray, scores: np.ndarray) -> pd.DataFrame:
+    """The share of each class in the 20 bins of `overlap_coefficient`.
+
+    >>> score_histogram(np.array([1, 0]), np.array([0.99, 0.01])).iloc[-1].round(2).to_dict()
+    {'low': 0.95, 'high': 1.0, 'old_growth': 1.0, 'other': 0.0}
+    """
+    edges = np.linspace(0, 1, 21)
+    classes = {"old_growth": scores[labels == 1], "other": scores[labels == 0]}
+    shares = {name: np.histogram(own, edges)[0] / len(own) for name, own in classes.items()}
+    return pd.DataFrame({"low": edges[:-1], "high": edges[1:], **shares})

@@ -1,0 +1,238 @@
+"""Every analysis, on a study whose answers are known."""
+
+import re
+import shutil
+
+import numpy as np
+import pytest
+from bs4 import BeautifulSoup
+from sklearn.metrics import average_precision_score, roc_auc_score
+
+from ogfcloud import InputError, Study
+from ogfcloud.stages.analyses.contrasts import families
+from tests import tiny
+
+FULL = "feature_set == 'full' and buffer_km == 0"
+
+
+def page(result):
+    html = BeautifulSoup(result.read("report.html"), "html.parser")
+    html.pre.decompose()
+    return html
+
+
+def pr_auc(result):
+    rows = result.metrics.query("metric == 'pr_auc'")
+    return rows.set_index(["feature_set", "buffer_km"])["value"]
+
+
+def test_a_moved_study_computes_nothing_and_starts_no_cluster(result, tmp_path, monkeypatch):
+    folder = shutil.copytree(result.path.parents[2], tmp_path / "moved")
+    monkeypatch.delattr("ogfcloud.stages.run.connect")
+    study = Study.from_file(folder / "study.yaml")
+    assert study.run(progress=False).id == result.id
+    assert tiny.computed(study) == {}
+
+
+def test_progress_ends_complete_and_the_plan_bounds_the_fits(study, result):
+    stages, fits = study.status()["stages"], study.plan().fits
+    assert all(stage["done"] == stage["total"] for stage in stages.values())
+    assert stages["training_seeds"]["computed"] <= fits["training_seeds"]
+    assert stages["pixel_weighting"]["computed"] <= fits["pixel_weighting"]
+    cache = result.path.parents[1] / "cache"
+    made = [
+        f for kind in ("score_trial", "score_fold", "train_model") for f in (cache / kind).iterdir()
+    ]
+    assert len(made) <= sum(fits.values())
+
+
+def test_the_report_has_every_section_and_every_linked_file(result):
+    html = page(result)
+    assert {title.text for title in html.select("h2")} >= {
+        *("Hectares", "Contrasts", "Buffer sweep", "Autocorrelation", "Scores", "Gain"),
+        *("Folds and strata", "Existing maps", "Tuning", "Sensitivity"),
+    }
+    assert all((result.path / link["href"]).is_file() for link in html.select(".files a"))
+    assert not re.search(r"\b(nan|None|NA|inf)\b", html.body.get_text(" "))
+    assert "79.7% at 20 km" in html.text
+
+
+def test_the_automatic_buffer_is_recorded_and_used(result):
+    choice = result.summary["auto_buffer"]
+    assert set(result.metrics["buffer_km"]) == {0, 0.5, 50, choice["buffer_km"]}
+    assert any(choice["reason"] in note for note in result.summary["notes"])
+
+
+def test_the_sweep_agrees_with_validation_where_they_meet(result):
+    sweep = result.table("sweep").set_index(["feature_set", "buffer_km"])
+    for key in [("full", 0), ("blind", 0), ("blind", 0.5)]:
+        assert sweep["buffered"][key] == pytest.approx(pr_auc(result)[key])
+    assert sweep["gap"]["blind", 0.05] == 0  # no parcel is that near, so both arms are one fit
+    assert sweep["buffered"]["coordinates only", 0] < 0.6
+
+
+def test_a_buffer_that_empties_one_fold_gives_no_pooled_figure(result):
+    rows = result.table("sweep").query("buffer_km == 2")
+    assert rows[["buffered", "control", "gap"]].isna().all(axis=None)
+    assert rows["note"].str.endswith("for fold 2.").all()
+    left = result.table("sweep_training")
+    assert left.query("buffer_km == 2")["parcels"].astype(bool).tolist() == [True, False, True]
+    assert left["parcels"].equals(left["control_parcels"])
+
+
+def test_a_contrast_is_the_difference_of_the_published_metrics(result):
+    rows, scores = result.table("contrasts").set_index("buffer_km"), pr_auc(result)
+    assert rows["difference"][0] == pytest.approx(scores["full", 0] - scores["blind", 0])
+    assert (rows["low"][0] > 0, rows["folds_won"][0]) == (True, 3)
+    assert np.isnan(rows["difference"][50])
+
+
+def test_families_are_those_of_the_paper(tmp_path):
+    sets = {"xy": ["xy"], "base": ["noise"], **{name: ["height"] for name in "abc"}}
+    study = tiny.write_study(tmp_path, layers={"xy": {"source": "coordinates"}}, feature_sets=sets)
+    found = [
+        [(a.feature_set, b.feature_set) for a, b in f] for f in families(study.config).values()
+    ]
+    assert found == [
+        [("a", "base"), ("b", "base"), ("c", "base")],
+        [("b", "a"), ("c", "a"), ("c", "b")],
+        [("base", "xy")],
+    ]
+
+
+def test_folds_and_strata_match_scikit_learn(result):
+    chosen = "feature_set == 'blind' and buffer_km == 0"
+    scores = result.held_out.query(chosen)
+    second = scores[scores["fold"] == 2]
+    by_fold = result.table("fold_metrics").query(chosen).set_index("fold")["pr_auc"]
+    assert by_fold[2] == pytest.approx(average_precision_score(second["label"], second["score"]))
+    strata = result.table("stratum_metrics").query(chosen)
+    fir = scores[scores["fold"] > 1]
+    expected = roc_auc_score(fir["label"], fir["score"])
+    assert strata.query("stratum == 'fir'")["roc_auc"].item() == pytest.approx(expected)
+    # The ground rises eastward, so its thirds are the folds.
+    assert strata.query("by == 'elevation'")["pr_auc"].tolist() == pytest.approx(by_fold.tolist())
+    without = result.table("leave_one_fold_out").query(f"{chosen} and variant == 'Without 1'")
+    assert without["pr_auc"].item() == pytest.approx(
+        average_precision_score(fir["label"], fir["score"])
+    )
+
+
+def test_pixels_are_harder_than_parcels_and_height_has_the_gain(result):
+    pixels = result.table("pixel_metrics").query(FULL).iloc[0]
+    assert (pixels["pixels"], pixels["prevalence"]) == (72 * 36, 1 / 3)
+    assert 0.8 < pixels["roc_auc"] < 0.983  # the best there is, at three standard deviations
+    shares = result.table("score_histograms").query(FULL)[["old_growth", "other"]]
+    overlap = result.table("overlap").query(FULL)["overlap"].item()
+    assert overlap == pytest.approx(shares.min(axis=1).sum())
+    gain = result.table("gain_by_layer").query("feature_set == 'full'").set_index("layer")["gain"]
+    assert (gain.sum(), gain.idxmax()) == (pytest.approx(1), "height")
+    curves = result.table("reliability").query(FULL)
+    assert set(curves.groupby(["level", "scores"])["count"].sum()) == {72, 72 * 36}
+
+
+@pytest.mark.parametrize("name", ["pixel_weighting", "training_seeds", "leave_one_fold_out"])
+def test_a_sensitivity_starts_from_the_published_figure_and_varies_it(result, name):
+    values = result.table(name).query("feature_set == 'blind' and buffer_km == 0")["pr_auc"]
+    assert values.iloc[0] == pytest.approx(pr_auc(result)["blind", 0])
+    assert values.nunique() == len(values) > 2
+
+
+def test_twenty_blocks_give_the_published_interval(result):
+    chosen = "feature_set == 'blind' and buffer_km == 0"
+    row = result.table("block_count").query(f"{chosen} and variant == '20 blocks'").iloc[0]
+    published = result.metrics.query(f"{chosen} and metric == 'pr_auc'").iloc[0]
+    assert (row["pr_auc_low"], row["pr_auc_high"]) == pytest.approx(
+        published[["low", "high"]].tolist()
+    )
+
+
+def test_a_slope_is_autocorrelated_and_is_the_first_component(result):
+    moran = result.table("morans_i").groupby("variable")["morans_i"].first()
+    assert min(moran["dem:elevation_m"], moran["many:PC1"]) > 0.95
+    assert abs(moran["many:PC2"]) < 0.05
+    # The slope's variance is 7.4 in every band, against the noise's 1.
+    assert result.table("components")["explained"][0] == pytest.approx(0.885, abs=0.01)
+    assert set(result.table("variogram_fits")["group"]) == {
+        *("label", "parcel residual", "pixel residual", "predictor", "embedding", "component")
+    }
+
+
+def test_existing_maps_get_their_known_skill_area_and_agreement(result):
+    metrics = result.table("existing_metrics").set_index(["map", "metric"])["value"]
+    assert (metrics["right", "pr_auc"], metrics["wrong", "roc_auc"]) == (1, 0)
+    assert metrics["west", "precision"] == 1
+    maps = result.table("existing_maps").set_index("map")
+    assert maps["kind"].tolist() == ["binary", "continuous", "binary"]
+    assert (maps["old_growth_ha"] / tiny.PARCEL_HA).tolist() == [32, 64, 11]
+    agreement = result.table("existing_agreement").query("group == 'Unlabelled'").set_index("map")
+    assert agreement["agreement"]["right"] == 1 - agreement["agreement"]["wrong"] > 0.9
+
+
+def test_the_summaries_add_up_to_the_maps(result):
+    assert (
+        result.table("hectares_by_type")["old_growth_ha"].sum() == result.summary["old_growth_ha"]
+    )
+    hectares = result.table("applicable_hectares").groupby("by")[["inside_ha", "outside_ha"]].sum()
+    forest = tiny.read_map(result, "applicable")[:, :47]  # the grid starts one column in
+    expected = [(forest == value).sum() * tiny.STEP**2 / 10_000 for value in (1, 0)]
+    assert hectares.to_numpy().tolist() == [expected] * 3
+    assert "forest" not in set(result.table("layers")["layer"])
+
+
+def test_every_analysis_runs_on_a_few_parcels_with_one_set_and_no_terrain(tmp_path):
+    tiny.write_study(tmp_path)
+    tiny.make_parcels().iloc[:14].to_file(tmp_path / "parcels.gpkg")
+    validation = {"folds": 2, "trials": 1, "buffers_km": "auto"}
+    result = tiny.write_study(tmp_path, validation=validation, analyses="all").run(progress=False)
+    assert {"sweep", "variograms", "block_count"} <= set(result.tables)
+    assert not {"contrasts", "stratum_metrics"} & set(result.tables)
+    assert not re.search(r"\b(nan|None|NA|inf)\b", page(result).body.get_text(" "))
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"analyses": "some"}, "analyses: write `all`"),
+        ({"analyses": {"swep": True}}, "Did you mean 'sweep'"),
+        ({"validation": {"buffers_km": ["far"]}}, r"buffers_km\.0: .*number"),
+        ({"aoa": {"forest": "trees"}}, "aoa.forest: there is no 'trees'"),
+        ({"aoa": {"forest": "height"}}, "layer height holds values outside 0 to 1"),
+        ({"aoa": {"forest": "noise"}}, "Give a layer of one band"),
+        ({"aoa": {"forest": "noise"}, "feature_sets": {"a": ["noise"]}}, "also in a feature set"),
+        *(
+            ({"analyses": {"existing_maps": {"old": entry}}}, rf"existing_maps\.old: .*{message}")
+            for entry, message in [
+                ({}, "either `raster` or `vector`"),
+                ({"raster": "gone.tif"}, "gone.tif"),
+                ({"raster": "height.tif"}, "outside 0 to 1"),
+                ({"raster": "noise.tif"}, "Choose one with `band`"),
+                ({"vector": "parcels.gpkg", "column": "kind"}, "no scores"),
+                ({"vector": "parcels.gpkg", "column": "kind", "values": "odl"}, "'odl'"),
+            ]
+        ),
+    ],
+)
+@pytest.mark.parametrize("command", ["plan", "run"])
+def test_a_mistake_is_named_before_any_heavy_work(tmp_path, changes, message, command):
+    with pytest.raises(InputError, match=message):
+        getattr(tiny.write_study(tmp_path, **changes), command)()
+    assert not (tmp_path / "out/cache").exists()
+
+
+def test_an_update_keeps_the_sections_about_the_model(result, tmp_path):
+    folder = shutil.copytree(result.path.parents[2], tmp_path / "moved")
+    tiny.write_raster(folder / "height.tif", tiny.make_height() + 0.1)
+    updated = Study.from_file(folder / "study.yaml").update(progress=False)
+    html = page(updated)
+    titles = {title.text for title in html.select("h2")}
+    assert {"Change", "Buffer sweep", "Autocorrelation", "Sensitivity"} <= titles
+    assert "Existing maps" not in titles
+    assert all((updated.path / link["href"]).is_file() for link in html.select(".files a"))
+
+
+def test_an_existing_map_with_none_of_its_classes_is_pointed_out(plain_result, tmp_path):
+    folder = shutil.copytree(plain_result.path.parents[2], tmp_path / "moved")
+    maps = {"typo": {"raster": "height.tif", "values": 999}}
+    result = tiny.write_study(folder, analyses={"existing_maps": maps}).run(progress=False)
+    assert any("typo calls no mapped pixel old-growth" in note for note in result.summary["notes"])
