@@ -1,7 +1,9 @@
 """The command line. Commands import the API when they run, which keeps `--help` instant."""
 
 import json
+import signal
 import sys
+import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -21,18 +23,24 @@ app = typer.Typer(
 )
 
 StudyFile = Annotated[Path, typer.Argument(metavar="STUDY", help="The study file.")]
-Cluster = Annotated[str, typer.Option(help="`local`, or a Dask scheduler's address.")]
-Workers = Annotated[int | None, typer.Option(min=1, help="Tasks at once. Default: one per core.")]
+Cluster = Annotated[
+    str, typer.Option(help="local, gateway, kubernetes, or a Dask scheduler's address.")
+]
+Workers = Annotated[int | None, typer.Option(min=1, help="The size of a cluster that is started.")]
 Preset = Annotated[str | None, typer.Option(help="The name of a ready-made study.")]
 
 
 def main() -> None:
     """Run a command, and show a user's mistake as one message."""
+    # Kubernetes stops a pod with this signal. Unwinding frees the lease and deletes the cluster.
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         app()
     except InputError as error:
         typer.echo(f"Error: {error}", err=True)
         sys.exit(1)
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def _show_version(wanted: bool) -> None:
@@ -95,6 +103,40 @@ def update(study: StudyFile, cluster: Cluster = "local", workers: Workers = None
     if result is None:
         typer.echo("Nothing new.")
     _show(result)
+
+
+@app.command()
+def submit(
+    study: StudyFile,
+    workers: Workers = None,
+    wait: Annotated[bool, typer.Option("--follow", help="Show progress until it ends.")] = False,
+) -> None:
+    """Run as a job on Kubernetes, which goes on when this command has ended."""
+    job = ogfcloud.Study.from_file(study).submit(workers=workers)
+    typer.echo(f"Submitted {job.name}. `ogfcloud follow` and `ogfcloud cancel` take the study.")
+    if wait:
+        _show(job.follow())
+
+
+@app.command()
+def follow(study: StudyFile) -> None:
+    """Show a submitted job's progress until it ends. Ctrl-C leaves it running."""
+    _show(ogfcloud.Study.from_file(study).job().follow())
+
+
+@app.command()
+def cancel(study: StudyFile) -> None:
+    """Stop a submitted job. Its finished work is kept."""
+    job = ogfcloud.Study.from_file(study).job()
+    job.cancel()
+    typer.echo(f"Cancelled {job.name}.")
+
+
+@app.command(hidden=True)
+def run_submitted(output: str, path: str, cluster: Cluster = "local") -> None:
+    """What the pod of a submitted job runs."""
+    with tempfile.TemporaryDirectory(prefix="ogfcloud-") as folder:
+        _show(ogfcloud.Study.from_submission(output, path, Path(folder)).run(cluster))
 
 
 @app.command()

@@ -15,7 +15,10 @@ from ogfcloud.runtime.storage_errors import explained
 from ogfcloud.runtime.store import Store
 from ogfcloud.stages import STAGES
 from ogfcloud.stages.cube import build_layers
+from ogfcloud.stages.display import study_html
 from ogfcloud.stages.inputs import Inputs
+from ogfcloud.stages.job import Job
+from ogfcloud.stages.package import unpack
 from ogfcloud.stages.plan import Plan, make_plan
 from ogfcloud.stages.prune import prune
 from ogfcloud.stages.run import open_run
@@ -41,6 +44,12 @@ class Study:
     def from_dict(cls, settings: dict[str, Any], folder: str | Path = ".") -> "Study":
         """Take the keys of a study file, with relative paths that start at `folder`."""
         return cls(parse_config(settings, Path(folder).resolve(), origin="study"))
+
+    @classmethod
+    def from_submission(cls, output: str, path: str, folder: Path) -> "Study":
+        """The study that `submit` left at `path` in a store, with its files copied to `folder`."""
+        with explained(store := Store(output)):
+            return cls(unpack(store, path, folder))
 
     def labels(self) -> gpd.GeoDataFrame:
         """All parcels in the grid's CRS: `parcel_id`, `label` (1, 0 or missing) and `geometry`."""
@@ -83,11 +92,13 @@ class Study:
         Parameters
         ----------
         client
-            A Dask client, or a scheduler's address. Default: a cluster on this machine.
+            A Dask client, a scheduler's address, or "gateway" or "kubernetes" to start a cluster
+            there for this run. Default: a cluster on this machine.
         until
             The last stage to run. If it is not the report, nothing is published or returned.
         workers
-            How many tasks a cluster that is started here runs at once. Default: one per core.
+            The size of a cluster that is started for this run. Default: one per core on this
+            machine, 4 on a Gateway, and the chart's `worker.replicas` on Kubernetes.
         progress
             Whether to show progress bars.
         """
@@ -126,6 +137,21 @@ class Study:
             with open_run(inputs, client or "local", workers=workers, progress=progress) as run:
                 return publish_update(run, previous)
 
+    def submit(self, *, workers: int | None = None) -> Job:
+        """Start `run` as a job on Kubernetes, which outlives this process.
+
+        Local input files are copied to the output first. The job can be followed and cancelled,
+        and `job` finds it again later.
+        """
+        job = self.job()
+        with explained(self._store):
+            job.start(Inputs(self.config), workers)
+        return job
+
+    def job(self) -> Job:
+        """The job that `submit` started for this study's output, in any session."""
+        return Job(self._store)
+
     def results(self) -> list[Result]:
         """Every published result, oldest first."""
         with explained(self._store):
@@ -151,6 +177,9 @@ class Study:
 
     def __repr__(self) -> str:
         return f"Study({self.config.name!r}, output={self.config.output!r})"
+
+    def _repr_html_(self) -> str:
+        return study_html(self.config)
 
     @property
     def _store(self) -> Store:

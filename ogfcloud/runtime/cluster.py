@@ -1,37 +1,66 @@
 """Start or join a Dask cluster, and make sure that its workers can do the job."""
 
+import asyncio
 import logging
+import threading
 import uuid
 import warnings
 from collections.abc import Iterator
+from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
 from importlib.metadata import version
 
 from dask.system import CPU_COUNT
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, fire_and_forget
+from distributed.client import ClosedClientError
+from distributed.comm import CommClosedError
 from threadpoolctl import threadpool_limits
 
 from ogfcloud.errors import InputError
+from ogfcloud.runtime.gateway import gateway_cluster
+from ogfcloud.runtime.kubernetes import kubernetes_cluster
 from ogfcloud.runtime.records import free_memory
-from ogfcloud.runtime.store import Store
+from ogfcloud.runtime.storage_errors import explain
+from ogfcloud.runtime.store import STORE_ERRORS, Store
 
 __all__ = ["Client", "connect"]
 
 WORKER_WAIT_S = 600
+NUDGE_S = 30
 # A worker with other versions of these would give other numbers under the same cache keys.
 _MUST_MATCH = ("ogfcloud", "xgboost")
 
 
 @contextmanager
 def connect(cluster: Client | str, workers: int | None, store: Store) -> Iterator[Client]:
-    """A client for "local", a scheduler's address, or a client of the user's, which stays open."""
+    """A client for "local", "gateway", "kubernetes" or a scheduler's address.
+
+    A cluster that is started here ends with the block. A client of the user's stays open.
+    """
     with ExitStack() as stack:
-        if cluster == "local":
-            yield stack.enter_context(_local(workers or CPU_COUNT))
-            return
-        client = stack.enter_context(_join(cluster)) if isinstance(cluster, str) else cluster
-        _check_workers(client, store)
-        yield client
+        match cluster:
+            case "local":
+                yield stack.enter_context(_local(workers or CPU_COUNT))
+                return
+            case "gateway":
+                client = stack.enter_context(gateway_cluster(workers))
+            case "kubernetes":
+                client = stack.enter_context(kubernetes_cluster(workers, store))
+            case Client():
+                client = cluster
+            case _:  # an address, or a cluster object that has one
+                client = stack.enter_context(_join(cluster))
+        try:
+            _check_workers(client, store)
+            with _kept_awake(client):
+                yield client
+        except (CancelledError, ClosedClientError, OSError) as error:
+            if client.status == "running" and not isinstance(error, CommClosedError):
+                raise
+            raise InputError(
+                "The connection to the Dask scheduler was lost. Check that the cluster is up, "
+                "and run again to resume."
+            ) from None
 
 
 @contextmanager
@@ -65,15 +94,48 @@ def _join(address: str) -> Client:
     except (OSError, ValueError) as error:
         raise InputError(
             f"No Dask scheduler answers at {address}: {error}. "
-            "Give `local` or an address such as tcp://host:8786."
+            "Give `local`, `gateway`, `kubernetes` or an address such as tcp://host:8786."
         ) from None
 
 
-def _check_workers(client: Client, store: Store) -> None:
+@contextmanager
+def _kept_awake(client: Client) -> Iterator[None]:
+    """Send a trivial task now and then, so that a cluster is idle only when its driver is gone."""
+    ended = threading.Event()
+
+    def nudge() -> None:
+        while not ended.wait(NUDGE_S) and client.status == "running":
+            fire_and_forget(client.submit(int, pure=False))
+
+    thread = threading.Thread(target=nudge, daemon=True)
+    thread.start()
     try:
-        client.wait_for_workers(1, timeout=WORKER_WAIT_S)
+        yield
+    finally:
+        ended.set()
+        thread.join()
+
+
+def _check_workers(client: Client, store: Store) -> None:
+    # A task and not a plain wait, because an adaptive cluster starts no worker without one.
+    first = client.submit(int, pure=False)
+    try:
+        first.result(timeout=WORKER_WAIT_S)
     except TimeoutError:
         raise InputError(f"The cluster has had no worker for {WORKER_WAIT_S} s. Add one.") from None
+    _check_versions(client)
+    probe = f"cache/probe/{uuid.uuid4().hex}"
+    store.write(f"{probe}/driver", b"")
+    try:
+        answers = client.run(_try_store, store, probe, on_error="return")
+    finally:
+        store.remove(probe)
+    for worker, problem in answers.items():
+        if problem:
+            raise InputError(f"Worker {worker} cannot use {store.root}: {problem}")
+
+
+def _check_versions(client: Client) -> None:
     for package in _MUST_MATCH:
         # `version` is in the standard library, so this also runs where ogfcloud is missing.
         for worker, theirs in client.run(version, package, on_error="return").items():
@@ -83,13 +145,22 @@ def _check_workers(client: Client, store: Store) -> None:
                     f"Worker {worker} needs {package} {version(package)}, and has {found}. "
                     "Use one environment for the driver and the workers."
                 )
-    probe = f"cache/probe/{uuid.uuid4().hex}"
-    store.write(probe, b"")
-    answers = client.run(store.exists, probe, on_error="return")
-    store.remove(probe)
-    for worker, answer in answers.items():
-        if answer is not True:
-            raise InputError(
-                f"Worker {worker} cannot see {store.root}. Set `output` to storage that the "
-                "workers share, such as s3://..., and give them its AWS_* variables."
-            )
+
+
+async def _try_store(store: Store, probe: str) -> str | None:
+    """On a worker: what keeps it from reading and writing the driver's store, if anything."""
+
+    def attempt() -> str | None:
+        try:
+            store.check()
+            if not store.exists(f"{probe}/driver"):
+                return (
+                    "it sees other files there than the driver does. Set `output` to storage "
+                    "that they share, such as s3://..., and give both the same AWS_* variables."
+                )
+            store.write(f"{probe}/{uuid.uuid4().hex}", b"")
+        except STORE_ERRORS as error:
+            return explain(error)
+        return None
+
+    return await asyncio.to_thread(attempt)  # retries must not hold up the worker's heartbeat

@@ -107,6 +107,11 @@ class Store:
             self._prepare(path)
         self.filesystem.put_file(os.fspath(file), self.url(path))
 
+    def download(self, path: str, file: Path) -> None:
+        """Copy a file out, without holding it in memory."""
+        file.parent.mkdir(parents=True, exist_ok=True)
+        self.filesystem.get_file(self.url(path), os.fspath(file))
+
     def remove(self, path: str) -> None:
         """Delete a file or a folder, if it is there."""
         filesystem, url = self.filesystem, self.url(path)

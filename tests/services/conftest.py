@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from s3fs import S3FileSystem
 
-from tests.services import catalog, storage
+from tests.services import catalog, hub, kubernetes, storage
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -75,3 +75,25 @@ def stac(_stac_server):
     """An empty STAC API, with `url`, `add_collection`, `add_items` and `remove_item`."""
     yield _stac_server
     _stac_server.clear()
+
+
+@pytest.fixture(scope="session")
+def control_plane(tmp_path_factory):
+    """etcd, the API server, the controllers and the Dask operator, with pods as processes."""
+    folder = tmp_path_factory.mktemp("kubernetes")
+    with kubernetes.run_control_plane(folder, hide=tmp_path_factory.getbasetemp()) as plane:
+        yield plane
+
+
+@pytest.fixture
+def kube(control_plane, bucket, monkeypatch):
+    """An empty namespace with the store's keys in a Secret. `kube.install` installs the chart."""
+    with kubernetes.open_namespace(control_plane, monkeypatch) as namespace:
+        yield namespace
+
+
+@pytest.fixture
+def jupyterhub(bucket, tmp_path_factory):
+    """A JupyterHub with a Dask Gateway. `jupyterhub.execute(code)` uses a user's kernel."""
+    with hub.run_hub(tmp_path_factory.mktemp("hub")) as server:
+        yield server

@@ -1,0 +1,7 @@
+apiVersion: v2
+name: ogfcloud
+description: Map old-growth forest on Dask clusters. Needs the Dask Kubernetes operator.
+type: application
+version: 0.1.0
+appVersion: "0.1.0"
+kubeVersion: ">=1.27.0-0"

@@ -1,0 +1,10 @@
+{{- with $study := .Values.job.study }}
+{{- if not (hasKey $.Values.studies $study) }}
+{{- fail (printf "job.study is %q, and `studies` has no such study." $study) }}
+{{- end }}
+{{- /* The operator runs a job once, so a changed study needs a job of another name. */}}
+{{- $version := (get $.Values.studies $study).file | sha256sum | trunc 6 }}
+{{- $name := printf "%s-%s-%s" $.Release.Name $study $version }}
+{{- $args := list "run" (printf "/run/studies/%s.yaml" $study) }}
+{{ include "ogfcloud.job" (dict "root" $ "name" $name "args" $args) }}
+{{- end }}

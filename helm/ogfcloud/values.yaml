@@ -1,0 +1,78 @@
+image:
+  # Required. Built from deploy/Dockerfile.
+  repository: ""
+  # Default: the chart's appVersion.
+  tag: ""
+  pullSecrets: []
+
+storage:
+  # A Secret that you made, with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. All its keys become
+  # variables. Leave it empty to use workload identity, through serviceAccount.annotations.
+  existingSecret: ""
+  # The address of a store other than Amazon's.
+  endpoint: ""
+  region: ""
+
+serviceAccount:
+  annotations: {}
+
+# Study files by name. Their output and inputs must be on S3 or HTTPS. With a schedule, a CronJob
+# runs `ogfcloud update`.
+#
+#   fagaras:
+#     schedule: "0 3 * * 1"
+#     file: |                    # or: --set-file studies.fagaras.file=study.yaml
+#       output: s3://forest/fagaras
+#       ...
+studies: {}
+
+job:
+  # The name of a study to run once on installing, and again whenever its file changes.
+  study: ""
+
+# The process that leads a run: it reads the parcels, hands out tasks and writes the report.
+driver:
+  cpus: 2
+  memory: 8Gi
+  # A run that takes longer is stopped. Running it again resumes it.
+  deadlineHours: 72
+  nodeSelector: {}
+  tolerations: []
+
+scheduler:
+  cpus: 1
+  memory: 2Gi
+  nodeSelector: {}
+  tolerations: []
+
+worker:
+  replicas: 4
+  # Also its threads, since a task takes one core.
+  cpus: 4
+  # `ogfcloud plan` estimates what a study needs.
+  memory: 16Gi
+  # NVIDIA GPUs for each worker. Only the CNNs can use them.
+  gpus: 0
+  nodeSelector: {}
+  tolerations: []
+
+# A cluster that was started for one run is deleted this long after its driver was lost.
+idleTimeoutSeconds: 1800
+
+# A standing cluster at tcp://RELEASE-scheduler:8786, which stays until it is uninstalled.
+cluster:
+  enabled: false
+  autoscaler:
+    enabled: false
+    minimum: 0
+    maximum: 16
+
+# Whoever reaches a scheduler or a worker can run code there. Only this release's pods and those
+# named here may.
+networkPolicy:
+  enabled: true
+  operatorNamespace: dask-operator
+  # The user servers of a JupyterHub. The default namespace is the release's.
+  hubNamespace: ""
+  hubLabels:
+    component: singleuser-server

@@ -1,0 +1,72 @@
+"""What the chart renders and refuses, for the parts that need a real node to take effect."""
+
+import json
+import subprocess
+
+import pytest
+import yaml
+
+import ogfcloud
+from tests.services.kubernetes import CHART, RELEASE
+
+STUDY = {"file": "output: s3://forest/a", "schedule": "0 3 * * *"}
+
+
+def render(**values):
+    text = json.dumps({"image": {"repository": "image"}} | values)
+    command = ["helm", "template", RELEASE, CHART, "--namespace=forest", "--values=-"]
+    return subprocess.run(command, input=text, capture_output=True, text=True)
+
+
+def objects(**values):
+    return {one["kind"]: one for one in yaml.safe_load_all(render(**values).stdout)}
+
+
+def test_only_workers_ask_for_gpus_and_all_pods_have_limits_and_the_packages_version():
+    found = objects(worker={"gpus": 1}, studies={"a": STUDY}, job={"study": "a"})
+    job = found["DaskJob"]["spec"]
+    pods = [job["cluster"]["spec"]["worker"], job["cluster"]["spec"]["scheduler"], job["job"]]
+    containers = [pod["spec"]["containers"][0] for pod in pods]
+    limits = [container["resources"]["limits"] for container in containers]
+    assert [one.get("nvidia.com/gpu") for one in limits] == ["1", None, None]
+    assert all({"cpu", "memory"} <= one.keys() for one in limits)
+    assert {container["image"] for container in containers} == {f"image:{ogfcloud.__version__}"}
+
+
+def test_the_network_policy_covers_the_releases_pods_and_admits_no_whole_namespace():
+    found = objects(cluster={"enabled": True}, studies={"a": STUDY})
+    policy = found["NetworkPolicy"]["spec"]
+    scheduled = found["CronJob"]["spec"]["jobTemplate"]["spec"]["template"]
+    for owner in (found["DaskCluster"], scheduled):
+        assert owner["metadata"]["labels"] == policy["podSelector"]["matchLabels"]
+    assert all(one["podSelector"]["matchLabels"] for r in policy["ingress"] for one in r["from"])
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ({"image": {}}, "Set image.repository"),
+        ({"workers": {}}, "workers"),
+        ({"worker": {"cpus": 0.5}}, "cpus"),
+        ({"worker": {"memory": "16"}}, "memory"),
+        ({"storage": {"endpoint": "https://ann:secret@store"}}, "endpoint"),
+        ({"studies": {"My study": STUDY}}, "My study"),
+        ({"studies": {"a": {"file": "output: out"}}}, "pods share no disk"),
+        ({"studies": {"a": {"file": "study.yaml"}}}, "not the text of a study file"),
+        ({"job": {"study": "b"}}, "no such study"),
+        ({"cluster": {"autoscaler": {"enabled": True}}}, "cluster.enabled"),
+    ],
+)
+def test_a_mistake_in_the_values_is_named(values, message):
+    refusal = render(**values)
+    assert refusal.returncode != 0
+    assert message in refusal.stderr
+
+
+def test_the_example_values_fit_the_chart_and_the_hubs_values():
+    deploy = CHART.parents[1] / "deploy"
+    values = yaml.safe_load((deploy / "values.yaml").read_text())
+    user = yaml.safe_load((deploy / "jupyterhub.yaml").read_text())["singleuser"]
+    assert objects(**values)["ServiceAccount"]["metadata"]["name"] == user["serviceAccountName"]
+    secrets = {one["valueFrom"]["secretKeyRef"]["name"] for one in user["extraEnv"].values()}
+    assert secrets == {values["storage"]["existingSecret"]}
