@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import ogfcloud
+from ogfcloud import cli_survey
 from ogfcloud.errors import InputError
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,  # they can print local variables, and so credentials
 )
+app.add_typer(cli_survey.app, name="survey")
 
 StudyFile = Annotated[Path, typer.Argument(metavar="STUDY", help="The study file.")]
 Cluster = Annotated[
@@ -62,12 +64,13 @@ def _options(
 def demo(
     folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path("demo"),
     size: Annotated[float, typer.Option(min=0.1, max=50, help="Scales the number of pixels.")] = 1,
+    preset: Preset = None,
 ) -> None:
     """Simulate a mountain landscape, write DIR/study.yaml, and run it."""
     from ogfcloud.demo import write_demo
 
     typer.echo(f"Simulating a landscape in {folder}", err=True)
-    _show(ogfcloud.Study.from_file(write_demo(folder, size=size)).run())
+    _show(ogfcloud.Study.from_file(write_demo(folder, size=size, preset=preset)).run())
 
 
 @app.command()

@@ -99,6 +99,14 @@ class AoaSettings(Settings):
     """`whisker` is the paper's rule and `fence` is that of CAST."""
     forest: str | None = None
     """A layer of forest shares from 0 to 1, for the summary of forest hectares. No predictor."""
+    map: bool = False
+    """Also map all `forest` in this area, parcels or not, at the study's own resolution."""
+
+    @model_validator(mode="after")
+    def _check_mask(self) -> Self:
+        if self.map and not self.forest:
+            raise ValueError("`map` needs `forest`, because the model knows no other ground")
+        return self
 
 
 class UpdateSettings(Settings):
@@ -239,6 +247,8 @@ def read_config(path: Path) -> Config:
         raise InputError(f"{path}{line}: {error.problem}. Check its YAML.") from None
     except yaml.YAMLError:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except ValueError as error:  # from what looks like a date
+        raise InputError(f"{path}: {error}. Mend the date, or quote it if it is text.") from None
     if not isinstance(values, dict):
         raise InputError(f"{path} holds no settings. `ogfcloud init DIR` writes an example.")
     return parse_config({"name": path.stem} | values, path.resolve().parent, origin=str(path))

@@ -13,7 +13,7 @@ from ogfcloud.runtime.cluster import Client
 from ogfcloud.runtime.progress import read_status
 from ogfcloud.runtime.storage_errors import explained
 from ogfcloud.runtime.store import Store
-from ogfcloud.stages import STAGES
+from ogfcloud.stages import STAGES, check
 from ogfcloud.stages.cube import build_layers
 from ogfcloud.stages.display import study_html
 from ogfcloud.stages.inputs import Inputs
@@ -109,7 +109,7 @@ class Study:
             if until == "cube":
                 inputs.check_layers(self.config.predictors, inputs.grid)
             else:
-                inputs.check()
+                check(inputs)
             with open_run(inputs, client or "local", workers=workers, progress=progress) as run:
                 for name in names[: names.index(until) + 1]:
                     output = run.get(STAGES[name])

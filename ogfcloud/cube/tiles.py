@@ -71,7 +71,8 @@ class Cube:
 
     def only(self, layers: Iterable[str]) -> "Cube":
         """Some of the layers, which no longer share their mask with the others."""
-        return replace(self, records={name: self.records[name] for name in layers})
+        kept = {name: self.layers[name] for name in layers}
+        return replace(self, layers=kept, records={name: self.records[name] for name in kept})
 
     def to_xarray(self, store: Store) -> xr.Dataset:
         """A lazy dataset with one variable per layer."""

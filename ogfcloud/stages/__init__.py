@@ -6,15 +6,24 @@ from ogfcloud.stages.analyses import OF_THE_MAP, OF_THE_MODELS, check_analyses
 from ogfcloud.stages.aoa import assess_applicability
 from ogfcloud.stages.area import bootstrap_area
 from ogfcloud.stages.cube import build_cube
+from ogfcloud.stages.inputs import Inputs
 from ogfcloud.stages.map import map_parcels
 from ogfcloud.stages.model import train_final_model
 from ogfcloud.stages.publish import publish
+from ogfcloud.stages.region import check_region, map_region
 from ogfcloud.stages.run import Run
 from ogfcloud.stages.table import build_table
 from ogfcloud.stages.validate import validate
 
+
+def check(inputs: Inputs) -> None:
+    """Find every mistake that can be known before the heavy work."""
+    inputs.check()
+    check_analyses(inputs)
+    check_region(inputs)
+
+
 STAGES: dict[str, Callable[[Run], object]] = {
-    "check": lambda run: check_analyses(run.inputs),
     "cube": build_cube,
     "table": build_table,
     "validate": validate,
@@ -24,6 +33,7 @@ STAGES: dict[str, Callable[[Run], object]] = {
     "map": map_parcels,
     "area": bootstrap_area,
     "aoa": assess_applicability,
+    "region": map_region,
     **OF_THE_MAP,
     "report": publish,
 }

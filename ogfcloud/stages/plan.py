@@ -7,7 +7,8 @@ import pandas as pd
 import shapely
 
 from ogfcloud.sources.base import Layout
-from ogfcloud.stages.analyses import check_analyses, count_refits
+from ogfcloud.stages import check
+from ogfcloud.stages.analyses import count_refits
 from ogfcloud.stages.display import facts_html
 from ogfcloud.stages.fitting import strategy_of
 from ogfcloud.stages.inputs import Inputs
@@ -60,8 +61,7 @@ class Plan:
 
 def make_plan(inputs: Inputs) -> Plan:
     """Check a study's inputs and size it up."""
-    inputs.check()
-    check_analyses(inputs)
+    check(inputs)
     grid, labels = inputs.grid, inputs.parcels.frame["label"]
     found = {name: inputs.found(name, grid) for name in inputs.config.predictors}
     cells = grid.area.area / grid.resolution_m**2

@@ -10,7 +10,8 @@ import pystac
 from ogfcloud.config import Config
 from ogfcloud.errors import InputError, ReadError
 from ogfcloud.result import Result
-from ogfcloud.stages import STAGES
+from ogfcloud.stages import STAGES, check
+from ogfcloud.stages.analyses.summaries import check_forest, summarise_with
 from ogfcloud.stages.aoa import assess_with
 from ogfcloud.stages.area import REPLICATES, area_interval
 from ogfcloud.stages.change import compare
@@ -18,6 +19,7 @@ from ogfcloud.stages.inputs import Inputs
 from ogfcloud.stages.items import Found
 from ogfcloud.stages.map import Mapped, map_parcels, map_with
 from ogfcloud.stages.publish import publish
+from ogfcloud.stages.region import check_region, map_region_with
 from ogfcloud.stages.run import Run
 from ogfcloud.stages.saved import SavedModel
 
@@ -35,12 +37,14 @@ def find_news(config: Config, previous: Result) -> Inputs | None:
     if inputs is current and not _has_new_items(current, previous):
         return None
     if config.update.retrain:
-        inputs.check()
+        check(inputs)
     else:
         _check_parcels(inputs, previous)
         SavedModel(previous).check(inputs)
         for grid in (inputs.grid, inputs.aoa_grid):
             inputs.check_layers(config.predictors, grid)
+        check_forest(inputs)
+        check_region(inputs)
     return inputs
 
 
@@ -151,7 +155,11 @@ def _apply_stored_model(run: Run, previous: Result) -> Mapped:
             "with the cache. Retraining restores it."
         )
     area_interval(run, mapped, model, refits)
-    assess_with(run, model.layers, reference, mapped)
+    assessed = assess_with(run, model.layers, reference, mapped)
+    if run.config.aoa.map:
+        map_region_with(run, model, assessed)
+    if run.config.analyses.summaries:
+        summarise_with(run, assessed)
     return mapped
 
 

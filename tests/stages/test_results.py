@@ -164,3 +164,12 @@ def test_an_unfinished_or_newer_result_is_refused(tmp_path):
     (tmp_path / "summary.json").write_text('{"format": 99, "version": "7.0"}')
     with pytest.raises(InputError, match=r"Upgrade to version 7\.0"):
         Result(tmp_path)
+
+
+def test_a_terrain_layer_that_is_not_mapped_does_no_harm(tmp_path):
+    layers = {"terrain": {"source": "terrain", "path": "height.tif"}}
+    sets = {"terrain": ["terrain"], "height": ["height"]}
+    study = tiny.write_study(
+        tmp_path, layers=layers, feature_sets=sets, map={"feature_set": "height"}
+    )
+    assert "applicable_hectares" in study.run(progress=False).tables

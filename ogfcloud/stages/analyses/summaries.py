@@ -65,7 +65,7 @@ def check_forest(inputs: Inputs) -> None:
         if isinstance(found.source, Raster):
             items = [pystac.Item.from_dict(item) for item in found.items]
             nearest = found.source.model_copy(update={"resampling": "nearest"})
-            _is_forest(nearest.read(items, found.layout, glance(grid)).values, name)
+            is_forest(nearest.read(items, found.layout, glance(grid)).values, name)
 
 
 def count_tile(store: Store, assessed: str, terrain: CubeTile, forest: CubeTile | None) -> Record:
@@ -75,7 +75,7 @@ def count_tile(store: Store, assessed: str, terrain: CubeTile, forest: CubeTile 
     cells = np.flatnonzero(~np.isnan(applicable))
     if forest:
         shares = forest.read(store).rows(np.arange(len(applicable)))
-        cells = np.flatnonzero(_is_forest(shares, forest.layers[0].name))
+        cells = np.flatnonzero(is_forest(shares, forest.layers[0].name))
     elevation_m = None
     if terrain.layers:
         band = terrain.layers[0].layout.bands.index(_ELEVATION)
@@ -83,6 +83,7 @@ def count_tile(store: Store, assessed: str, terrain: CubeTile, forest: CubeTile 
     return {"table": applicable_cells(applicable[cells], nearest[cells], elevation_m)}
 
 
-def _is_forest(shares: np.ndarray, layer: str) -> np.ndarray:
+def is_forest(shares: np.ndarray, layer: str) -> np.ndarray:
+    """A mask of the cells that a layer of forest shares counts as forest."""
     remedy = "Give 1 for forest and 0 for other ground, or shares between them"
     return from_0_to_1(shares, f"aoa.forest: layer {layer}", remedy) >= FOREST_SHARE
