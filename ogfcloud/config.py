@@ -151,6 +151,8 @@ class Config(Settings):
     """Lists of layers to compare. Default: `all`, with any coordinates apart as a control."""
     models: Several[str] = Field(("xgboost",), min_length=1)
     """The kinds of model to compare."""
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """Where models train, CNNs score and the AOA is searched. `auto` takes the workers' GPU."""
     validation: ValidationSettings = ValidationSettings()
     map: MapSettings = MapSettings()
     aoa: AoaSettings = AoaSettings()
