@@ -1,6 +1,8 @@
 """The pixel table: every usable pixel of the labelled parcels, grouped by parcel."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -27,6 +29,10 @@ class Table:
     def bands(self) -> list[str]:
         """The names of the columns."""
         return [band for layer in self.layers for band in layer.bands]
+
+    def take(self, store: Store, rows: np.ndarray) -> Any:
+        """Some rows as a model is given them: (pixel, band) float32."""
+        return load_table(store, self)[1].rows(rows)
 
 
 @dataclass(frozen=True)
@@ -66,10 +72,17 @@ class PixelIndex:
 def extract_pixels(store: Store, tile: CubeTile, shapes: str) -> Record:
     """Task: copy out the pixels of a tile that have data and lie wholly in one of the shapes."""
     owners = pixel_owners(store, shapes, tile.geobox, enclosed_pixels)
-    pixels = np.flatnonzero((owners >= 0) & tile.valid(store))
-    cells = np.array(np.unravel_index(pixels, owners.shape)) + np.array(tile.corner)[:, None]
-    record = {"owners": owners.take(pixels), "cells": cells.astype(np.int32)}
-    for layer, patch in zip(tile.layers, tile.read(store).select(pixels).patches, strict=True):
+    usable = (owners >= 0) & tile.valid(store)
+    pixels = pixel_record(tile.layers, tile.read(store), usable, np.array(tile.corner))
+    return {"owners": owners[usable]} | pixels
+
+
+def pixel_record(
+    layers: Sequence[Layer], stack: Stack, mask: np.ndarray, corner: np.ndarray
+) -> Record:
+    """The cells and compact values of a mask of a window, whose first cell is at `corner`."""
+    record = {"cells": (np.array(np.nonzero(mask)) + corner[:, None]).astype(np.int32)}
+    for layer, patch in zip(layers, stack.select(np.flatnonzero(mask)).patches, strict=True):
         record[f"{layer.name}-values"] = patch.values
         if patch.scale is not None:
             record[f"{layer.name}-scale"] = patch.scale
@@ -101,13 +114,20 @@ def load_table(store: Store, table: Table) -> tuple[PixelIndex, Stack]:
 
 @kept_in_memory(32)
 def _load_layer(store: Store, pieces: tuple[str, ...], seed: int, layer: Layer) -> Patch:
-    index = load_index(store, pieces, seed)
-    coded, rows = layer.layout.codebook is not None, index.cells.shape[1]
+    return join_layer(store, pieces, load_index(store, pieces, seed).places, layer)
+
+
+def join_layer(
+    store: Store, pieces: Sequence[str], places: Sequence[np.ndarray], layer: Layer
+) -> Patch:
+    """One layer of several `pixel_record`s, with each pixel at its place, or left out for -1."""
+    coded, rows = layer.layout.codebook is not None, sum((to >= 0).sum() for to in places)
     values = np.empty((len(layer.bands), rows), np.int8 if coded else np.float32)
     scale = np.empty(rows, np.float32) if coded else None
-    for piece, places in zip(pieces, index.places, strict=True):
+    for piece, to in zip(pieces, places, strict=True):
+        kept = slice(None) if (to >= 0).all() else to >= 0
         record = load(store, piece, f"{layer.name}-values", f"{layer.name}-scale")
-        values[:, places] = record[f"{layer.name}-values"]
+        values[:, to[kept]] = record[f"{layer.name}-values"][:, kept]
         if scale is not None:
-            scale[places] = record[f"{layer.name}-scale"]
+            scale[to[kept]] = record[f"{layer.name}-scale"][kept]
     return Patch(values, scale)

@@ -1,7 +1,8 @@
 """A finished cube, and the address of one of its tiles that a task can read."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -13,6 +14,7 @@ from ogfcloud.errors import ReadError
 from ogfcloud.grid import Grid, Tile
 from ogfcloud.runtime.records import load
 from ogfcloud.runtime.store import Store
+from ogfcloud.sources.base import Patch
 
 
 @dataclass(frozen=True)
@@ -36,12 +38,24 @@ class CubeTile:
         window = slice(top, top + height), slice(left, left + width)
         patches = [layer.read(store, window) for layer in self.layers]
         for layer, patch in zip(self.layers, patches, strict=True):
-            # Zarr reads a lost file as missing data, and a task of a run that was stopped may
-            # still have been writing after its successor.
-            if patch.checksum() != load(store, self.records[layer.name], "checksum")["checksum"]:
-                folder = store.url(layer.folder)
-                raise ReadError(f"{folder} is damaged. Delete that folder and run again.")
+            self.check(store, layer, patch)
         return Stack([layer.layout for layer in self.layers], patches)
+
+    def batches(self, store: Store, wanted: np.ndarray) -> Iterator[tuple[np.ndarray, Any]]:
+        """The flat positions and (pixel, band) rows of a mask, a bounded number at a time."""
+        if wanted.any():
+            yield from self.read(store).batches(np.flatnonzero(wanted))
+
+    def check(self, store: Store, layer: Layer, patch: Patch, *, complete: bool = True) -> None:
+        """Refuse pixels that are not those which were written.
+
+        Zarr reads a lost file as missing data, and a task of a run that was stopped may still have
+        been writing after its successor.
+        """
+        written = load(store, self.records[layer.name], "checksum")["checksum"]
+        if not complete or patch.checksum() != written:
+            folder = store.url(layer.folder)
+            raise ReadError(f"{folder} is damaged. Delete that folder and run again.")
 
     def _valid_in(self, store: Store, layer: str) -> np.ndarray:
         bits = load(store, self.records[layer], "valid")["valid"]

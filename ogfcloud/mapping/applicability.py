@@ -36,6 +36,8 @@ class Applicability:
         capped at the largest training DI, as in the R package CAST 1.1.
     seed
         Seeds the estimate of the mean distance, which is exact up to 5,000 distinct rows.
+    device
+        Where to search, such as ``"cuda"``, which needs PyTorch. It changes no result.
 
     Attributes
     ----------
@@ -64,12 +66,20 @@ class Applicability:
     array([ 0.,  2., nan])
     """
 
-    def __init__(self, weights: Any = None, threshold: str = "whisker", seed: int = 42) -> None:
+    def __init__(
+        self,
+        weights: Any = None,
+        threshold: str = "whisker",
+        seed: int = 42,
+        *,
+        device: str = "cpu",
+    ) -> None:
         if threshold not in _RULES:
             raise InputError(f"Unknown threshold {threshold!r}. {suggest(str(threshold), _RULES)}")
         self.weights = weights
         self.threshold = threshold
         self.seed = seed
+        self.device = device
 
     def fit(self, train: ArrayLike, folds: ArrayLike | None = None) -> Self:
         """Learn the scaling and the threshold.
@@ -95,7 +105,7 @@ class Applicability:
         centre, deviation = _moments(rows, counts)
         scale = weights[weights > 0] / deviation
         self._names, self._weights, self._first = table.names, weights, first
-        self._search = NearestRows(rows, scale)
+        self._search = self._prepare_search(rows, scale)
         self.mean_distance_, self.mean_distance_error_ = (
             (_mean_distance((rows - centre) * scale, counts), 0.0)
             if len(rows) <= _EXACT_ROWS
@@ -162,20 +172,28 @@ class Applicability:
         return {name: np.asarray(value) for name, value in state.items()}
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray], *, device: str = "cpu") -> Self:
         """Restore what `to_arrays` gave."""
         if (version := arrays.get("format_version")) != _FORMAT_VERSION:
             raise InputError(
                 f"This area of applicability was stored in format {version}, and this version of "
                 f"ogfcloud reads format {_FORMAT_VERSION}. Fit it again."
             )
-        aoa = cls(arrays["weights"], arrays["rule"].item(), arrays["seed"].item())
+        aoa = cls(arrays["weights"], arrays["rule"].item(), arrays["seed"].item(), device=device)
         aoa._names, aoa._weights = arrays["names"].tolist(), arrays["weights"]
-        aoa._first, aoa._search = arrays["first"], NearestRows(arrays["rows"], arrays["scale"])
+        aoa._first = arrays["first"]
+        aoa._search = aoa._prepare_search(arrays["rows"], arrays["scale"])
         aoa.train_di_, aoa.threshold_ = arrays["train_di"], arrays["threshold"].item()
         aoa.mean_distance_ = arrays["mean_distance"].item()
         aoa.mean_distance_error_ = arrays["mean_distance_error"].item()
         return aoa
+
+    def _prepare_search(self, rows: np.ndarray, scale: np.ndarray) -> NearestRows:
+        if self.device == "cpu":
+            return NearestRows(rows, scale)
+        from ogfcloud.mapping.device_search import DeviceRows
+
+        return DeviceRows(rows, scale, self.device)
 
     def _held_out_distances(self, folds: np.ndarray, inverse: np.ndarray) -> np.ndarray:
         """The distance from each training row to the nearest one in another fold."""

@@ -2,22 +2,38 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Generic, Literal, Self, TypeVar
 
 import numpy as np
 from optuna.distributions import BaseDistribution
 
+from ogfcloud.models.devices import GpuLibrary
+
 Parameters = dict[str, Any]
 SearchName = Literal["fast", "paper"]
+Rows = TypeVar("Rows")
 
 
-class Model(ABC):
-    """A fitted classifier of pixels. The class itself describes how to tune and fit one."""
+class Model(ABC, Generic[Rows]):
+    """A fitted classifier of pixels. The class itself describes how to tune and fit one.
+
+    Its `rows` are a (pixel, band) array, or `Windows` if it has a halo.
+    """
 
     library: ClassVar[str]
     """The name and version of the code that trains it, which is part of each fit's cache key."""
     suffix: ClassVar[str]
     """The ending of its saved file, which is in a data format."""
+    halo: ClassVar[int] = 0
+    """How many pixels it sees on each side of the one that it scores."""
+    gpu_library: ClassVar[GpuLibrary | None] = None
+    """What trains it on a GPU when `devices.device` names one. None if nothing can."""
+    paper_stops: ClassVar[tuple[float, ...]] = (1.0,)
+    """The shares of training at which the paper's search may stop it."""
+
+    @classmethod
+    def check_installed(cls) -> None:
+        """Raise `InputError` if it needs an extra that is missing."""
 
     @classmethod
     @abstractmethod
@@ -40,7 +56,7 @@ class Model(ABC):
     @abstractmethod
     def fit(
         cls,
-        rows: np.ndarray,
+        rows: Rows,
         labels: np.ndarray,
         weights: np.ndarray,
         *,
@@ -48,7 +64,7 @@ class Model(ABC):
         parameters: Parameters,
         seed: int,
     ) -> Self:
-        """Train on (pixel, band) rows."""
+        """Train, with a label and a weight for each row."""
 
     @classmethod
     @abstractmethod
@@ -60,13 +76,13 @@ class Model(ABC):
         """The model with its band names."""
 
     @abstractmethod
-    def score_stages(self, rows: np.ndarray, shares: Sequence[float]) -> np.ndarray:
+    def score_stages(self, rows: Rows, shares: Sequence[float]) -> np.ndarray:
         """(share, pixel) scores from 0 to 1, as if training had stopped after each share of it."""
 
     @abstractmethod
     def importance(self) -> np.ndarray:
         """Each band's weight, summing to 1, with 0 for an unused band."""
 
-    def score(self, rows: np.ndarray) -> np.ndarray:
+    def score(self, rows: Rows) -> np.ndarray:
         """Each pixel's score from 0 to 1."""
         return self.score_stages(rows, [1.0])[0]

@@ -1,5 +1,6 @@
 """Gradient-boosted trees: XGBoost grows them and `TreeScorer` applies them."""
 
+import json
 import math
 from collections.abc import Sequence
 from functools import cached_property
@@ -11,7 +12,9 @@ from optuna.distributions import BaseDistribution
 from optuna.distributions import FloatDistribution as Float
 from optuna.distributions import IntDistribution as Int
 
+from ogfcloud.errors import InputError
 from ogfcloud.models.base import Model, Parameters, SearchName
+from ogfcloud.models.devices import device
 from ogfcloud.models.scorer import TreeScorer
 from ogfcloud.threads import cores
 
@@ -22,11 +25,12 @@ _ROWS_PER_BIN = 48
 _NAME_SAFE = str.maketrans("[]<", "()_")  # XGBoost refuses these in a feature's name
 
 
-class BoostedTrees(Model):
+class BoostedTrees(Model[np.ndarray]):
     """XGBoost with histogram trees and a logistic loss."""
 
     library = f"xgboost {xgboost.__version__}"
     suffix = ".ubj"
+    gpu_library = "xgboost"
 
     def __init__(self, booster: xgboost.Booster) -> None:
         self.booster = booster
@@ -108,7 +112,8 @@ class BoostedTrees(Model):
             step = max(len(rows) // (_ROWS_PER_BIN * bins), 1)
             binning["ref"] = xgboost.QuantileDMatrix(rows[::step], **binning) if step > 1 else None
         matrix = xgboost.QuantileDMatrix(rows, labels, weight=weights, **binning)
-        booster = xgboost.train(settings, matrix, trees)
+        booster = xgboost.train(settings | {"device": device()}, matrix, trees)
+        _check_device(booster)
         booster.feature_names = [band.translate(_NAME_SAFE) for band in bands]
         return cls(booster)
 
@@ -135,6 +140,13 @@ class BoostedTrees(Model):
     @cached_property
     def _scorer(self) -> TreeScorer:
         return TreeScorer(self.booster)
+
+
+def _check_device(booster: xgboost.Booster) -> None:
+    """XGBoost falls back on the CPU, whose other trees would be kept under the GPU's key."""
+    used = json.loads(booster.save_config())["learner"]["generic_param"]["device"]
+    if not used.startswith(device()):
+        raise InputError("XGBoost cannot use the GPU. Update its driver, or set `device: cpu`.")
 
 
 def _fewest_columns(n_bands: int) -> float:

@@ -1,4 +1,4 @@
-"""Score pixels with an XGBoost model, several times as fast as XGBoost does."""
+"""Score pixels with boosted trees or a random forest, several times as fast as their makers do."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,14 +12,16 @@ from xgboost import Booster, XGBModel
 from ogfcloud.errors import InputError, some
 from ogfcloud.models.binning import BLOCK
 from ogfcloud.models.boosters import fitted_booster, read_trees
+from ogfcloud.models.forests import Forest, ForestClassifier
 from ogfcloud.models.kernels import TreeSum
+from ogfcloud.models.trees import Trees
 from ogfcloud.threads import map_slices
 
 _ROWS_PER_CALL = 8 * BLOCK
 
 
 class TreeScorer:
-    """The probabilities of a two-class XGBoost model, as ``Booster.inplace_predict`` gives them.
+    """The probabilities of a two-class model of trees, as its own library gives them, in float32.
 
     A scorer copies the trees, so it does not follow further training. Threads may share it.
 
@@ -28,6 +30,7 @@ class TreeScorer:
     booster
         A ``Booster``, or a fitted ``XGBClassifier``, of trees with numeric splits and a logistic
         objective. A classifier that stopped early is scored at its best round, as it predicts.
+        Or a fitted random forest of scikit-learn or imbalanced-learn, or a stored `Forest`.
 
     Attributes
     ----------
@@ -53,13 +56,12 @@ class TreeScorer:
     array([0.119, 0.881], dtype=float32)
     """
 
-    def __init__(self, booster: Booster | XGBModel) -> None:
-        booster = fitted_booster(booster)
-        trees = read_trees(booster)
+    def __init__(self, booster: Booster | XGBModel | ForestClassifier | Forest) -> None:
+        trees, self.band_names = _trees_and_names(booster)
+        self._boosted = isinstance(booster, Booster | XGBModel)
         self.n_trees = len(trees.sizes)
         self.n_bands = trees.n_bands
-        self.band_names = booster.feature_names
-        self._log_odds = TreeSum(trees)
+        self._sum = TreeSum(trees)
 
     def predict(self, X: ArrayLike | pd.DataFrame) -> NDArray[np.float32]:
         """The probability of the positive class for each row.
@@ -93,7 +95,8 @@ class TreeScorer:
         probabilities = np.empty((len(counts), len(pixels)), np.float32)
 
         def score(rows: slice) -> None:
-            expit(self._log_odds(_as_float32(pixels[rows]), counts), out=probabilities[:, rows])
+            sums = self._sum(_as_float32(pixels[rows]), counts)
+            probabilities[:, rows] = expit(sums) if self._boosted else sums / counts[:, None]
 
         map_slices(score, len(pixels), _ROWS_PER_CALL)
         return probabilities
@@ -122,6 +125,20 @@ class TreeScorer:
         return pixels
 
 
+def _trees_and_names(model: Any) -> tuple[Trees, Sequence[str] | None]:
+    if isinstance(model, Booster | XGBModel):
+        booster = fitted_booster(model)
+        return read_trees(booster), booster.feature_names
+    if isinstance(model, ForestClassifier):
+        model = Forest.from_estimator(model)
+    if not isinstance(model, Forest):
+        raise InputError(
+            f"TreeScorer cannot score a {type(model).__name__}. Give it an xgboost Booster or "
+            "XGBClassifier, or a RandomForestClassifier."
+        )
+    return model.trees, model.band_names
+
+
 def _frame_values(frame: pd.DataFrame, band_names: Sequence[str] | None) -> NDArray[np.float32]:
     if band_names is not None:
         frame = frame.rename(columns=str)
@@ -140,6 +157,6 @@ def _frame_values(frame: pd.DataFrame, band_names: Sequence[str] | None) -> NDAr
 
 
 def _as_float32(pixels: NDArray[Any]) -> NDArray[np.float32]:
-    """Round as XGBoost does before it compares; masked values become NaN. Copies only if needed."""
+    """Round as the libraries do before comparing; masked values become NaN. Copies if needed."""
     with np.errstate(over="ignore"):
         return np.ma.filled(np.require(pixels, np.float32, "A"), np.nan)

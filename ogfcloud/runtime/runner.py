@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from distributed import Client, Future, KilledWorker, as_completed
 
 from ogfcloud.errors import InputError
+from ogfcloud.runtime.gpus import RESOURCE
 from ogfcloud.runtime.progress import Progress
 from ogfcloud.runtime.store import Store
 from ogfcloud.runtime.tasks import Job, Task, execute
@@ -109,9 +110,15 @@ class Runner:
         threads = max(sum(self.client.nthreads().values()), 1)
         room = IN_FLIGHT_PER_THREAD * threads - running
         tasks = [queue.popleft() for _ in range(min(room, len(queue)))]
-        key = f"ogfcloud-{stage}"
-        futures = self.client.map(execute, [self.store] * len(tasks), tasks, key=key, pure=False)
-        return list(zip(futures, tasks, strict=True))
+        submitted: list[tuple[Future, Task]] = []
+        for gpu in {task.gpu for task in tasks}:
+            alike = [task for task in tasks if task.gpu == gpu]
+            options = {"key": f"ogfcloud-{stage}", "resources": RESOURCE if gpu else None}
+            futures = self.client.map(
+                execute, [self.store] * len(alike), alike, pure=False, **options
+            )
+            submitted += zip(futures, alike, strict=True)
+        return submitted
 
     def _finish(self, stage: str, task: Task, future: Future) -> None:
         try:

@@ -4,12 +4,19 @@ from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from ogfcloud.models.devices import use_device
 from ogfcloud.runtime.keys import digest
 from ogfcloud.runtime.records import Record, save
 from ogfcloud.runtime.store import Store
 from ogfcloud.threads import limit_cores
 
 T = TypeVar("T")
+
+GPU_DEVICE = "cuda"
+
+
+class NeedsGpu:
+    """Marks an argument that sends its task to a GPU."""
 
 
 @dataclass(frozen=True)
@@ -22,16 +29,25 @@ class Task:
     address: str
     effort: float = 1.0
     """Its rough cost beside the stage's other tasks, for the estimate of time left."""
+    gpu: bool = False
+    """Whether it waits for a worker with a GPU."""
 
 
 Job = Generator[list[Task], None, T]
 """Work that depends on its own results: it yields tasks, and goes on when they have finished."""
 
 
-def task(function: Callable[..., Record], *arguments: Any, effort: float = 1.0) -> Task:
-    """Make a task whose address follows from its function and arguments alone."""
-    address = f"cache/{function.__name__}/{digest(function.__module__, arguments)}.zip"
-    return Task(function, arguments, address, effort)
+def task(
+    function: Callable[..., Record], *arguments: Any, effort: float = 1.0, gpu: bool | None = None
+) -> Task:
+    """Make a task whose address follows from its function, its arguments and its device alone.
+
+    By default it goes to a GPU only if one of its arguments `NeedsGpu`.
+    """
+    if gpu is None:
+        gpu = any(isinstance(argument, NeedsGpu) for argument in arguments)
+    key = digest(function.__module__, arguments, *([GPU_DEVICE] if gpu else []))
+    return Task(function, arguments, f"cache/{function.__name__}/{key}.zip", effort, gpu)
 
 
 def execute(store: Store, work: Task) -> Exception | None:
@@ -41,7 +57,7 @@ def execute(store: Store, work: Task) -> Exception | None:
     traceback, which a user's mistake should not get.
     """
     try:
-        with limit_cores(1):
+        with limit_cores(1), use_device(GPU_DEVICE if work.gpu else "cpu"):
             save(store, work.address, work.function(store, *work.arguments))
     except Exception as error:
         return error

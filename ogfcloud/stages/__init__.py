@@ -6,6 +6,7 @@ from ogfcloud.stages.analyses import OF_THE_MAP, OF_THE_MODELS, check_analyses
 from ogfcloud.stages.aoa import assess_applicability
 from ogfcloud.stages.area import bootstrap_area
 from ogfcloud.stages.cube import build_cube
+from ogfcloud.stages.devices import check_models
 from ogfcloud.stages.inputs import Inputs
 from ogfcloud.stages.map import map_parcels
 from ogfcloud.stages.model import train_final_model
@@ -18,6 +19,7 @@ from ogfcloud.stages.validate import validate
 
 def check(inputs: Inputs) -> None:
     """Find every mistake that can be known before the heavy work."""
+    check_models(inputs.config)
     inputs.check()
     check_analyses(inputs)
     check_region(inputs)

@@ -11,13 +11,15 @@ from ogfcloud.cube.tiles import Cube, CubeTile
 from ogfcloud.errors import InputError
 from ogfcloud.grid import Grid, Tile, cells_at
 from ogfcloud.mapping.applicability import Applicability
+from ogfcloud.models.devices import device
 from ogfcloud.runtime.records import Record, kept_in_memory, load
 from ogfcloud.runtime.store import Store
 from ogfcloud.runtime.tasks import task
 from ogfcloud.stages.aoa_parcels import assess_parcels
 from ogfcloud.stages.cube import build_cube, build_layers
+from ogfcloud.stages.devices import search_on_gpu
 from ogfcloud.stages.fitting import Fit
-from ogfcloud.stages.map import Mapped, batches, map_parcels
+from ogfcloud.stages.map import Mapped, map_parcels
 from ogfcloud.stages.model import train_final_model
 from ogfcloud.stages.run import Raster, Run
 from ogfcloud.stages.table import build_table
@@ -47,16 +49,18 @@ def assess_applicability(run: Run) -> Assessed:
         coarse = [around.tile(tile, model.layers) for tile in around.grid.tiles]
     folds, rule = run.get(build_table).folds, run.config.aoa.threshold
     transform = inputs.grid.geobox.transform[:6]
-    fitting = task(fit_reference, model.fit, folds, model.importance, rule, transform, coarse)
+    arguments = model.fit, folds, model.importance, rule, transform, coarse
+    fitting = task(fit_reference, *arguments, gpu=search_on_gpu(run))
     (reference,) = run.runner.compute("aoa", [fitting])
     return assess_with(run, model.layers, reference, run.get(map_parcels))
 
 
 def assess_with(run: Run, layers: tuple[str, ...], reference: str, mapped: Mapped) -> Assessed:
     """Compare every cell of the AOA's grid with a reference, and sum the outcome up by parcel."""
-    cube = _cube_on(run, run.inputs.aoa_grid, layers)
+    cube, gpu = _cube_on(run, run.inputs.aoa_grid, layers), search_on_gpu(run)
     tasks = {
-        tile: task(assess_tile, cube.tile(tile, layers), reference) for tile in cube.grid.tiles
+        tile: task(assess_tile, cube.tile(tile, layers), reference, gpu=gpu)
+        for tile in cube.grid.tiles
     }
     counts = [part["cells"] for part in run.gather("aoa", list(tasks.values()), "cells")]
     records = {tile: done.address for tile, done in tasks.items()}
@@ -93,7 +97,7 @@ def fit_reference(
             f"resolution; the limit is {MAX_LOST_ROWS:.0%}. Choose one nearer to grid.resolution_m."
         )
     parcels = np.repeat(np.arange(len(taken)), taken)[kept]
-    aoa = Applicability(weights, rule, seed=fit.seed)
+    aoa = Applicability(weights, rule, seed=fit.seed, device=device())
     aoa.fit(train if kept.all() else train[kept], folds[parcels])
     search = io.BytesIO()
     np.savez(search, allow_pickle=False, labels=fit.labels[parcels], **aoa.to_arrays())
@@ -102,10 +106,10 @@ def fit_reference(
 
 def assess_tile(store: Store, tile: CubeTile, reference: str) -> Record:
     """Task: each cell's dissimilarity index, and the label of its nearest training pixel."""
-    aoa, labels = load_reference(store, reference)
+    aoa, labels = load_reference(store, reference, device())
     valid = tile.valid(store)
     dissimilarity, applicable, nearest_label = np.full((3, *valid.shape), np.nan, np.float32)
-    for pixels, rows in batches(store, tile, valid):
+    for pixels, rows in tile.batches(store, valid):
         index, nearest = aoa.nearest(rows)
         dissimilarity.flat[pixels] = index
         applicable.flat[pixels] = index <= aoa.threshold_
@@ -119,10 +123,10 @@ def assess_tile(store: Store, tile: CubeTile, reference: str) -> Record:
 
 
 @kept_in_memory(1)
-def load_reference(store: Store, address: str) -> tuple[Applicability, np.ndarray]:
+def load_reference(store: Store, address: str, device: str) -> tuple[Applicability, np.ndarray]:
     """The search that `fit_reference` prepared, and the label of each of its training rows."""
     arrays = dict(np.load(io.BytesIO(load(store, address, "search")["search"])))
-    return Applicability.from_arrays(arrays), arrays["labels"]
+    return Applicability.from_arrays(arrays, device=device), arrays["labels"]
 
 
 def _cube_on(run: Run, grid: Grid, layers: tuple[str, ...]) -> Cube:

@@ -11,7 +11,7 @@ from ogfcloud.runtime.records import Record, load
 from ogfcloud.runtime.store import Store
 from ogfcloud.runtime.tasks import Job, Task, task
 from ogfcloud.stages.fitting import load_model, train_model
-from ogfcloud.stages.map import Mapped, batches, map_parcels
+from ogfcloud.stages.map import Mapped, map_parcels
 from ogfcloud.stages.model import Deployed, train_final_model
 from ogfcloud.stages.run import Run
 from ogfcloud.stages.table import build_table
@@ -58,7 +58,7 @@ def sum_scores(store: Store, tile: CubeTile, mapped: str, models: list[str]) -> 
     record = load(store, mapped, "owners", "parcels")
     owners, parcels = record["owners"], record["parcels"]
     sums = np.zeros((len(models), len(parcels)))
-    for pixels, rows in batches(store, tile, owners >= 0):
+    for pixels, rows in tile.batches(store, owners >= 0):
         places = np.searchsorted(parcels, owners.take(pixels))
         for model, total in zip(models, sums, strict=True):
             total += np.bincount(places, load_model(store, model).score(rows), len(parcels))
@@ -78,7 +78,10 @@ def _refits(run: Run) -> list[Task]:
 
 def _remap(run: Run, mapped: Mapped, models: list[str], threshold: float) -> Job[np.ndarray]:
     """The old-growth hectares that each of some models maps."""
-    tasks = [task(sum_scores, mapped.tiles[t], mapped.records[t], models) for t in mapped.tiles]
+    tasks = [
+        task(sum_scores, mapped.tiles[tile], record, models, gpu=mapped.gpu)
+        for tile, record in mapped.records.items()
+    ]
     yield tasks
     sums = np.zeros((len(models), len(mapped.pixels)))
     for done in tasks:

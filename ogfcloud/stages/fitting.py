@@ -6,11 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ogfcloud.config import Config
-from ogfcloud.cube.table import Table, load_table
+from ogfcloud.cube.stack import ROWS_AT_ONCE
+from ogfcloud.cube.table import Table, load_index
+from ogfcloud.errors import InputError
 from ogfcloud.models.base import Model, Parameters
 from ogfcloud.models.registry import MODELS
 from ogfcloud.runtime.records import Record, kept_in_memory, load
 from ogfcloud.runtime.store import Store
+from ogfcloud.runtime.tasks import NeedsGpu
 from ogfcloud.stages.table import Training
 from ogfcloud.validation.search import FAST_PIXELS, PAPER_PIXELS, Strategy
 
@@ -51,6 +54,10 @@ class Fit:
         )
 
 
+class GpuFit(Fit, NeedsGpu):
+    """A fit on a GPU. Its sums round differently there, so its tasks have other addresses."""
+
+
 def strategy_of(config: Config) -> Strategy:
     """How a study searches for hyper-parameters."""
     settings = config.validation
@@ -68,8 +75,8 @@ def plan_fit(
 ) -> Fit:
     """A full fit on a mask of parcels. Only the paper's search draws new pixels by `stream`."""
     strategy = strategy_of(config)
-    return Fit(
-        table=training.tables[candidate.feature_set],
+    return (GpuFit if candidate.model in training.gpu_models else Fit)(
+        table=training.table_for(*candidate),
         model=candidate.model,
         library=MODELS[candidate.model].library,
         parameters=parameters,
@@ -107,11 +114,23 @@ def score_fold(store: Store, fit: Fit, test: np.ndarray, keep_pixels: bool) -> R
 def load_model(store: Store, address: str) -> Model:
     """The model that `train_model` kept."""
     record = load(store, address, "kind", "model")
-    return MODELS[record["kind"]].from_bytes(record["model"])
+    kind = MODELS[record["kind"]]
+    kind.check_installed()
+    return kind.from_bytes(record["model"])
+
+
+def model_kind(store: Store, address: str) -> type[Model]:
+    """The class of a kept model, found without loading it."""
+    return MODELS[load(store, address, "kind")["kind"]]
 
 
 def _train(store: Store, fit: Fit) -> Model:
-    index, stack = load_table(store, fit.table)
+    kind, index = MODELS[fit.model], load_index(store, fit.table.pieces, fit.table.seed)
+    if kind.library != fit.library:
+        raise InputError(
+            f"A worker needs {fit.library}, and has {kind.library}. "
+            "Use one environment for the driver and the workers."
+        )
     parcels = fit.weights > 0
     rows, taken = index.sample(parcels, fit.pixels, fit.stream)
     weights = fit.weights[parcels]
@@ -119,8 +138,8 @@ def _train(store: Store, fit: Fit) -> Model:
         # A small sample stands in for the paper's, in which larger parcels weigh more.
         sizes = np.minimum(index.counts[parcels], max(PAPER_PIXELS, fit.pixels))
         weights = weights * sizes / sizes.mean() * PARCEL_WEIGHT / taken
-    return MODELS[fit.model].fit(
-        stack.rows(rows),
+    return kind.fit(
+        fit.table.take(store, rows),
         np.repeat(fit.labels, taken),
         np.repeat(weights, taken),
         bands=fit.table.bands,
@@ -138,8 +157,8 @@ def _score(
     stops: tuple[float, ...],
 ) -> tuple[np.ndarray, np.ndarray]:
     """Scores by (stop, parcel) and by (stop, pixel)."""
-    index, stack = load_table(store, table)
-    rows, taken = index.sample(test, most_pixels)
-    pixels = np.hstack([model.score_stages(values, stops) for _, values in stack.batches(rows)])
+    rows, taken = load_index(store, table.pieces, table.seed).sample(test, most_pixels)
+    batches = np.split(rows, range(ROWS_AT_ONCE, len(rows), ROWS_AT_ONCE))
+    pixels = np.hstack([model.score_stages(table.take(store, batch), stops) for batch in batches])
     sums = np.add.reduceat(pixels, np.cumsum(taken) - taken, axis=1, dtype=np.float64)
     return sums / taken, pixels

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import shapely
 
+from ogfcloud.cube.halo import with_halo
 from ogfcloud.cube.shapes import pixel_owners, put_shapes, tiles_with
 from ogfcloud.cube.tiles import CubeTile
 from ogfcloud.grid import Grid, Tile, touched_cells
@@ -15,7 +16,8 @@ from ogfcloud.runtime.records import Record, load
 from ogfcloud.runtime.store import Store
 from ogfcloud.runtime.tasks import task
 from ogfcloud.stages.cube import build_cube
-from ogfcloud.stages.fitting import load_model
+from ogfcloud.stages.devices import on_gpu
+from ogfcloud.stages.fitting import load_model, model_kind
 from ogfcloud.stages.model import Calibration, Deployed, train_final_model
 from ogfcloud.stages.run import Raster, Run
 
@@ -31,6 +33,8 @@ class Mapped:
     """How many pixels with data have their centre in the parcel."""
     scores: np.ndarray
     """Their mean raw score; NaN if there are none."""
+    gpu: bool
+    """Whether the tiles were scored on a GPU."""
 
 
 def map_parcels(run: Run) -> Mapped:
@@ -43,11 +47,11 @@ def map_with(run: Run, model: Deployed) -> Mapped:
     cube = run.get(build_cube)
     shapes = run.inputs.parcels.frame.geometry.to_numpy()
     address = put_shapes(run.store, shapes)
-    tiles = {tile: cube.tile(tile, model.layers) for tile in tiles_with(shapes, cube.grid)}
-    tasks = [
-        task(score_tile, tiles[tile], cube.grid.area_in(tile), address, model.address, model.pixel)
-        for tile in tiles
-    ]
+    kind = model_kind(run.store, model.address)
+    gpu = kind.gpu_library == "torch" and on_gpu(run, "torch")  # trees are scored on the CPU
+    tiles = {t: with_halo(cube, t, model.layers, kind.halo) for t in tiles_with(shapes, cube.grid)}
+    rest = address, model.address, model.pixel
+    tasks = [task(score_tile, tiles[t], cube.grid.area_in(t), *rest, gpu=gpu) for t in tiles]
     records = dict(zip(tiles, run.runner.compute("map", tasks), strict=True))
     totals, gaps = np.zeros((3, len(shapes))), 0
     for record in records.values():
@@ -55,8 +59,13 @@ def map_with(run: Run, model: Deployed) -> Mapped:
         gaps += part["gaps"]
         totals[:, part["parcels"]] += part["totals"]
     pixels, sums, positives = totals
-    mapped = Mapped(tiles, records, pixels, sums / np.where(pixels, pixels, np.nan))
+    mapped = Mapped(tiles, records, pixels, sums / np.where(pixels, pixels, np.nan), gpu)
     _describe(run, model, mapped, positives.sum(), gaps)
+    if kind.halo:
+        run.findings.notes.append(
+            "The mapped model sees texture, but the area of applicability compares single pixels. "
+            "Ground of familiar values in an unfamiliar pattern counts as inside it."
+        )
     return mapped
 
 
@@ -74,7 +83,7 @@ def score_tile(
     gaps = (owners >= 0) & ~valid
     owners[~valid] = -1
     scores = np.full(owners.shape, np.nan, np.float32)
-    for pixels, rows in batches(store, tile, owners >= 0):
+    for pixels, rows in tile.batches(store, owners >= 0):
         scores.flat[pixels] = load_model(store, model).score(rows)
     maps = classify_pixels(scores, calibration)
     parcels, places = np.unique(owners[owners >= 0], return_inverse=True)
@@ -91,8 +100,7 @@ def batches(
     store: Store, tile: CubeTile, wanted: np.ndarray
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """The flat positions and (pixel, band) rows of a mask of a tile, a bounded number at a time."""
-    if wanted.any():
-        yield from tile.read(store).batches(np.flatnonzero(wanted))
+    return tile.batches(store, wanted)
 
 
 def classify_pixels(scores: np.ndarray, calibration: Calibration) -> Record:

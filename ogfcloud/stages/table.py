@@ -5,13 +5,18 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from ogfcloud.cube.halo import with_halo
 from ogfcloud.cube.shapes import load_shapes, put_shapes, tiles_with
+from ogfcloud.cube.surround import SurroundedTable, extract_rim
 from ogfcloud.cube.table import Table, extract_pixels
 from ogfcloud.errors import InputError, some
+from ogfcloud.grid import Tile
+from ogfcloud.models.registry import MODELS
 from ogfcloud.runtime.records import Record, load
 from ogfcloud.runtime.store import Store
 from ogfcloud.runtime.tasks import task
 from ogfcloud.stages.cube import build_cube
+from ogfcloud.stages.devices import on_gpu
 from ogfcloud.stages.run import Run
 from ogfcloud.validation.buffers import fold_distances
 from ogfcloud.validation.folds import assign_blocks, assign_folds
@@ -38,6 +43,15 @@ class Training:
     """The address of the shapes that pixels were taken from."""
     tables: dict[str, Table]
     """By feature set."""
+    rims: dict[int, tuple[str, ...]]
+    """For each model's halo above 0, the records of the pixels around the table's."""
+    gpu_models: set[str]
+    """The kinds of model that are fitted on a GPU."""
+
+    def table_for(self, feature_set: str, model: str) -> Table:
+        """A feature set's table, with as much ground around it as a kind of model sees."""
+        table, halo = self.tables[feature_set], MODELS[model].halo
+        return SurroundedTable(**vars(table), halo=halo, rims=self.rims[halo]) if halo else table
 
     def can_train(self, parcels: np.ndarray) -> bool:
         """Whether the parcels in a mask hold both classes."""
@@ -69,12 +83,19 @@ def build_table(run: Run) -> Training:
         distances_m=parts["distances_m"],
         shapes=shapes,
         tables={
-            name: Table(pieces, tuple(layers[layer] for layer in used), config.seed)
+            name: Table(tuple(pieces.values()), tuple(layers[layer] for layer in used), config.seed)
             for name, used in config.sets.items()
         },
+        rims=_extract_rims(run, pieces),
+        gpu_models={name for name in config.models if on_gpu(run, MODELS[name].gpu_library)},
     )
     _check_folds(training)
     run.findings.notes += [*parcels.notes, *parts["notes"]]
+    if training.gpu_models:
+        run.findings.notes.append(
+            f"Fitted on a GPU, whose figures differ a little from a CPU's: "
+            f"{some(sorted(training.gpu_models))}."
+        )
     _describe(run, training, labelled[counts == 0])
     return training
 
@@ -95,15 +116,27 @@ def partition_parcels(
     }
 
 
-def _extract(run: Run, shapes: np.ndarray) -> tuple[tuple[str, ...], np.ndarray]:
-    """The pieces of the pixel table, and each shape's number of pixels."""
+def _extract(run: Run, shapes: np.ndarray) -> tuple[dict[Tile, str], np.ndarray]:
+    """The pieces of the pixel table by tile, and each shape's number of pixels."""
     cube, address = run.get(build_cube), put_shapes(run.store, shapes)
-    tiles = [cube.tile(tile, cube.layers) for tile in tiles_with(shapes, cube.grid)]
-    pieces = run.runner.compute("table", [task(extract_pixels, tile, address) for tile in tiles])
+    tiles = tiles_with(shapes, cube.grid)
+    tasks = [task(extract_pixels, cube.tile(tile, cube.layers), address) for tile in tiles]
+    pieces = run.runner.compute("table", tasks)
     counts = np.zeros(len(shapes), np.int64)
     for piece in pieces:
         counts += np.bincount(load(run.store, piece, "owners")["owners"], minlength=len(shapes))
-    return tuple(pieces), counts
+    return dict(zip(tiles, pieces, strict=True)), counts
+
+
+def _extract_rims(run: Run, pieces: dict[Tile, str]) -> dict[int, tuple[str, ...]]:
+    cube, rims = run.get(build_cube), {}
+    for halo in {MODELS[name].halo for name in run.config.models} - {0}:
+        tasks = [
+            task(extract_rim, with_halo(cube, tile, tuple(cube.layers), halo), piece)
+            for tile, piece in pieces.items()
+        ]
+        rims[halo] = tuple(run.runner.compute("table", tasks))
+    return rims
 
 
 def _check_folds(training: Training) -> None:

@@ -39,6 +39,7 @@ def strategy_without(strategy: Strategy, outer: int) -> Strategy:
 def tune(run: Run, stage: str, training: Training, candidate: Candidate, outer: int) -> Job[Tuning]:
     """Announce a search's tasks, and return the job that runs them."""
     strategy = strategy_without(strategy_of(run.config), outer)
+    strategy = replace(strategy, paper_stops=MODELS[candidate.model].paper_stops)
     inner = [
         fold
         for fold in training.fold_names

@@ -53,6 +53,8 @@ class Strategy:
     trials: int
     pixels: int
     """Most pixels per parcel in a full fit."""
+    paper_stops: tuple[float, ...] = (1.0,)
+    """The `stops` of the paper's search, which stops a network early and grows every tree."""
 
     @property
     def rungs(self) -> list[Rung]:
@@ -65,7 +67,7 @@ class Strategy:
     @property
     def stops(self) -> tuple[float, ...]:
         """The shares of training after which one fit is scored, each as a candidate of its own."""
-        return (1.0,) if self.name == "paper" else (0.25, 0.5, 1.0)
+        return self.paper_stops if self.name == "paper" else (0.25, 0.5, 1.0)
 
     def candidates(self) -> list[int]:
         """How many candidates each round fits."""

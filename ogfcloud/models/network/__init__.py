@@ -1,0 +1,1 @@
+"""The arithmetic of the CNNs. These modules need PyTorch."""
