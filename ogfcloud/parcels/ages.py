@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 import shapely
+from pandas.api.types import is_numeric_dtype
 
 from ogfcloud.errors import InputError, some
 from ogfcloud.parcels.columns import spelling, spellings
@@ -15,13 +16,15 @@ MAX_AGE = 998
 """Above this, a number is a code for "unknown" or a calendar year far more often than an age."""
 
 _AGE = r"^([+-]?\d+(?:[.,]\d+)?(?:e[+-]?\d+)?) ?(?:y|yrs?|years?|ani|ans|år|jahre)?$"
+_AGE_CLASS = r"[ivx]+"
+_THOUSANDS = r"[1-9][.,]\d{3}"
 
 
 def read_ages(column: pd.Series, location: str, *, unknown: Iterable[Value] = ()) -> pd.Series:
     """Read ages in years. Zero, negative numbers, words and the `unknown` codes give NaN.
 
-    Any other value that is not one plausible number, such as "40-60", is refused: read as
-    unknown, it would let a young stand pass for old-growth.
+    Any other value that is not one plausible number, such as "40-60" or the age class "III", is
+    refused: read as unknown, it would let a young stand pass for old-growth.
 
     Examples
     --------
@@ -32,6 +35,11 @@ def read_ages(column: pd.Series, location: str, *, unknown: Iterable[Value] = ()
     text = text.mask(text.isin([spelling(value) for value in [*unknown, "#DIV/0!"]]), "")
     ages = text.str.extract(_AGE)[0].str.replace(",", ".").astype(float)
     unclear = (ages.isna() & text.str.contains(r"\d")) | (ages > MAX_AGE)
+    unclear |= text.str.fullmatch(_AGE_CLASS)
+    # "9,999" may be a spreadsheet's way to write a code, unless other ages have decimals too.
+    marked = text.str.contains(r"\d[.,]\d")
+    if not is_numeric_dtype(column) and text[marked].str.fullmatch(_THOUSANDS).all():
+        unclear |= marked
     if unclear.any():
         raise InputError(
             f"{location}: column {column.name!r} holds "

@@ -148,7 +148,8 @@ def _by_rules(
 
 
 def _count(labels: pd.DataFrame) -> pd.DataFrame:
-    return labels.value_counts(["value", "read_as"]).reset_index()[["value", "count", "read_as"]]
+    counts = labels.value_counts(["value", "read_as"]).reset_index()[["value", "count", "read_as"]]
+    return counts.sort_values(["count", "value"], ascending=[False, True], ignore_index=True)
 
 
 def _unlabel(audit: pd.DataFrame, why: pd.Series) -> pd.DataFrame:

@@ -121,32 +121,37 @@ def _ages(
             "parcels.rules.plans: set the study's `year`, so that the nearest record can be chosen."
         )
     ages, years, sources, notes = [], [], [], []
+
+    def add(column: pd.Series, location: str, recorded: int, source: str) -> None:
+        age = read_ages(column, location, unknown=rules.unknown_ages)
+        notes.extend(list_values(column[age.isna() & ~is_blank(column)], "an unknown age"))
+        ages.append(age.to_numpy())
+        years.append(recorded)
+        sources.append(source)
+
     if rules.age:
-        column = attributes[rules.age]
-        age = read_ages(column, attributes.location, unknown=rules.unknown_ages)
-        notes += list_values(column[age.isna() & ~is_blank(column)], "an unknown age")
-        ages, years, sources = [age.to_numpy()], [rules.age_year or 0], ["parcel map"]
+        add(attributes[rules.age], attributes.location, rules.age_year or 0, "parcel map")
     for plan in rules.plans:
-        ages.append(_plan_ages(shapes, plan, rules, crs, area))
-        years.append(plan.year)
-        sources.append(f"{plan.layer or file_name(plan.path)} ({plan.year})")
-        notes.append(f"Parcels with an age in plan {sources[-1]}: {np.isfinite(ages[-1]).sum():,}.")
+        source = f"{plan.layer or file_name(plan.path)} ({plan.year})"
+        add(_plan_column(shapes, plan, rules, crs, area), plan.path, plan.year, source)
+        notes.append(f"Parcels with an age in plan {source}: {np.isfinite(ages[-1]).sum():,}.")
     chosen, record = nearest_age(np.array(ages), years, year or 0)
-    source = np.array([*sources, ""])[record]
-    return pd.DataFrame({"age": chosen, "age_source": source}, attributes.table.index), notes
+    origin = np.array([*sources, ""])[record]
+    return pd.DataFrame({"age": chosen, "age_source": origin}, attributes.table.index), notes
 
 
-def _plan_ages(
+def _plan_column(
     shapes: np.ndarray,
     plan: PlanSettings,
     rules: RuleSettings,
     crs: str,
     area: shapely.Geometry | None,
-) -> np.ndarray:
+) -> pd.Series:
+    """What a plan's column of ages holds for each parcel."""
     table, polygons = _read_polygons(plan, crs, area)
     column = table[find_column(table, plan.age, plan.path)]
     match = match_plan(shapes, remove_overlaps(polygons), min_overlap=rules.min_plan_overlap)
-    return read_ages(column.reindex(match), plan.path, unknown=rules.unknown_ages).to_numpy()
+    return column.reindex(match).reset_index(drop=True)
 
 
 def _read_polygons(

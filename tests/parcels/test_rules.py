@@ -39,10 +39,22 @@ def test_unknown_ages_are_missing():
     assert listed(read_ages(column, "a.csv", unknown=[999])) == [120] * 3 + [None] * 6
 
 
-@pytest.mark.parametrize("age", ["40-60", ">140", "999", "1985"])
+@pytest.mark.parametrize("age", ["40-60", ">140", "999", "1985", "III", "9,999", "2.005"])
 def test_an_unclear_age_is_refused(age):
     with pytest.raises(InputError, match=f"'{age}'.*unknown_ages"):
         read_ages(pd.Series(["120", age]), "a.csv")
+
+
+@pytest.mark.parametrize("ages", [["5.125", "80.5"], [5.125, 80]])
+def test_three_decimals_are_no_thousands_in_a_column_of_decimals_or_numbers(ages):
+    assert read_ages(pd.Series(ages), "a.csv")[0] == 5.125
+
+
+def test_words_for_an_age_in_a_plan_are_shown(tmp_path):
+    plan = {"path": write(tmp_path / "plan.gpkg", v=["200", "young", "9"]), "age": "v", "year": 1}
+    rules = {"plans": [plan], "old_min_age": 140}
+    notes = load(write(tmp_path / "a.gpkg", name=list("abc")), rules=rules, year=2020).notes
+    assert "Values of v read as an unknown age: 'young' (1)." in notes
 
 
 def test_the_audit_accounts_for_every_row(tmp_path):
