@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from odc.geo.geobox import GeoBox
 
 from ogfcloud.cube.shapes import pixel_owners
+from ogfcloud.cube.tiles import CubeTile
 from ogfcloud.mapping.summaries import agreement
 from ogfcloud.parcels.pixels import enclosed_pixels
 from ogfcloud.runtime.records import Record, load
@@ -36,11 +36,14 @@ def score_existing_maps(run: Run) -> None:
         run.findings.tables[table] = pd.concat(parts, names=["map"]).reset_index(0)
 
 
-def sum_existing(store: Store, reader: Reader, geobox: GeoBox, mapped: str, shapes: str) -> Record:
+def sum_existing(store: Store, reader: Reader, tile: CubeTile, mapped: str, shapes: str) -> Record:
     """Task: in a mapped tile, sum another map's scores by parcel and by training parcel."""
-    owners, values = load(store, mapped, "owners")["owners"], reader.read(store, geobox)
-    tested = np.where(owners >= 0, pixel_owners(store, shapes, geobox, enclosed_pixels), -1)
-    scores, inside = np.nan_to_num(values).astype(float), owners >= 0
+    owners, values = load(store, mapped, "owners")["owners"], reader.read(store, tile.geobox)
+    # On the area's edge, a pixel can test the models without being mapped.
+    tested = pixel_owners(store, shapes, tile.geobox, enclosed_pixels)
+    tested[~tile.valid(store)] = -1
+    # Single-precision values add up exactly, so equal scores stay tied in parcels of any size.
+    scores, inside = np.nan_to_num(values).astype(np.float32), owners >= 0
     record: Record = {
         "blank": np.isnan(values[inside]).sum(),
         "positive": (scores[inside] >= THRESHOLD).sum(),
@@ -55,7 +58,7 @@ def sum_existing(store: Store, reader: Reader, geobox: GeoBox, mapped: str, shap
 def _score(run: Run, name: str) -> dict[str, pd.DataFrame]:
     training, mapped, parcels = run.get(build_table), run.get(map_parcels), run.findings.parcels
     other = open_map(run.inputs, name).for_workers(run)
-    places = [(one.geobox, mapped.records[t], training.shapes) for t, one in mapped.tiles.items()]
+    places = [(one, mapped.records[t], training.shapes) for t, one in mapped.tiles.items()]
     # Keyed by the map's content, while the task is sent its address.
     tasks = [replace(task(sum_existing, other.key, *p), arguments=(other, *p)) for p in places]
     records = run.gather(_STAGE, tasks)
