@@ -52,7 +52,8 @@ def skill_by_stratum(
     -------
     DataFrame
         `by`, `stratum`, `parcels`, `prevalence`, and the figures of `skill_with_intervals`, which
-        are NaN for a stratum of one class.
+        are NaN for a stratum of one class. A stratum with a class in a single block has no
+        intervals: resampling could not vary that class, so they would be falsely narrow.
 
     Examples
     --------
@@ -62,13 +63,19 @@ def skill_by_stratum(
     >>> found["roc_auc"].tolist()
     [1.0, 0.0]
     """
+
+    def skill(rows: np.ndarray) -> dict[str, float]:
+        spread = all(len(np.unique(blocks[rows][labels[rows] == label])) > 1 for label in (0, 1))
+        draws = counts if spread else counts[:0]
+        return skill_with_intervals(labels[rows], scores[rows], blocks[rows], draws)
+
     return pd.DataFrame(
         {
             "by": by,
             "stratum": str(name),
             "parcels": len(rows),
             "prevalence": labels[rows].mean(),
-            **skill_with_intervals(labels[rows], scores[rows], blocks[rows], counts),
+            **skill(rows),
         }
         for by in strata
         for name, rows in strata.groupby(by, observed=True).indices.items()
