@@ -33,7 +33,6 @@ OF_THE_MODELS = _switched(
     breakdown=breakdown.break_down,
     overlap=scores.measure_overlap,
     pixel_metrics=scores.measure_pixels,
-    reliability=scores.measure_reliability,
     gain=diagnostics.share_gain,
     tuning=diagnostics.diagnose_tuning,
     leave_one_fold_out=sensitivity.vary_folds,
@@ -42,6 +41,7 @@ OF_THE_MODELS = _switched(
     training_seeds=sensitivity.vary_seeds,
     autocorrelation=autocorrelation.measure_autocorrelation,
     sweep=sweep.sweep_buffers,
+    reliability=scores.measure_reliability,  # last, since it fits the final model
 )
 OF_THE_MAP = _switched(existing_maps=existing.score_existing_maps, summaries=summaries.summarise)
 

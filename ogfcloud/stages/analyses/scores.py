@@ -1,17 +1,14 @@
 """Stages `overlap`, `pixel_metrics` and `reliability`: more views of the held-out scores."""
 
-from collections.abc import Callable
-
 import numpy as np
 import pandas as pd
 
 from ogfcloud.mapping.calibration import cross_calibrate, reliability
 from ogfcloud.runtime.records import Record
 from ogfcloud.runtime.store import Store
-from ogfcloud.runtime.tasks import Task, task
+from ogfcloud.runtime.tasks import task
 from ogfcloud.stages.analyses.refits import gather_tables, key_columns, stack
-from ogfcloud.stages.fitting import Candidate
-from ogfcloud.stages.model import held_out_pixels, pixel_records
+from ogfcloud.stages.model import held_out_pixels, pixel_records, train_final_model
 from ogfcloud.stages.run import Run
 from ogfcloud.stages.table import build_table
 from ogfcloud.stages.validate import validate
@@ -33,18 +30,24 @@ def measure_overlap(run: Run) -> None:
 
 def measure_pixels(run: Run) -> None:
     """Skill with each pixel as a case of its own."""
-    tasks = {key: _on_pixels(run, pixel_skill, *key) for key in run.get(validate).complete}
+    training, validation = run.get(build_table), run.get(validate)
+    parcels = training.folds, training.labels, training.pixels
+    tasks = {
+        key: task(pixel_skill, pixel_records(validation, *key), *parcels)
+        for key in validation.complete
+    }
     run.findings.tables["pixel_metrics"] = gather_tables(run, "pixel_metrics", tasks)
 
 
 def measure_reliability(run: Run) -> None:
-    """Calibrate each fold's unbuffered scores on the other folds, and compare with its labels."""
-    tasks = {
-        (candidate, 0.0): _on_pixels(run, reliability_curves, candidate, 0.0)
-        for candidate in run.get(validate).folds
-    }
-    curves, errors = gather_tables(run, "reliability", tasks), ["ece", "mce"]
-    keys = [*Candidate._fields, "buffer_km", "level", "scores"]
+    """Test the map's calibration: on the scores that it learns from, each fold by the others."""
+    # The final model's card lists the tables that an update keeps, so these are named before it.
+    run.findings.tables |= dict.fromkeys(["reliability", "calibration_errors"], pd.DataFrame())
+    training, model = run.get(build_table), run.get(train_final_model)
+    parcels = training.folds, training.labels, training.pixels
+    measuring = task(reliability_curves, model.held_out_records, *parcels)
+    curves = gather_tables(run, "reliability", {(model.candidate, 0.0): measuring})
+    keys, errors = [*key_columns(model.candidate, 0.0), "level", "scores"], ["ece", "mce"]
     run.findings.tables |= {
         "reliability": curves.drop(columns=errors),
         "calibration_errors": curves[keys + errors].drop_duplicates(keys),
@@ -79,8 +82,3 @@ def reliability_curves(
                 found.curve.assign(level=level, scores=kind, ece=found.ece, mce=found.mce)
             )
     return {"table": pd.concat(curves)}
-
-
-def _on_pixels(run: Run, function: Callable[..., Record], candidate: Candidate, km: float) -> Task:
-    training, records = run.get(build_table), pixel_records(run.get(validate), candidate, km)
-    return task(function, records, training.folds, training.labels, training.pixels)

@@ -3,16 +3,24 @@
 import re
 import shutil
 
+import geopandas as gpd
 import numpy as np
+import pandas as pd
 import pytest
 from bs4 import BeautifulSoup
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from ogfcloud import InputError, Study
+from ogfcloud.mapping.calibration import reliability
 from ogfcloud.stages.analyses.contrasts import families
+from ogfcloud.stages.inputs import Inputs
+from ogfcloud.stages.model import train_final_model
+from ogfcloud.stages.run import open_run
+from ogfcloud.stages.table import build_table
 from tests import tiny
 
 FULL = "feature_set == 'full' and buffer_km == 0"
+NOISE = {"source": "raster", "path": "noise.tif"}  # on which searches pick different winners
 
 
 def page(result):
@@ -44,6 +52,28 @@ def test_progress_ends_complete_and_the_plan_bounds_the_fits(study, result):
         f for kind in ("score_trial", "score_fold", "train_model") for f in (cache / kind).iterdir()
     ]
     assert len(made) <= sum(fits.values())
+
+
+def test_the_order_of_the_parcel_file_changes_no_table(result, tmp_path):
+    folder = shutil.copytree(result.path.parents[2], tmp_path / "shuffled")
+    parcels = gpd.read_file(folder / "parcels.gpkg")
+    parcels.sample(frac=1, random_state=0).to_file(folder / "parcels.gpkg", index=False)
+    shuffled = Study.from_file(folder / "study.yaml").run(progress=False)
+    assert shuffled.parcels["parcel_id"].tolist() != result.parcels["parcel_id"].tolist()
+    for name in result.tables:
+        tables = [one.table(name) for one in (result, shuffled)]
+        if name in ("label_audit", "existing_scores"):
+            tables = [t.sort_values("parcel_id", kind="stable", ignore_index=True) for t in tables]
+        pd.testing.assert_frame_equal(*tables, obj=name)
+
+
+def test_reliability_is_that_of_the_scores_that_calibrate_the_map(tmp_path):
+    study = tiny.write_study(tmp_path, validation={"trials": 6}, layers={"height": NOISE})
+    curve = study.run(progress=False).table("reliability")
+    with open_run(Inputs(study.config), "local", workers=None, progress=False) as run:
+        expected = reliability(run.get(train_final_model).held_out, run.get(build_table).labels)
+    raw = curve.query("level == 'parcel' and scores == 'raw'")
+    assert raw["probability"].tolist() == pytest.approx(expected.curve["probability"].tolist())
 
 
 def test_the_report_has_every_section_and_every_linked_file(result):
@@ -228,6 +258,7 @@ def test_an_update_keeps_the_sections_about_the_model(result, tmp_path):
     titles = {title.text for title in html.select("h2")}
     assert {"Change", "Buffer sweep", "Autocorrelation", "Sensitivity"} <= titles
     assert "Existing maps" not in titles
+    assert updated.table("calibration_errors").equals(result.table("calibration_errors"))
     assert all((updated.path / link["href"]).is_file() for link in html.select(".files a"))
 
 
@@ -236,3 +267,25 @@ def test_an_existing_map_with_none_of_its_classes_is_pointed_out(plain_result, t
     maps = {"typo": {"raster": "height.tif", "values": 999}}
     result = tiny.write_study(folder, analyses={"existing_maps": maps}).run(progress=False)
     assert any("typo calls no mapped pixel old-growth" in note for note in result.summary["notes"])
+
+
+def test_norway_gives_contrasts_a_sweep_and_variograms(real_data, tmp_path):
+    settings = {
+        "output": tmp_path,
+        "grid": {"crs": "EPSG:25832", "resolution_m": 16},
+        "parcels": {
+            "path": "stands.gpkg",
+            "label": {"column": "age_class", "positive": "old", "negative": "young"},
+        },
+        "layers": {name: {"source": "raster", "path": f"{name}.tif"} for name in ("N", "H_dm")},
+        "feature_sets": {"stems": ["N"], "height": ["N", "H_dm"]},
+        "validation": {"folds": 3, "trials": 1, "buffers_km": [0, 1], "max_trees": 20},
+        "map": {"area_replicates": 0},
+        "analyses": {"autocorrelation": True, "sweep": True, "sweep_km": [1, 30]},
+    }
+    result = Study.from_dict(settings, real_data / "norway").run(progress=False)
+    assert result.table("contrasts").query("buffer_km == 0")["difference"].item() > 0
+    sweep = result.table("sweep").query("feature_set == 'height'")["buffered"]
+    assert sweep.tolist() == pytest.approx([*pr_auc(result)["height"], np.nan], nan_ok=True)
+    label = result.table("variogram_fits").query("best and group == 'label'")
+    assert 1000 < label["range_m"].item() < 5000
