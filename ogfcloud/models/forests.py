@@ -2,7 +2,7 @@
 
 import io
 from dataclasses import dataclass, fields
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -11,7 +11,7 @@ from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
 from ogfcloud.errors import InputError
 from ogfcloud.models.trees import Trees
 
-ForestClassifier = RandomForestClassifier | ExtraTreesClassifier
+ForestClassifier: TypeAlias = RandomForestClassifier | ExtraTreesClassifier
 """imbalanced-learn's balanced forest is a kind of the first."""
 
 
