@@ -1,0 +1,1 @@
+"""Conservation value from known sites alone, after Bubnicki et al. (2024)."""

@@ -1,0 +1,175 @@
+"""Draw presences inside known sites, and pseudo-absences from the forest away from them."""
+
+import math
+
+import geopandas as gpd
+import numpy as np
+import shapely
+from affine import Affine
+from odc.geo.geobox import GeoBox
+from scipy import ndimage
+
+from ogfcloud.errors import InputError
+from ogfcloud.features.distance import distance_to_lines
+from ogfcloud.parcels.pixels import centre_pixels
+from ogfcloud.presence.blocks import blocks
+from ogfcloud.threads import map_slices
+
+_SUBCELLS = 10
+_STRIP_CELLS = 2**22
+_DRAWS_AT_ONCE = 4096
+
+
+def is_forest(share: np.ndarray) -> np.ndarray:
+    """A mask of the cells that are over half forest.
+
+    >>> is_forest(np.array([0.5, 0.51, np.nan]))
+    array([False,  True, False])
+    """
+    return share > 0.5
+
+
+def draw_samples(
+    forest: np.ndarray,
+    sites: np.ndarray,
+    geobox: GeoBox,
+    *,
+    min_patch_ha: float = 10,
+    exclusion_m: float = 1000,
+    spacing_m: float = 5000,
+    seed: int = 42,
+) -> gpd.GeoDataFrame:
+    """Draw cells of both classes at random, until no more fit.
+
+    Parameters
+    ----------
+    forest : (y, x) bool array
+        The cells of the whole grid that may be drawn.
+    sites : array of shapely polygons
+        Known sites, in the grid's CRS. They may overlap, or lie outside the grid.
+    geobox : GeoBox
+    min_patch_ha : float
+        The cells of either class must form a patch this large, joined by their edges.
+    exclusion_m : float
+        The centre of a pseudo-absence is farther than this from every site, however small.
+    spacing_m : float
+        The least distance between the centres of two samples of one class.
+    seed : int
+
+    Returns
+    -------
+    GeoDataFrame
+        `label` (1 for a cell that is over half inside sites, 0 for a pseudo-absence), `row`,
+        `column`, and the cell's centre.
+
+    References
+    ----------
+    Bubnicki et al. (2024), Communications Earth & Environment 5, doi 10.1038/s43247-024-01325-7.
+
+    Examples
+    --------
+    A strip of 30 ha with a site on the first 10 leaves the last 10 for pseudo-absences.
+
+    >>> geobox = GeoBox.from_bbox((0, 0, 3000, 100), "EPSG:3006", resolution=100)
+    >>> samples = draw_samples(np.ones((1, 30), bool), [shapely.box(0, 0, 1000, 100)], geobox)
+    >>> samples["label"].tolist(), (samples["column"] // 10).tolist()
+    ([1, 0], [0, 2])
+    """
+    if forest.dtype != bool or forest.shape != geobox.shape.yx:
+        raise InputError(f"Give the forest as a mask of {geobox.shape.yx} cells, from is_forest().")
+    cell_m = geobox.transform.a
+    min_cells = math.ceil(round(min_patch_ha * 10_000 / cell_m**2, 6))
+    inside, away = _eligible(forest, np.asarray(sites, object), geobox, exclusion_m)
+    drawn = []
+    for label, cells in (1, inside), (0, away):
+        rng = np.random.default_rng([seed, label])
+        drawn.append(spaced_cells(large_patches(cells, min_cells), spacing_m / cell_m, rng))
+        if not len(drawn[-1]):
+            where = "inside the known sites" if label else f"{exclusion_m:g} m from all known sites"
+            raise InputError(
+                f"No patch of {min_patch_ha:g} ha of forest lies {where}. Check the sites, their "
+                "CRS and the forest layer, or allow smaller patches and distances."
+            )
+    rows, columns = np.divmod(np.concatenate(drawn), geobox.width)
+    labels = np.repeat([1, 0], [len(cells) for cells in drawn])
+    x, y = (geobox.coordinates[axis].values for axis in "xy")
+    centres = shapely.points(x[columns], y[rows])
+    table = {"label": labels, "row": rows, "column": columns}
+    return gpd.GeoDataFrame(table, geometry=centres, crs=str(geobox.crs))
+
+
+def large_patches(cells: np.ndarray, min_cells: int) -> np.ndarray:
+    """Keep the cells of a mask that are joined, by their edges, in patches of `min_cells` or more.
+
+    >>> large_patches(np.array([[1, 1, 0], [0, 0, 1]], bool), 2).astype(int)
+    array([[1, 1, 0],
+           [0, 0, 0]])
+    """
+    kept = np.empty_like(cells)
+
+    # A patch that runs out of a halo this deep has enough cells inside it.
+    def keep(rows: slice) -> None:
+        top = max(rows.start - min_cells, 0)
+        patches, _ = ndimage.label(cells[top : rows.stop + min_cells])
+        large = np.bincount(patches.ravel()) >= min_cells
+        kept[rows] = large[patches[rows.start - top : rows.stop - top]] & cells[rows]
+
+    map_slices(keep, len(cells), max(_STRIP_CELLS // cells.shape[1], min_cells, 1))
+    return kept
+
+
+def spaced_cells(cells: np.ndarray, spacing: float, rng: np.random.Generator) -> np.ndarray:
+    """Visit a mask's cells in random order, taking each that is `spacing` cells from all taken.
+
+    Returns their positions in row-major order, ascending.
+
+    >>> len(spaced_cells(np.array([[1, 1, 0, 0, 1]], bool), 3, np.random.default_rng(0)))
+    2
+    """
+    order = np.flatnonzero(cells)
+    if spacing <= 1:
+        return order
+    rng.shuffle(order)
+    free, taken = cells.copy(), []
+    flat, (height, width), reach = free.ravel(), cells.shape, int(spacing)
+    for start in range(0, len(order), _DRAWS_AT_ONCE):
+        draws = order[start : start + _DRAWS_AT_ONCE]
+        for cell in draws[flat[draws]].tolist():
+            if flat[cell]:
+                taken.append(cell)
+                row, column = divmod(cell, width)
+                rows = slice(max(row - reach, 0), min(row + reach + 1, height))
+                columns = slice(max(column - reach, 0), min(column + reach + 1, width))
+                y, x = np.ogrid[rows, columns]
+                free[rows, columns] &= (y - row) ** 2 + (x - column) ** 2 >= spacing**2
+    return np.sort(np.array(taken, np.int64))
+
+
+def _eligible(
+    forest: np.ndarray, sites: np.ndarray, geobox: GeoBox, exclusion_m: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Masks of the forest that is mostly inside sites, and of that which is far from them."""
+    inside, away = np.zeros(forest.shape, bool), forest.copy()
+    work = [job for job in blocks(sites, geobox, reach_m=exclusion_m) if forest[job[0]].any()]
+
+    def classify(jobs: slice) -> None:
+        window, near = work[jobs.start]
+        block, shapes = geobox[window], sites[near]
+        inside[window] = forest[window] & _mostly_inside(shapes, block)
+        outlines = shapely.get_rings(shapely.get_parts(shapes))
+        distances = distance_to_lines(outlines, *(block.coordinates[axis].values for axis in "xy"))
+        outside = (centre_pixels(shapes, block) < 0) & ~inside[window]
+        away[window] &= outside & (distances > exclusion_m)
+
+    map_slices(classify, len(work), 1)
+    return inside, away
+
+
+def _mostly_inside(shapes: np.ndarray, block: GeoBox) -> np.ndarray:
+    height, width = block.shape.yx
+    fine = block.transform @ Affine.scale(1 / _SUBCELLS)
+    covered = (
+        centre_pixels(shapes, GeoBox((height * _SUBCELLS, width * _SUBCELLS), fine, None)) >= 0
+    )
+    columns = covered.view(np.uint8).reshape(height, _SUBCELLS, -1).sum(axis=1, dtype=np.uint8)
+    return columns.reshape(height, width, -1).sum(axis=2) > _SUBCELLS**2 / 2
