@@ -1,0 +1,226 @@
+"""What the sources that sum up fine pixels share: moving windows, halos, and reading by block."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated
+
+import numpy as np
+import pystac
+from affine import Affine
+from odc.geo.geobox import GeoBox
+from pydantic import Field
+
+from ogfcloud.errors import InputError, some
+from ogfcloud.features.cells import sum_by_class
+from ogfcloud.features.windows import Window
+from ogfcloud.grid import Grid
+from ogfcloud.settings import Location, Several
+from ogfcloud.sources.assets import Band
+from ogfcloud.sources.base import Layout, Patch, Source
+from ogfcloud.sources.items import area_in_degrees, file_items, meets, open_files
+from ogfcloud.sources.positions import Positions, anchor
+from ogfcloud.sources.warp import Image, Patchwork, parts, warp_mosaic
+
+MAX_TILE_BYTES = 2**30
+
+Kilometres = Annotated[float, Field(gt=0, le=50)]
+
+_IS_SECOND, _LATTICE = "ogfcloud:is_second", "ogfcloud:lattice"
+_ENDLESS = 2**25  # pixels, which reach farther than any grid
+_PIXEL_BYTES = 32
+
+
+@dataclass(frozen=True)
+class Block:
+    """The fine pixels under some cells."""
+
+    values: np.ndarray
+    second: np.ndarray | None
+    """The second raster, on the same pixels."""
+    corner: tuple[int, int]
+    positions: Positions
+    cells: tuple[slice, slice]
+
+    def sum(self, classes: np.ndarray, count: int, values: np.ndarray | None = None) -> np.ndarray:
+        """What `sum_by_class` gives for these cells."""
+        where = self.corner, self.positions.centres, self.positions.sizes
+        return sum_by_class(classes, values, *where, count)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One tile and its halo, whose pixels are read once for all bands and windows."""
+
+    geobox: GeoBox
+    """With the halo."""
+    halo: int
+    lattice: GeoBox
+    """The layer's first file, whose pixels the others are brought to."""
+    first: Sequence[Image]
+    second: Sequence[Image]
+
+    def blocks(self) -> Iterator[Block]:
+        """The pixels, a bounded number at a time."""
+        corner = Affine.translation(-_ENDLESS // 2, -_ENDLESS // 2)
+        raster = GeoBox((_ENDLESS, _ENDLESS), self.lattice.transform @ corner, self.lattice.crs)
+        for part in parts(raster, self.geobox, "average", _PIXEL_BYTES):
+            # The corners of a cell that is turned stick out of its box.
+            margin = math.ceil(np.nanmax(part.positions.sizes) / 4) + 1
+            pixels = raster[part.source].pad(margin)
+            yield Block(
+                _pixels_of(self.first, pixels),
+                _pixels_of(self.second, pixels) if self.second else None,
+                (part.corner[0] - margin, part.corner[1] - margin),
+                part.positions,
+                part.target,
+            )
+
+    def window(self, width_km: float) -> Window:
+        """A moving window over the tile and halo. A width of 0 is the cell itself."""
+        _, row, column = anchor(self.geobox)
+        return Window(2 * cells_within(500 * width_km, self.geobox) + 1, (row, column))
+
+    def trim(self, plane: np.ndarray) -> np.ndarray:
+        """A plane without its halo."""
+        height, width = plane.shape
+        return plane[self.halo : height - self.halo, self.halo : width - self.halo].astype("f4")
+
+
+class FineSource(Source):
+    """Statistics of a raster in each cell, and in square windows around it."""
+
+    path: Several[Location] = Field(min_length=1)
+    """A file of one band, or a list of them. Where they overlap, the first valid value wins."""
+    nodata: float | None = None
+    """A stored value that means missing, besides what the file itself marks so."""
+    windows_km: Several[Kilometres] = ()
+    """Widths of square moving windows, which hold the cells whose centres they cover."""
+    attribution: str = ""
+    """The credit and licence that results must carry."""
+
+    @property
+    def widest_window_km(self) -> float:
+        """The width of the ground that one cell's window statistics draw on; 0 with no window."""
+        return max(self.windows_km, default=0.0)
+
+    @property
+    def reach_m(self) -> float:
+        return 500 * self.widest_window_km
+
+    @property
+    def bands(self) -> dict[str, float]:
+        """The name of each band, and the width of its window in km, which is 0 for one cell."""
+        return {
+            f"{name}_{1000 * km:g}m" if km else name: km
+            for km in self._scales_km
+            for name in self._names
+        }
+
+    @property
+    def _scales_km(self) -> list[float]:
+        return sorted({0.0, *self.windows_km})
+
+    @property
+    @abstractmethod
+    def _names(self) -> list[str]:
+        """The statistics that are given at every scale."""
+
+    @property
+    @abstractmethod
+    def _second_path(self) -> Sequence[str]:
+        """The files of a second raster, if one is read beside the first."""
+
+    @abstractmethod
+    def _cell_bytes(self, resolution_m: float) -> int:
+        """The most memory that is kept for each cell of a tile and its halo."""
+
+    @abstractmethod
+    def _planes(self, reading: Reading) -> Iterator[np.ndarray]:
+        """The values of each band in turn, without the halo."""
+
+    def search(self, grid: Grid, year: int | None) -> list[pystac.Item]:
+        items, lattice = _find(self.path, grid, self.reach_m)
+        if self._second_path:
+            for item in _find(self._second_path, grid, self.reach_m)[0]:
+                item.id, item.properties[_IS_SECOND] = f"second-{item.id}", True
+                items.append(item)
+        for item in items:
+            item.properties[_LATTICE] = [lattice.shape.yx, lattice.transform[:6], str(lattice.crs)]
+        return items
+
+    def layout(self, items: Sequence[pystac.Item], grid: Grid, year: int | None) -> Layout:
+        self._check_windows(grid)
+        return Layout(tuple(self.bands), attribution=self.attribution)
+
+    def read(self, items: Sequence[pystac.Item], layout: Layout, geobox: GeoBox) -> Patch:
+        shape, transform, crs = items[0].properties[_LATTICE]
+        lattice = GeoBox(tuple(shape), Affine(*transform), crs)
+        halo = self._halo(geobox)
+        images: tuple[list[Image], list[Image]] = [], []
+        with open_files(items) as files:
+            for item, file in zip(items, files, strict=True):
+                second = _IS_SECOND in item.properties
+                band = Band(nodata=None if second else self.nodata)
+                images[second].append(file.image([band], 0, resampling="nearest"))
+            if not images[0]:
+                return layout.blank(geobox.shape.yx)
+            reading = Reading(geobox.pad(halo), halo, lattice, *images)
+            return Patch(np.array(list(self._planes(reading)), np.float32))
+
+    def _halo(self, geobox: GeoBox) -> int:
+        return cells_within(self.reach_m, geobox)
+
+    def _check_windows(self, grid: Grid) -> None:
+        for km in self.windows_km:
+            check_window("windows_km", km, grid)
+        cells = (grid.tile_size + 2 * self._halo(grid.geobox)) ** 2
+        if (needed := cells * self._cell_bytes(grid.resolution_m)) > MAX_TILE_BYTES:
+            raise InputError(
+                f"Looking {self.reach_m / 1000:g} km around cells of {grid.resolution_m:g} m in "
+                f"{some(self.path)} needs {needed / 2**30:.1f} GB a tile; the limit is 1. Use "
+                "narrower windows, shorter distances, fewer classes or a coarser grid."
+            )
+
+
+def cells_within(distance_m: float, geobox: GeoBox) -> int:
+    """How many cells to one side of a cell have their centres within a distance of its own."""
+    return math.floor(round(distance_m / geobox.transform.a, 6))
+
+
+def check_window(key: str, width_km: float, grid: Grid) -> None:
+    """Refuse a window that holds only its own cell."""
+    if not cells_within(500 * width_km, grid.geobox):
+        raise InputError(
+            f"{key}: a window of {width_km:g} km holds only one cell of {grid.resolution_m:g} m. "
+            f"Use {3 * grid.resolution_m / 1000:g} or more."
+        )
+
+
+def _find(paths: Sequence[str], grid: Grid, reach_m: float) -> tuple[list[pystac.Item], GeoBox]:
+    """The files within reach of the grid, and the pixels of the first."""
+    found = file_items(paths, replace(grid, area=grid.area.convex_hull.buffer(reach_m)))
+    for _, file in found:
+        if len(file.descriptions) != 1:
+            raise InputError(
+                f"{file.href} has {len(file.descriptions)} bands, but this source takes one. "
+                "Save the band that you need with `gdal_translate -b`."
+            )
+    area = area_in_degrees(grid)
+    if not any(meets(item, area) for item, _ in found):
+        raise InputError(f"{some(paths)} only borders the study area. Give files that cover it.")
+    return [item for item, _ in found], found[0][1].geobox
+
+
+def _pixels_of(images: Sequence[Image], pixels: GeoBox) -> np.ndarray:
+    """A mosaic's values on some pixels: copied if it is aligned with them, else the nearest."""
+    if any(anchor(image.geobox)[0] != anchor(pixels)[0] for image in images):
+        return warp_mosaic(images, pixels)[0]
+    patchwork = Patchwork([image.geobox for image in images])
+    top, left = np.subtract(anchor(pixels)[1:], anchor(patchwork.geobox)[1:]).tolist()
+    block = slice(top, top + pixels.height), slice(left, left + pixels.width)
+    out = np.full(pixels.shape, np.nan, np.float32)
+    for k, own, place in patchwork.overlaps(*block):
+        np.copyto(out[place], images[k].read(*own)[0], where=np.isnan(out[place]))
+    return out
