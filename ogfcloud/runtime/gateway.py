@@ -1,5 +1,6 @@
 """A cluster from the Dask Gateway that Dask's configuration names, as it does on a JupyterHub."""
 
+import asyncio
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -40,10 +41,13 @@ def gateway_cluster(workers: int | None) -> Iterator[Client]:
 
 
 def _end_when_idle(client: Client, seconds: float) -> None:
-    """A Gateway has no idle timeout by default, and gives its clients no option for one."""
+    """Turn on the Gateway's idle timeout, which is off by default and is no client option."""
 
     # Nested, so that it is sent whole to a scheduler that may lack ogfcloud.
-    def set_timeout(dask_scheduler: Scheduler) -> None:
-        dask_scheduler.idle_timeout = min(seconds, dask_scheduler.idle_timeout or seconds)
+    async def set_timeout(dask_scheduler: Scheduler) -> None:
+        service = dask_scheduler.services["gateway"]
+        if not service.idle_timeout:
+            service.idle_timeout = seconds
+            service.check_idle_task = asyncio.create_task(service.check_idle())
 
     client.run_on_scheduler(set_timeout)

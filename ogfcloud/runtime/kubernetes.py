@@ -22,6 +22,7 @@ OPERATOR_WAIT_S = 60
 POD_WAIT_S = 600
 
 _DASK = "kubernetes.dask.org/v1"
+_DASK_KINDS = ("DaskCluster", "DaskJob", "DaskWorkerGroup")
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 
@@ -31,7 +32,7 @@ class Release:
     def __init__(self) -> None:
         self._kr8s = import_extra("kr8s", "kubernetes")
         objects = self._kr8s.objects
-        self._kinds = {kind: objects.new_class(kind, _DASK) for kind in ("DaskCluster", "DaskJob")}
+        self._kinds = {kind: objects.new_class(kind, _DASK) for kind in _DASK_KINDS}
         self._kinds["ConfigMap"] = objects.ConfigMap
         namespace, _, self.name = (os.getenv("OGFCLOUD_RELEASE") or "ogfcloud").rpartition("/")
         with self._explained():
@@ -84,10 +85,11 @@ class Release:
         return pods[0].to_dict() if pods else None
 
     def wait_for_operator(self, cluster: str) -> None:
-        """Wait until the operator has taken up a new cluster."""
+        """Wait until a new cluster owns its workers. Deleted sooner, it would leave them behind."""
 
         def taken_up() -> bool:
-            return "status" in (self.get("DaskCluster", cluster) or {})
+            workers = self.get("DaskWorkerGroup", f"{cluster}-default")
+            return workers is not None and "ownerReferences" in workers["metadata"]
 
         if not wait_until(taken_up, OPERATOR_WAIT_S):
             raise InputError(

@@ -20,12 +20,15 @@ def explained(store: Store) -> Iterator[None]:
 
     Readers of inputs name their own failures, so what is left comes from the store.
     """
+    reached = False
     try:
         store.check()
+        reached = True
         yield
     except STORE_ERRORS as error:
-        # A file system keeps the keys that it first found, which the user may now put right.
-        S3FileSystem.clear_instance_cache()
+        if not reached or isinstance(error, PermissionError):
+            # A file system keeps the keys that it first found, which the user may now put right.
+            S3FileSystem.clear_instance_cache()
         on_disk = is_local(store.root) and isinstance(error, OSError)
         subject = "S3" if is_local(store.root) and not on_disk else f"the output {store.root}"
         raise InputError(f"Cannot use {subject}: {explain(error)}") from error

@@ -1,5 +1,6 @@
 """Real servers on loopback. `make test-services` installs them and runs these tests."""
 
+import logging
 import uuid
 from pathlib import Path
 
@@ -35,6 +36,9 @@ def minio(tmp_path_factory):
 @pytest.fixture
 def set_aws(monkeypatch):
     """Set AWS_* variables, or with None unset them, for this process and its children."""
+
+    # Zarr never closes its connections, which asyncio reports when they are dropped here.
+    logging.getLogger("asyncio").setLevel(logging.CRITICAL)
 
     def change(**variables):
         for name, value in variables.items():

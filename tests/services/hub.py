@@ -134,10 +134,7 @@ def _gateway_settings(folder, home, token):
             "authenticator_class": "dask_gateway_server.auth.JupyterHubAuthenticator",
         },
         "Proxy": {"address": _GATEWAY, "prefix": "/services/dask-gateway"},
-        "LocalBackend": {
-            "clusters_directory": str(folder / "clusters"),
-            "cluster_status_period": 1,
-        },
+        "LocalBackend": {"clusters_directory": str(folder / "clusters")},
         "ClusterConfig": {
             "scheduler_cmd": [dask, "scheduler"],
             "worker_cmd": [*without_home, str(home), dask, "worker", "--no-nanny"],

@@ -77,9 +77,7 @@ def test_following_a_job_that_fails_gives_its_reason(kube, bucket, tmp_path):
         study.submit().follow()
     kube.wait_for_no_cluster()
     kube.install(storage={"existingSecret": "absent"})
-    job = study.submit()
-    assert job.state == "pending"
-    job.cancel()
+    assert study.submit().state == "pending"
 
 
 def test_a_cluster_whose_driver_is_killed_deletes_itself(kube, bucket):

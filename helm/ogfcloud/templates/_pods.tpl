@@ -10,6 +10,8 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- $own := get $values .role -}}
 serviceAccountName: {{ .root.Release.Name | quote }}
 enableServiceLinks: false
+{{- /* Only a driver has anything to tidy up. */}}
+terminationGracePeriodSeconds: {{ ternary 30 3 (eq .role "driver") }}
 securityContext:
   runAsNonRoot: true
   runAsUser: 1000
