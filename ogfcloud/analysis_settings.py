@@ -68,6 +68,8 @@ class AnalysisSettings(Settings):
     """Skill with each fold's parcels left out of the pooled scores."""
     summaries: bool = True
     """Hectares by forest type, and inside the area of applicability."""
+    difficulty: bool = True
+    """Whether the validation is as hard as the map, with skill by DI and local point density."""
     autocorrelation: bool | None = None
     """Slow: variograms and Moran's I of labels, predictors and residuals."""
     sweep: bool | None = None

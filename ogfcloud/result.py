@@ -3,7 +3,9 @@
 import io
 import json
 import tempfile
+from dataclasses import dataclass, field
 from functools import cached_property
+from html import escape
 from pathlib import Path, PurePath, PurePosixPath
 from typing import Any
 
@@ -15,10 +17,27 @@ from ogfcloud.errors import InputError, suggest
 from ogfcloud.files import is_local
 from ogfcloud.runtime.store import Store
 
+DRIVER = "shap_"
+"""In the table `drivers`, this stands before each layer's name."""
 FORMAT = 1
 LATEST = "latest.json"
+MAP = "map.html"
 RESULTS = "results"
 SUMMARY = "summary.json"
+
+
+@dataclass(frozen=True)
+class MapView:
+    """A page that a notebook shows in a frame, where it can reach nothing of the notebook's."""
+
+    html: str = field(repr=False)
+    height: int
+
+    def _repr_html_(self) -> str:
+        return (
+            f'<iframe title="Old-growth forest map" sandbox="allow-scripts" width="100%" '
+            f'height="{self.height:d}" style="border: 0" srcdoc="{escape(self.html)}"></iframe>'
+        )
 
 
 class Result:
@@ -107,8 +126,55 @@ class Result:
         """The content of one of the result's files, such as ``model/model.json``."""
         return self._store.read(name)
 
+    def explore(self, *, height: int = 700) -> MapView:
+        """The interactive map, for a notebook to show. It needs no network and no server.
+
+        Parameters
+        ----------
+        height
+            In screen pixels.
+        """
+        if not self._store.exists(MAP):
+            raise InputError(f"{self.path} has no {MAP}. Restore it, or publish a new result.")
+        return MapView(self.read(MAP).decode(), height)
+
     def __repr__(self) -> str:
         return f"Result({str(self.path)!r})"
+
+    def _repr_html_(self) -> str:
+        summary = self.summary
+        title = f"Result: {summary['name']}" + (" (simulated data)" if summary["simulated"] else "")
+        facts = pd.Series(_headlines(summary) | {"Report": self.report}).to_frame()
+        with pd.option_context("display.max_colwidth", None):
+            table = facts.to_html(header=False, border=0)
+        notes = "".join(f"<p>{escape(note)}</p>" for note in summary["notes"])
+        return f"<div><h4>{escape(title)}</h4>{table}{notes}</div>"
+
+
+def _headlines(summary: dict[str, Any]) -> dict[str, str]:
+    def figure(form: str, value: float | None, *interval: float | None) -> str:
+        if value is None:
+            return "not available"
+        ends = " to ".join(form.format(end) for end in interval if end is not None)
+        return form.format(value) + (f" (95% interval: {ends})" if ends else "")
+
+    area = "{:,.1f} ha"
+    old_growth = [summary[f"old_growth_ha{end}"] for end in ("", "_low", "_high")]
+    skill = {
+        f"Held-out PR-AUC, buffer of {row['buffer_km']:g} km": figure(
+            "{:.2f}", row["value"], row["low"], row["high"]
+        )
+        for row in summary["pr_auc"]
+    }
+    return {
+        "Old-growth, not adjusted for map error": figure(area, *old_growth),
+        "Of this, outside the AOA": figure(area, summary.get("old_growth_not_applicable_ha")),
+        "Not old-growth": figure(area, summary["not_old_growth_ha"]),
+        "Unmapped": figure(area, summary["unmapped_ha"]),
+        "Model": f"{summary['model']} on {summary['feature_set']}",
+        **skill,
+        "PR-AUC of guessing": figure("{:.2f}", summary["prevalence"]),
+    }
 
 
 def to_json(value: Any) -> bytes:

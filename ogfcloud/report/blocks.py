@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -97,4 +97,32 @@ class Picture:
     scale_bar: ScaleBar | None = None
 
 
-Block = Text | Notes | Listing | Card | Table | Picture
+class MapImage(NamedTuple):
+    """A picture, and the left, bottom, right and top of its ground."""
+
+    png: bytes
+    bounds: tuple[float, float, float, float]
+
+
+@dataclass(frozen=True)
+class MapLayer:
+    """One view of the interactive map: images from coarse to fine, or classes of parcels."""
+
+    title: str
+    caption: str
+    images: Sequence[MapImage] = ()
+    ramp: Ramp | None = None
+    classes: Sequence[tuple[str, list[int]]] = ()
+    """Each colour, with the positions of its parcels."""
+    legend: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Explorer:
+    """The interactive map."""
+
+    layers: Sequence[MapLayer]
+    parcels: Mapping[str, Any]
+
+
+Block = Text | Notes | Listing | Card | Table | Picture | Explorer

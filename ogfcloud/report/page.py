@@ -1,35 +1,64 @@
 """Put the sections together in one HTML file that needs no other file and no network."""
 
+import gzip
+import json
 from base64 import b64encode
 from collections.abc import Iterable
+from hashlib import sha256
+from importlib.resources import files
 from itertools import groupby
+from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from ogfcloud.report.blocks import Block
+from ogfcloud.report.blocks import Block, Explorer
 from ogfcloud.report.sections import SECTIONS
-from ogfcloud.result import Result
+from ogfcloud.result import MAP, Result
+
+TEMPLATES = Environment(
+    loader=PackageLoader("ogfcloud.report"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+TEMPLATES.filters |= {
+    "base64": lambda content: b64encode(content).decode(),
+    "sha256": lambda text: sha256(text.encode()).digest(),
+    "gzipped_json": lambda value: gzip.compress(
+        json.dumps(value, separators=(",", ":"), allow_nan=False).encode(), 4, mtime=0
+    ),
+}
 
 
 def write_report(result: Result) -> None:
-    """Write ``report.html`` into a result's folder, and the CSVs of its figures into ``figures/``.
+    """Write ``report.html`` and ``map.html``, and the CSVs of the figures into ``figures/``.
 
     Parameters
     ----------
     result
         A result in a local folder.
     """
-    templates = Environment(
-        loader=PackageLoader("ogfcloud.report"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.filters["base64"] = lambda content: b64encode(content).decode()
     sections = {title: runs for title, section in SECTIONS if (runs := _runs(section(result)))}
-    page = templates.get_template("report.html").render(summary=result.summary, sections=sections)
-    (result.path / "report.html").write_text(page, encoding="utf-8")
+    explorer = next(
+        block
+        for runs in sections.values()
+        for _, blocks in runs
+        for block in blocks
+        if isinstance(block, Explorer)
+    )
+    shared: dict[str, Any] = {
+        "summary": result.summary,
+        "scripts": [_asset("leaflet/leaflet.js"), _asset("explorer.js")],
+        "sheets": [_asset(name) for name in ("leaflet/leaflet.css", "report.css", "explorer.css")],
+    }
+    for name, content in {"report.html": {"sections": sections}, MAP: {"map": explorer}}.items():
+        page = TEMPLATES.get_template(name).render(shared | content)
+        (result.path / name).write_text(page, encoding="utf-8")
+
+
+def _asset(name: str) -> str:
+    return (files("ogfcloud.report") / "templates" / name).read_text(encoding="utf-8")
 
 
 def _runs(blocks: Iterable[Block]) -> list[tuple[str, list[Block]]]:

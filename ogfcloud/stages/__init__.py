@@ -7,6 +7,7 @@ from ogfcloud.stages.aoa import assess_applicability
 from ogfcloud.stages.area import bootstrap_area
 from ogfcloud.stages.cube import build_cube
 from ogfcloud.stages.devices import check_models
+from ogfcloud.stages.drivers import explain_parcels
 from ogfcloud.stages.inputs import Inputs
 from ogfcloud.stages.map import map_parcels
 from ogfcloud.stages.model import train_final_model
@@ -35,6 +36,7 @@ STAGES: dict[str, Callable[[Run], object]] = {
     "map": map_parcels,
     "area": bootstrap_area,
     "aoa": assess_applicability,
+    "drivers": explain_parcels,
     "region": map_region,
     **OF_THE_MAP,
     "report": publish,

@@ -12,6 +12,7 @@ from ogfcloud.mapping.cog import write_cog
 from ogfcloud.report import write_report
 from ogfcloud.report.catalog import write_catalog
 from ogfcloud.report.csvs import csv_path, to_csv
+from ogfcloud.report.qgis import write_styles
 from ogfcloud.result import FORMAT, LATEST, RESULTS, SUMMARY, Result, to_json
 from ogfcloud.runtime.keys import digest
 from ogfcloud.runtime.records import load
@@ -42,6 +43,7 @@ def publish(run: Run) -> Result:
         )
         progress.advance("report")
         write_report(Result(folder))
+        write_styles(Result(folder))
         write_catalog(Result(folder))
         _upload(run, folder, path)
     run.lease.check()

@@ -15,6 +15,7 @@ from ogfcloud.stages.analyses.summaries import check_forest, summarise_with
 from ogfcloud.stages.aoa import assess_with
 from ogfcloud.stages.area import REPLICATES, area_interval
 from ogfcloud.stages.change import compare
+from ogfcloud.stages.drivers import explain_with
 from ogfcloud.stages.inputs import Inputs
 from ogfcloud.stages.items import Found
 from ogfcloud.stages.map import Mapped, map_parcels, map_with
@@ -156,6 +157,7 @@ def _apply_stored_model(run: Run, previous: Result) -> Mapped:
         )
     area_interval(run, mapped, model, refits)
     assessed = assess_with(run, model.layers, reference, mapped)
+    explain_with(run, model, mapped)
     if run.config.aoa.map:
         map_region_with(run, model, assessed)
     if run.config.analyses.summaries:

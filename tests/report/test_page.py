@@ -72,7 +72,7 @@ def test_it_opens_with_hectares_skill_and_applicability(folder):
 
 def test_it_loads_nothing_and_links_only_to_files_in_its_folder(tiny_result):
     page = read(tiny_result.path)
-    assert not page.select("script, link, iframe")
+    assert not page.select("script[src], link, iframe")
     for image in page.select("img"):
         png = base64.b64decode(image["src"].removeprefix("data:image/png;base64,"))
         assert imread(io.BytesIO(png)).std() > 0
@@ -83,7 +83,8 @@ def test_it_loads_nothing_and_links_only_to_files_in_its_folder(tiny_result):
 
 def test_no_missing_number_is_printed_raw(tiny_result):
     page = read(tiny_result.path)
-    page.pre.decompose()
+    for code in page.select("pre, script"):
+        code.decompose()
     assert not re.search(r"\b(nan|None|NA|inf)\b", words(page.body))
 
 
@@ -102,7 +103,7 @@ def test_sections_without_their_tables_are_left_out(folder):
     shutil.rmtree(folder / "tables")
     shutil.rmtree(folder / "model")
     page = rewrite(folder, tables=[], old_growth_ha_low=None, old_growth_ha_high=None)
-    assert [title.text for title in page.select("h2")] == ["Summary", "Maps", "Settings"]
+    assert [title.text for title in page.select("h2")] == ["Summary", "Explore", "Maps", "Settings"]
     assert "No interval was computed" in words(page.section)
 
 

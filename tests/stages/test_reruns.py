@@ -26,7 +26,7 @@ def test_a_second_run_computes_nothing_and_starts_no_cluster(folder, plain_resul
 def test_a_new_buffer_costs_only_its_refits_and_leaves_the_old_result(folder, plain_result):
     study = tiny.write_study(folder, validation={"buffers_km": [0, 0.5]})
     result = study.run(progress=False)
-    assert tiny.computed(study).keys() == {"validate", "pixel_metrics", "report"}
+    assert tiny.computed(study).keys() == {"validate", "pixel_metrics", "difficulty", "report"}
     assert tiny.computed(study)["validate"] == 3 + 1  # a refit per fold, and their metrics
     assert study.latest().path == result.path
     assert (folder / "out/results" / plain_result.path.name / "summary.json").exists()

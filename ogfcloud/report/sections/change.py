@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 
 import pandas as pd
-from matplotlib import colormaps
 
-from ogfcloud.report.blocks import Block, Picture, Table, Text
+from ogfcloud.report.blocks import Block, Table, Text
 from ogfcloud.report.csvs import csv_path
-from ogfcloud.report.maps import View, paint_values, ramp, read_overview
+from ogfcloud.report.maps import View
 from ogfcloud.report.numbers import count
+from ogfcloud.report.sections.maps import raster_map
+from ogfcloud.report.styles import CHANGE
 from ogfcloud.result import Result
 
 
@@ -36,13 +37,6 @@ def blocks(result: Result) -> Iterator[Block]:
             "cause them too. A small cut in a large parcel shows only on the map."
         )
         yield Table("Parcels to check", pd.DataFrame(cells), [csv_path("declined")], caption)
-    file, colours = "change.tif", colormaps["RdBu"]
-    view = View.of(result.path / file, within=result.parcels.total_bounds)
-    yield Picture(
-        "Change in probability",
-        paint_values((read_overview(result.path / file, view) + 1) / 2, colours),
-        [file],
-        "Red pixels are less likely to be old-growth than before.",
-        ramp=ramp(colours, ["-1", "0", "+1"]),
-        scale_bar=view.scale_bar,
-    )
+    view = View.of(result.path / "change.tif", within=result.parcels.total_bounds)
+    caption = "Red pixels are less likely to be old-growth than before."
+    yield raster_map(result, view, "Change in probability", CHANGE, ["change.tif"], caption)

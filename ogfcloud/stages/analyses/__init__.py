@@ -15,6 +15,7 @@ from ogfcloud.stages.analyses import (
     summaries,
     sweep,
 )
+from ogfcloud.stages.difficulty import measure_difficulty
 from ogfcloud.stages.inputs import Inputs
 from ogfcloud.stages.run import Run
 
@@ -43,7 +44,11 @@ OF_THE_MODELS = _switched(
     sweep=sweep.sweep_buffers,
     reliability=scores.measure_reliability,  # last, since it fits the final model
 )
-OF_THE_MAP = _switched(existing_maps=existing.score_existing_maps, summaries=summaries.summarise)
+OF_THE_MAP = _switched(
+    difficulty=measure_difficulty,
+    existing_maps=existing.score_existing_maps,
+    summaries=summaries.summarise,
+)
 
 
 def check_analyses(inputs: Inputs) -> None:

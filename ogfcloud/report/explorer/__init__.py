@@ -1,0 +1,1 @@
+"""The data of the interactive map, which `templates/explorer.js` draws with Leaflet."""

@@ -1,0 +1,61 @@
+"""Whether a test lies as far from its training data as the ground that is mapped does."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+import shapely
+from scipy.stats import wasserstein_distance
+
+from ogfcloud.validation.nearest import Outlines, curve_order
+
+
+def nearest_distances(shapes: np.ndarray, training: np.ndarray) -> np.ndarray:
+    """From each shape to the nearest training shape, edge to edge.
+
+    >>> nearest_distances(shapely.points([5, 13], 5), shapely.box([0, 20], 0, [10, 30], 10))
+    array([0., 3.])
+    """
+    both = np.concatenate([shapes, training])
+    route, distances = curve_order(shapely.bounds(both)[:, :2]), np.empty(len(both))
+    distances[route] = Outlines.of(both[route]).distances_to(route >= len(shapes))
+    return distances[: len(shapes)]
+
+
+def match_buffers(tests: Mapping[float, np.ndarray], mapped: np.ndarray) -> pd.DataFrame:
+    """Compare each buffer's test-to-training distances with those from the map to training.
+
+    Parameters
+    ----------
+    tests
+        For each buffer in kilometres, the distances from test cases to their own training data.
+    mapped
+        The distances from mapped cases to all training data.
+
+    Returns
+    -------
+    DataFrame
+        `buffer_km`, `test_median`, `map_median`, `mismatch` (the area between the two cumulative
+        distributions: Wasserstein's W), and `closest`, which marks the least mismatch.
+
+    References
+    ----------
+    Linnenbrink, Milà, Ludwig and Meyer (2024). kNNDM CV: k-fold nearest-neighbour distance matching
+    cross-validation for map accuracy estimation. Geoscientific Model Development 17, 5897-5912.
+
+    Examples
+    --------
+    >>> found = match_buffers({0: np.array([0, 2]), 5: np.array([5, 7])}, np.array([4, 6]))
+    >>> found["mismatch"].tolist(), found["closest"].tolist()
+    ([4.0, 1.0], [False, True])
+    """
+    rows = pd.DataFrame(
+        {
+            "buffer_km": km,
+            "test_median": np.median(distances),
+            "map_median": np.median(mapped),
+            "mismatch": wasserstein_distance(distances, mapped),
+        }
+        for km, distances in tests.items()
+    )
+    return rows.assign(closest=rows.index == rows["mismatch"].idxmin())
