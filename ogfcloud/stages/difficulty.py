@@ -114,7 +114,7 @@ def _cases(run: Run) -> dict[tuple[str, float], Cases]:
 
     trained, tested = run.inputs.parcels.training_shapes, first["parcel"].isin(training.rows)
     parcels, *stored = draw(tested)
-    folds, cases = training.folds[np.searchsorted(training.rows, parcels)], {}
+    folds, cases = training.folds[pd.Index(training.rows).get_indexer(parcels)], {}
     for km in [km for one, km in run.get(validate).complete if one == model.candidate]:
         splits = [
             (folds == k, training_mask(training.distances_m[k - 1], training.folds, k, 1000 * km))
