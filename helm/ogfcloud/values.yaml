@@ -51,7 +51,7 @@ worker:
   cpus: 4
   # `ogfcloud plan` estimates what a study needs.
   memory: 16Gi
-  # NVIDIA GPUs for each worker. Only the CNNs can use them.
+  # 1 gives each worker an NVIDIA GPU.
   gpus: 0
   nodeSelector: {}
   tolerations: []

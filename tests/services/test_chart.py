@@ -29,6 +29,7 @@ def test_only_workers_ask_for_gpus_and_all_pods_have_limits_and_the_packages_ver
     containers = [pod["spec"]["containers"][0] for pod in pods]
     limits = [container["resources"]["limits"] for container in containers]
     assert [one.get("nvidia.com/gpu") for one in limits] == ["1", None, None]
+    assert "--resources=GPU=1" in containers[0]["args"]
     assert all({"cpu", "memory"} <= one.keys() for one in limits)
     assert {container["image"] for container in containers} == {f"image:{ogfcloud.__version__}"}
 

@@ -46,6 +46,9 @@ worker:
           - --memory-limit=0
           - --no-nanny
           - --no-dashboard
+          {{- if .root.Values.worker.gpus }}
+          - --resources=GPU=1
+          {{- end }}
         {{- include "ogfcloud.container" $worker | nindent 8 }}
 {{- end }}
 
