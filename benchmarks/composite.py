@@ -8,6 +8,7 @@ from collections.abc import Callable
 from datetime import date
 from functools import partial
 from pathlib import Path
+from uuid import uuid4
 
 import numpy as np
 import odc.stac
@@ -42,10 +43,17 @@ def simulate(
 
 def with_odc(items: list[pystac.Item], grid: Grid, path: Path) -> None:
     """The usual recipe: load lazily, mask, and reduce over time on Dask's threads."""
-    odc.stac.configure_rio(cloud_defaults=True, CPL_VSIL_CURL_NON_CACHED="/vsicurl/")
+    odc.stac.configure_rio(cloud_defaults=True)
+    # A new fragment keeps GDAL from reusing the last repeat's bytes, and costs no request.
+    fresh = partial("{1}#{0}".format, uuid4().hex)
     chunks = {"x": grid.tile_size, "y": grid.tile_size}
     scenes = odc.stac.load(
-        items, [*BANDS, "scl"], geobox=grid.geobox, groupby="solar_day", chunks=chunks
+        items,
+        [*BANDS, "scl"],
+        geobox=grid.geobox,
+        groupby="solar_day",
+        chunks=chunks,
+        patch_url=fresh,
     )
     clear, stored = scenes.scl.isin([4, 5, 6]), scenes[BANDS].astype("float32")
     bands = (stored.where(clear & (stored > 0)) * 1e-4 - 0.1).chunk(time=-1)
@@ -96,6 +104,7 @@ def measure(folder: Path, server: Server, side: int, overcast: float) -> None:
         "odc-stac and xarray",
         counted(server, traffic, "odc-stac", lambda: with_odc(parsed, grid, theirs)),
         check,
+        repeats=2,
     )
     print("; ".join(f"{name}: {text}" for name, text in traffic.items()))
 

@@ -1,7 +1,8 @@
 """Embedding ingest against decode, `rasterio.warp.reproject` and write, on simulated files.
 
-Run ``python -m benchmarks.ingest [--quick]``. Both sides read one tile of a grid in EPSG:3035 from
-a loopback web server, and write it to Zarr with the cube's chunks and compression.
+Run ``python -m benchmarks.ingest [--quick]``. Both sides read a grid in EPSG:3035 from a loopback
+web server, and write it to Zarr with the cube's chunks and compression. Ours goes tile by tile, as
+a run does. The rival takes the whole grid at once, so it fetches nothing twice.
 """
 
 import argparse
@@ -11,6 +12,7 @@ from functools import partial
 from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from uuid import uuid4
 
 import numpy as np
 import pystac
@@ -32,23 +34,31 @@ from ogfcloud.sources.alphaearth import AlphaEarth
 from ogfcloud.sources.base import Patch
 from ogfcloud.sources.embedding import Embedding
 from ogfcloud.sources.items import area_in_degrees
+from ogfcloud.sources.spool import block_of
 from ogfcloud.sources.tessera import Tessera
-from ogfcloud.threads import cores
+from ogfcloud.threads import cores, limit_cores, map_slices
 from tests.providers import alphaearth, tessera
 from tests.servers import Server, serve
 
 YEAR = 2020
 CORNER = 5448000, 2601300  # the tile lies within one of TESSERA's, in the Făgăraș
-NO_CACHE = {"CPL_VSIL_CURL_NON_CACHED": "/vsicurl/"}
 
 Decoder = Callable[[pystac.Item, Grid], tuple[np.ndarray, GeoBox]]
 
 
 def simulate(bands: int, lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
-    """Waves with noise on top, which compress about as poorly as real embeddings."""
+    """Unit vectors of noisy waves, which compress about as poorly as real embeddings."""
     rng = np.random.default_rng(0)
     phase = np.float32((lon + lat) * 300) + rng.uniform(0, 7, (bands, 1, 1)).astype("float32")
-    return (np.sin(phase) + 0.3 * rng.standard_normal(phase.shape, "float32")) / 8
+    np.sin(phase, out=phase)
+    for band in phase:
+        band += 0.3 * rng.standard_normal(band.shape, "float32")
+    return np.divide(phase, np.sqrt(np.einsum("byx,byx->yx", phase, phase)), out=phase)
+
+
+def fresh(item: pystac.Item, key: str) -> str:
+    """An asset's address, with a new fragment so that GDAL reuses no earlier repeat's bytes."""
+    return f"/vsicurl/{item.assets[key].href}#{uuid4().hex}"
 
 
 def needed(raster: GeoBox, grid: Grid) -> tuple[slice, slice]:
@@ -69,7 +79,7 @@ def decode_npy(item: pystac.Item, grid: Grid) -> tuple[np.ndarray, GeoBox]:
         np.load(BytesIO(requests.get(item.assets[key].href, timeout=60).content))
         for key in ("embeddings", "scales")
     )
-    with rasterio.open(item.assets["landmask"].href) as mask:
+    with rasterio.open(fresh(item, "landmask")) as mask:
         left, top = np.floor(mask.transform.c / 10) * 10, np.ceil(mask.transform.f / 10) * 10
         raster = GeoBox(mask.shape, Affine(10, 0, left, 0, -10, top), mask.crs)
     window = needed(raster, grid)
@@ -79,7 +89,7 @@ def decode_npy(item: pystac.Item, grid: Grid) -> tuple[np.ndarray, GeoBox]:
 def decode_cog(item: pystac.Item, grid: Grid) -> tuple[np.ndarray, GeoBox]:
     """Like ours, it takes the 40 m overview for cells of 100 m."""
     options = {"overview_level": 1} if grid.resolution_m == 100 else {}
-    with rasterio.open(item.assets["data"].href, **options) as file:
+    with rasterio.open(fresh(item, "data"), **options) as file:
         raster = GeoBox(file.shape, file.transform, file.crs)
         window = needed(raster, grid)
         codes = file.read(window=Window.from_slices(*window))
@@ -89,15 +99,23 @@ def decode_cog(item: pystac.Item, grid: Grid) -> tuple[np.ndarray, GeoBox]:
 
 def race(title: str, source: Embedding, decode: Decoder, grid: Grid, server: Server) -> None:
     items = source.search(grid, YEAR)
-    [item], layout, window = items, source.layout(items, grid, YEAR), grid.window((0, 0))
+    [item], layout = items, source.layout(items, grid, YEAR)
+    window = slice(0, grid.geobox.height), slice(0, grid.geobox.width)
     compact = Layer("ours", "ours", layout)
     plain = Layer("plain", "plain", replace(layout, codebook=None, quality=()))
 
+    def ingest(tiles: slice) -> None:
+        for tile in grid.tiles[tiles]:
+            with limit_cores(max(cores() // len(grid.tiles), 1)):
+                patch = source.read(items, layout, grid.tile_geobox(tile))
+            compact.write(store, grid.window(tile), patch)
+
     def ours() -> None:
-        compact.write(store, window, source.read(items, layout, grid.geobox))
+        block_of.cache_clear()
+        map_slices(ingest, len(grid.tiles), step=1)
 
     def rival() -> None:
-        with rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN="EMPTY_DIR", **NO_CACHE):
+        with rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN="EMPTY_DIR"):
             values, raster = decode(item, grid)
         out = np.empty((len(values), *grid.geobox.shape), np.float32)
         reproject(
@@ -131,25 +149,26 @@ def race(title: str, source: Embedding, decode: Decoder, grid: Grid, server: Ser
             function()  # also compiles
             made = server.requests()
             costs.append(f"{len(made)} requests, {sum(r['bytes'] for r in made) / 1e6:.1f} MB")
-        compare(f"{title} at {grid.resolution_m} m", ours, "reproject", rival, check)
+        compare(f"{title} at {grid.resolution_m} m", ours, "reproject", rival, check, repeats=2)
     print(f"  ours: {costs[0]}; reproject: {costs[1]}")
 
 
 def main(quick: bool = False) -> None:
-    side_m = 2000 if quick else 5120
-    area = shapely.box(*CORNER, *np.add(CORNER, side_m))
-    grids = [Grid("EPSG:3035", cell_m, area) for cell_m in (10, 100)]
-    bounds = area_in_degrees(grids[0], 200).bounds
-    print(f"Ingesting a simulated tile {side_m} m across on {cores()} cores")
-    with TemporaryDirectory() as folder, serve(folder) as server:
-        for title, kind, write, bands, decode in [
-            ("TESSERA Zarr", Tessera, tessera.write_zarr, 128, decode_zarr),
-            ("TESSERA NPY", Tessera, tessera.write_tiles, 128, decode_npy),
-            ("AlphaEarth", AlphaEarth, alphaearth.write_files, 64, decode_cog),
-        ]:
+    print(f"Ingesting simulated embeddings on {cores()} cores")
+    for title, kind, write, bands, decode, full_side_m in [
+        ("TESSERA Zarr", Tessera, tessera.write_zarr, 128, decode_zarr, 5120),
+        ("TESSERA NPY", Tessera, tessera.write_tiles, 128, decode_npy, 5120),
+        # Four tiles, which share the file's blocks.
+        ("AlphaEarth", AlphaEarth, alphaearth.write_files, 64, decode_cog, 10_240),
+    ]:
+        side_m = 2000 if quick else full_side_m
+        area = shapely.box(*CORNER, *np.add(CORNER, side_m))
+        grids = [Grid("EPSG:3035", cell_m, area) for cell_m in (10, 100)]
+        bounds = area_in_degrees(grids[0], 200).bounds
+        with TemporaryDirectory() as folder, serve(folder) as server:
             settings = write(Path(folder), server.url, bounds, YEAR, partial(simulate, bands))
             for grid in grids:
-                race(title, kind(**settings), decode, grid, server)
+                race(f"{title}, {side_m} m across,", kind(**settings), decode, grid, server)
 
 
 if __name__ == "__main__":

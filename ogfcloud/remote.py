@@ -1,11 +1,13 @@
 """Bytes of a file on disk, HTTP or S3, with retries. Only a clear "no such file" means absent."""
 
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 import fsspec
 import requests
@@ -23,6 +25,7 @@ FIRST_WAIT_S = 0.5
 """The wait before the second attempt. Each later wait is twice the one before."""
 
 _AT_ONCE = 8  # requests mostly wait, so they do not count as cores
+_GAP_BYTES = 2**16  # cheaper to read through than to ask again
 _PIECE_BYTES = 2**23
 _SCHEMES = ("http://", "https://")
 
@@ -48,8 +51,10 @@ def retrying(may_pass: Callable[[BaseException], bool]) -> Retrying:
 
 def map_requests(function: Callable[[T], U], arguments: Iterable[T]) -> list[U]:
     """Call a function that mostly waits for a server, several times at once."""
+    if len(listed := list(arguments)) == 1:
+        return [function(listed[0])]
     with ThreadPoolExecutor(_AT_ONCE) as pool:
-        return list(pool.map(function, arguments))
+        return list(pool.map(function, listed))
 
 
 def version(location: str) -> str:
@@ -95,12 +100,28 @@ def read_bytes(location: str, start: int = 0, stop: int | None = None) -> bytes:
                 raise ReadError(
                     f"{location} cannot be read in parts. Download it, and name the copy."
                 )
-            return b"".join(reply.iter_content(_PIECE_BYTES))
+            return b"".join(reply.iter_content(None))
 
     content = _attempt(location, fetch)
     if wanted not in (None, len(content)):
         raise ReadError(f"{location} is truncated. Copy or download it again.")
     return content
+
+
+def read_spans(location: str, spans: Sequence[tuple[int, int]]) -> list[memoryview]:
+    """The bytes from each start to its stop. Neighbours share a request; requests run at once."""
+    runs: list[list[tuple[int, int]]] = []
+    for start, stop in sorted(set(spans)):
+        if not runs or start - runs[-1][-1][1] > _GAP_BYTES or stop - runs[-1][0][0] > _PIECE_BYTES:
+            runs.append([])
+        runs[-1].append((start, stop))
+    replies = map_requests(lambda run: read_bytes(location, run[0][0], run[-1][1]), runs)
+    found = {
+        (start, stop): memoryview(reply)[start - run[0][0] : stop - run[0][0]]
+        for run, reply in zip(runs, replies, strict=True)
+        for start, stop in run
+    }
+    return [found[span] for span in spans]
 
 
 def download(location: str, target: Path) -> None:
@@ -120,11 +141,18 @@ def download(location: str, target: Path) -> None:
 
 @contextmanager
 def _get(url: str, **headers: str) -> Iterator[requests.Response]:
-    with _session.get(url, headers=headers, stream=True, timeout=60) as reply:
+    request = _session.prepare_request(requests.Request("GET", url, headers))
+    with _session.send(request, timeout=60, **_settings_for(*urlsplit(url)[:2])) as reply:
         if reply.status_code in (404, 410):
             raise FileNotFoundError
         reply.raise_for_status()
         yield reply
+
+
+@lru_cache
+def _settings_for(scheme: str, host: str) -> Any:
+    """A host's proxy and certificates. Looking them up costs more than a small request does."""
+    return _session.merge_environment_settings(f"{scheme}://{host}", {}, True, None, None)
 
 
 def _attempt(location: str, action: Callable[[], T]) -> T:
@@ -144,10 +172,10 @@ def _attempt(location: str, action: Callable[[], T]) -> T:
 
 def http_status(error: BaseException) -> int | None:
     """The status of the reply that caused an error, if there was one."""
-    return getattr(getattr(error, "response", None), "status_code", None)
+    return getattr(getattr(error, "response", error), "status_code", None)
 
 
-def may_pass(error: BaseException) -> bool:
-    """Whether an HTTP request that failed so is worth making again."""
+def may_pass(error: BaseException, kind: type[Exception] = requests.RequestException) -> bool:
+    """Whether a request that failed so is worth making again. `kind` is its client's error."""
     status = http_status(error) or 500
-    return isinstance(error, requests.RequestException) and (status == 429 or status >= 500)
+    return isinstance(error, kind) and (status == 429 or status >= 500)

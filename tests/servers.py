@@ -8,7 +8,7 @@ import json
 import re
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from threading import Lock
@@ -60,6 +60,9 @@ def serve(folder):
 
 
 class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"  # keeps connections open, as real servers do
+    disable_nagle_algorithm = True
+
     def do_GET(self):
         address = urlsplit(self.path)
         path = unquote(address.path)
@@ -81,6 +84,10 @@ class _Handler(BaseHTTPRequestHandler):
 
     do_HEAD = do_POST = do_GET
 
+    def handle(self):
+        with suppress(ConnectionError):  # a reader may hang up once it has seen the headers
+            super().handle()
+
     def log_message(self, *_):
         pass
 
@@ -89,7 +96,8 @@ class _Handler(BaseHTTPRequestHandler):
         for name, value in (headers | {"Content-Length": len(content)}).items():
             self.send_header(name, value)
         self.end_headers()
-        self.wfile.write(content[:sent])
+        self.wfile.write(content[:sent] or b"")
+        self.close_connection |= self.command != "HEAD" and sent not in (None, len(content))
 
     def _obey(self, order, details):
         if order == "publish":
@@ -123,6 +131,8 @@ class _Handler(BaseHTTPRequestHandler):
             named |= {collection["id"]: collection for collection in stac["collections"]}
             return _json({"collections": list(named.values()), "links": []})
         if path == "/api/search":
+            if body.get("limit", 10) > 267:  # as Earth Search does
+                return 500, {}, b""
             start = body.get("next", 0)
             stop = start + min(stac["page_size"], body.get("limit", 10))
             following = search | {"rel": "next", "body": body | {"next": stop}}
@@ -138,7 +148,7 @@ class _Handler(BaseHTTPRequestHandler):
         size = file.stat().st_size
         headers = {"Accept-Ranges": "bytes", "ETag": f'"{file.stat().st_mtime_ns}"'}
         if not (asked := re.fullmatch(r"bytes=(\d*)-(\d*)", self.headers.get("Range", ""))):
-            return 200, headers, file.read_bytes()
+            return 200, headers, range(size) if self.command == "HEAD" else file.read_bytes()
         if asked[1]:
             first, last = int(asked[1]), min(int(asked[2] or size), size - 1)
         else:

@@ -10,8 +10,8 @@ import zarr
 from odc.geo.xr import xr_coords
 from zarr.codecs import BloscCodec
 
-from ogfcloud.cube.stack import decode
 from ogfcloud.errors import ReadError
+from ogfcloud.features.codes import to_values
 from ogfcloud.grid import Grid, Tile
 from ogfcloud.runtime.keys import CACHE_FORMAT
 from ogfcloud.runtime.store import Store
@@ -104,7 +104,7 @@ class Layer:
         values = self._lazy(store, grid, "values")
         if self.layout.codebook:
             scale = self._lazy(store, grid, "scale")[0]
-            values = da.map_blocks(decode, values, scale, self.layout.codebook, dtype="float32")
+            values = da.map_blocks(to_values, values, scale, self.layout.codebook, dtype="float32")
         attributes = {"attribution": self.layout.attribution, "grid_mapping": "spatial_ref"}
         return xr.DataArray(values, coords, (band, "y", "x"), self.name, attributes)
 

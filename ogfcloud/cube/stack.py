@@ -5,27 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ogfcloud.features.codes import to_values
 from ogfcloud.sources.base import Layout, Patch
 
 ROWS_AT_ONCE = 65_536
-
-
-def decode(
-    codes: np.ndarray,
-    scale: np.ndarray,
-    codebook: Sequence[float],
-    out: np.ndarray | None = None,
-) -> np.ndarray:
-    """Turn (band, ...) int8 codes into physical units.
-
-    >>> decode(np.int8([[-2, 3]]), np.float32([0.5, np.nan]), range(-128, 128))
-    array([[-1., nan]], dtype=float32)
-    """
-    by_byte = np.roll(np.asarray(codebook, np.float32), 128)
-    values = np.empty(codes.shape, np.float32) if out is None else out
-    for band_codes, band in zip(codes.view(np.uint8), values, strict=True):
-        np.multiply(by_byte.take(band_codes), scale, out=band)
-    return values
 
 
 @dataclass(frozen=True)
@@ -53,7 +36,7 @@ class Stack:
         parts = zip(self.layouts, self.select(pixels).patches, np.split(bands, ends), strict=False)
         for layout, patch, part in parts:
             if layout.codebook and patch.scale is not None:
-                decode(patch.values, patch.scale, layout.codebook, out=part)
+                to_values(patch.values, patch.scale, layout.codebook, out=part)
             else:
                 part[:] = patch.values
         return bands.T

@@ -14,12 +14,16 @@ import shapely
 from pystac.utils import make_absolute_href
 
 from ogfcloud.errors import InputError, some
+from ogfcloud.features.codes import to_values
 from ogfcloud.grid import Grid
+from ogfcloud.remote import version
 from ogfcloud.settings import Location
-from ogfcloud.sources.assets import RasterFile
+from ogfcloud.sources.annual import annual_item, data_assets
 from ogfcloud.sources.base import Layout
-from ogfcloud.sources.embedding import PIXEL_M, PUBLIC_BUCKET, Embedding, Piece, yearly_item
-from ogfcloud.sources.items import DATA, area_in_degrees, check_local
+from ogfcloud.sources.blocks import BlockFile
+from ogfcloud.sources.embedding import PIXEL_M, PUBLIC_BUCKET, Embedding, Piece
+from ogfcloud.sources.items import DATA, EDGE_M, area_in_degrees, check_local
+from ogfcloud.sources.spool import read_spooled
 from ogfcloud.sources.years import require_year
 from ogfcloud.vectors import on_disk
 
@@ -31,6 +35,10 @@ _INDEX = "aef_index_stac_geoparquet.parquet"
 _ATTRIBUTION = (
     "The AlphaEarth Foundations Satellite Embedding dataset is produced by Google and Google "
     "DeepMind. (Licence: CC BY 4.0.)"
+)
+_NOT_UNIT = (
+    "Vectors in {} do not have the length 1 that AlphaEarth's have, so they are damaged or encoded "
+    "in another way, and are not comparable with others. Check `url` and `index`."
 )
 _LINEAR = np.arange(-128, 128) / 127.5
 
@@ -50,7 +58,7 @@ class AlphaEarth(Embedding):
     def search(self, grid: Grid, year: int | None) -> list[pystac.Item]:
         year = require_year(self.source, year, self.years)
         index = self.public(self.index or f"{self.url.rstrip('/')}/{_INDEX}")
-        rows = _rows_over(index, area_in_degrees(grid, grid.resolution_m))
+        rows = _rows_over(index, area_in_degrees(grid, EDGE_M))
         items = {}
         for row in rows[rows["year"] == year].itertuples():
             href = make_absolute_href(row.href, index)
@@ -58,7 +66,7 @@ class AlphaEarth(Embedding):
                 href = self.url.rstrip("/") + href.removeprefix(_ROOT)
             # An id alone may be shared by the files of several zones.
             name = f"{row.id}-{row.epsg}"
-            items[name] = yearly_item(name, row.outline, year, {DATA: self.public(href)})
+            items[name] = annual_item(name, row.outline, year, data_assets(data=self.public(href)))
             check_local(items[name])
         if not items:
             years = some(sorted(set(rows["year"])), most=20)
@@ -71,7 +79,7 @@ class AlphaEarth(Embedding):
 
     def open(self, item: pystac.Item, cell_m: float, stack: ExitStack) -> Piece:
         href = item.assets[DATA].href
-        file = stack.enter_context(RasterFile(href))
+        file = stack.enter_context(BlockFile(href))
         count, factors = file.use(lambda dataset: (dataset.count, dataset.overviews(1)))
         if file.dtype != np.int8 or count != len(BANDS):
             raise InputError(
@@ -80,14 +88,19 @@ class AlphaEarth(Embedding):
             )
         # With two pixels or more across a cell, little from outside the cell is averaged in.
         if levels := sum(2 * PIXEL_M * factor <= cell_m for factor in factors):
-            file = stack.enter_context(RasterFile(href, overview=levels - 1))
+            file = stack.enter_context(BlockFile(href, overview=levels - 1))
+        stamp, faults = version(href), set[str]()
 
         def read(rows: slice, columns: slice) -> tuple[np.ndarray, np.ndarray]:
-            window = (rows.start, rows.stop), (columns.start, columns.stop)
-            codes = file.use(lambda dataset: dataset.read(window=window))
-            return codes, np.where(codes.min(axis=0) == NODATA, np.float32(np.nan), np.float32(1))
+            codes = read_spooled(file, stamp, rows, columns)
+            scale = np.where(codes.min(axis=0) == NODATA, np.float32(np.nan), np.float32(1))
+            sample = to_values(codes[:, ::16, ::16], scale[::16, ::16], self.codebook)
+            lengths = np.linalg.norm(sample, axis=0)
+            if (np.abs(lengths[lengths > 0] - 1) > 0.1).any():  # rounding to int8 gives 0.01
+                faults.add(_NOT_UNIT)
+            return codes, scale
 
-        return Piece(file.geobox, read)
+        return Piece(file.geobox, read, faults)
 
 
 def _rows_over(index: str, area: shapely.Geometry) -> pd.DataFrame:

@@ -3,9 +3,11 @@
 import logging
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from itertools import count
 from typing import Any, Self, TypeVar
 from urllib.parse import quote, urlsplit
 
@@ -31,16 +33,21 @@ Signer = Callable[[str], str]
 
 _FAILURES = (RasterioError, CPLE_BaseError)
 _HOPELESS = re.compile(r"response code: (400|404|410)|specified \w+ does not exist|not defined")
+_PARTLY_READ = re.compile(r"IO error during|Can ?not read (offset|TIFF)|code\S* .*\b(429|5\d\d)'?$")
 _QUERY = re.compile(r"\?[^\s'\"]*=[^\s'\"]*|(?<=://)[^/\s]+@")
+_WEB_TIFF = re.compile(r"https?://[^?#]*\.tiff?(\?|$)", re.IGNORECASE)
 _REMOTE_OPTIONS = {
-    # GDAL would remember a failure, or a file's old content, for the life of the process.
-    "CPL_VSIL_CURL_NON_CACHED": "/vsicurl/:/vsis3/",
     "GDAL_HTTP_MAX_RETRY": 0,
     "GDAL_HTTP_CONNECTTIMEOUT": 30,
     "GDAL_HTTP_LOW_SPEED_LIMIT": 1,
     "GDAL_HTTP_LOW_SPEED_TIME": 60,
     "GDAL_HTTP_MERGE_CONSECUTIVE_RANGES": True,
 }
+
+# GDAL would remember a failure, or a file's old content, for the life of the process. Turning that
+# off costs a request at each opening. A lone file is instead given a new fragment, never sent.
+_FORGETFUL = {"CPL_VSIL_CURL_NON_CACHED": "/vsicurl/:/vsis3/"}
+_openings = count()
 
 
 def _hide_signatures(record: logging.LogRecord) -> bool:
@@ -56,30 +63,37 @@ _signalled: ContextVar[list[str]] = ContextVar("signalled")
 
 def _note_error(record: logging.LogRecord) -> bool:
     """Keep GDAL's errors for `_strictly`, and let through only what the user's level asks for."""
-    if record.getMessage().startswith("GDAL signalled an error"):
-        _signalled.get([]).append(record.getMessage())
+    message = record.getMessage()
+    # Errors outside a read of pixels can be harmless, such as those of looking for a sidecar.
+    in_read = record.name == "rasterio._err" and message.startswith("GDAL signalled an error")
+    if in_read or _PARTLY_READ.search(message):
+        _signalled.get([]).append(message)
     return logging.getLogger("rasterio").isEnabledFor(record.levelno)
 
 
-logging.getLogger("rasterio._err").setLevel(logging.INFO)
-logging.getLogger("rasterio._err").addFilter(_note_error)
+for _name in ("_env", "_err"):
+    logging.getLogger(f"rasterio.{_name}").setLevel(logging.INFO)
+    logging.getLogger(f"rasterio.{_name}").addFilter(_note_error)
 
 
-def _strictly(action: Callable[[rasterio.DatasetReader], T], dataset: rasterio.DatasetReader) -> T:
-    """Apply an action, and raise any error that rasterio would only log.
+@contextmanager
+def _strictly() -> Iterator[None]:
+    """Raise any failure to read that rasterio would only log.
 
-    If a TIFF's table of blocks arrives cut short, GDAL signals an error but still succeeds, with
-    nodata in place of those blocks.
+    If part of a TIFF's header does not arrive, GDAL still succeeds: without the nodata value or
+    scale that it held, or with nodata in place of the blocks that it listed.
     """
     errors: list[str] = []
     token = _signalled.set(errors)
     try:
-        result = action(dataset)
+        yield
+    except InputError:
+        if not errors:
+            raise
     finally:
         _signalled.reset(token)
     if errors:
         raise RasterioIOError(errors[0])
-    return result
 
 
 def public_url(href: str, endpoint: str, buckets: Sequence[str] = ()) -> str:
@@ -139,7 +153,9 @@ class RasterFile:
         self.href, self._sign, self._keep_open = href, sign, keep_open
         self._member = member
         self._options = {} if overview is None else {"overview_level": overview}
+        self._lone = bool(_WEB_TIFF.match(href)) and not (sidecars or member)
         self._environment = _gdal_options(href, sidecars=sidecars)
+        self._environment |= {} if self._lone else _FORGETFUL
         self._dataset: Any = None
         self.use(self._read_header)
 
@@ -167,15 +183,25 @@ class RasterFile:
             "you have access to it, then run again."
         )
 
+    def address(self) -> str:
+        """Where the file can be read now."""
+        return self._sign(self.href) if self._sign else self.href
+
+    def read_window(self, indexes: Sequence[int], rows: slice, columns: slice) -> np.ndarray:
+        """The stored (band, y, x) values of the bands with these numbers."""
+        window = Window.from_slices(rows, columns)
+        return self.use(lambda dataset: dataset.read(indexes, window=window))
+
     def read_stored(
         self, bands: Sequence[Band], rows: slice, columns: slice
     ) -> tuple[np.ndarray, np.ndarray]:
         """The stored values of a window and a mask of the missing ones, both (band, y, x)."""
-        window, indexes = Window.from_slices(rows, columns), [band.index for band in bands]
+        indexes = [band.index for band in bands]
         if max(indexes) > len(self._nodata):
             raise InputError(f"{self.href} has no band {max(indexes)}. Check what its item says.")
-        stored = self.use(lambda dataset: dataset.read(indexes, window=window))
+        stored = self.read_window(indexes, rows, columns)
         if self._has_mask:
+            window = Window.from_slices(rows, columns)
             missing = self.use(lambda dataset: dataset.read_masks(indexes, window=window)) == 0
         else:
             missing = np.zeros(stored.shape, bool)
@@ -251,11 +277,12 @@ class RasterFile:
     def _attempt(self, action: Callable[[rasterio.DatasetReader], T]) -> T:
         with rasterio.Env(session=DummySession(), **self._environment):
             try:
-                if self._dataset is None:
-                    address = self._sign(self.href) if self._sign else self.href
-                    path = _gdal_path(address, self._member)
-                    self._dataset = rasterio.open(path, **self._options)
-                result = _strictly(action, self._dataset)
+                with _strictly():
+                    if self._dataset is None:
+                        path = _gdal_path(self.address(), self._member)
+                        path += f"#{next(_openings)}" if self._lone else ""
+                        self._dataset = rasterio.open(path, **self._options)
+                    result = action(self._dataset)
             except Exception:
                 self.close()
                 raise

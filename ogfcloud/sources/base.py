@@ -15,6 +15,12 @@ from ogfcloud.settings import Settings
 EXTRA_FILES = "ogfcloud:files"
 """Asset field that lists other local files which the asset needs, such as a VRT's members."""
 
+NOTES = "ogfcloud:notes"
+"""Item property: sentences on what a search left out. They are taken off before items are keyed."""
+
+Fault = tuple[str, str]
+"""What is wrong with some pixels, as a sentence with {} for the items, and one such item's id."""
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -52,6 +58,8 @@ class Patch:
     """(y, x) float32, with int8 codes only: value = codebook[code] * scale. NaN where missing."""
     quality: np.ndarray | None = None
     """(plane, y, x) float32, if the layout names quality planes."""
+    faults: frozenset[Fault] = frozenset()
+    """What was found wrong while reading, which the result's notes will name."""
 
     def valid(self) -> np.ndarray:
         """A (y, x) mask of the pixels that have every band."""
@@ -65,6 +73,12 @@ class Patch:
         for plane in [*self.values, *([] if self.scale is None else [self.scale])]:
             checksum = zlib.crc32(np.where(valid, plane, 0).ravel().data, checksum)
         return zlib.crc32(valid.ravel().data, checksum)
+
+
+def add_note(items: Sequence[pystac.Item], note: str) -> None:
+    """Have a sentence about a search reach the plan and the result."""
+    for item in items:
+        item.properties.setdefault(NOTES, []).append(note)
 
 
 class Source(Settings, ABC):
@@ -98,7 +112,8 @@ class Source(Settings, ABC):
         """Find the items over the grid's area, in a fixed order.
 
         Items hold only the assets that `read` needs, with absolute, unsigned addresses. An item
-        with no geometry is given to every tile. Finding none is an `InputError`.
+        with no geometry is given to every tile. Finding none is an `InputError`. Items must not
+        depend on the grid's resolution or tiles.
         """
 
     @abstractmethod

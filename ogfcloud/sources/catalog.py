@@ -15,7 +15,7 @@ from pystac_client.stac_api_io import StacApiIO
 
 from ogfcloud.errors import InputError, ReadError, some, suggest
 from ogfcloud.grid import Grid
-from ogfcloud.remote import retrying
+from ogfcloud.remote import http_status, may_pass, retrying
 from ogfcloud.sources.items import area_in_degrees, meets
 
 Json = dict[str, Any]
@@ -29,6 +29,7 @@ EARTH_SEARCH = "https://earth-search.aws.element84.com/v1"
 PLANETARY_COMPUTER = "https://planetarycomputer.microsoft.com/api/stac/v1"
 
 _MALFORMED = (LookupError, TypeError, ValueError, AttributeError, STACError, STACTypeError)
+_NEEDED = ("ogfcloud:", "raster:", "eo:bands", "bands", "nodata", "start_datetime", "end_datetime")
 _PAGE_SIZE = 100  # Earth Search answers larger pages with HTTP 500
 
 
@@ -82,6 +83,17 @@ def attribution(items: Sequence[pystac.Item]) -> str:
     return " ".join(sorted({item.properties.get(ATTRIBUTION, "") for item in items})).strip()
 
 
+def drop_unread_fields(item: pystac.Item) -> None:
+    """Catalogues revise fields such as `updated`, which would make finished tiles look stale."""
+
+    def needed(fields: Json) -> Json:
+        return {name: value for name, value in fields.items() if name.startswith(_NEEDED)}
+
+    item.properties, item.stac_extensions, item.extra_fields = needed(item.properties), [], {}
+    for asset in item.assets.values():
+        asset.extra_fields, asset.title, asset.description = needed(asset.extra_fields), None, None
+
+
 def _in_utc(moment: Any) -> datetime:
     return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
 
@@ -94,9 +106,10 @@ class _Reader(StacApiIO):
 
     def request(self, href: str, *args: Any, **kwargs: Any) -> str:
         try:
-            return retrying(_may_pass)(super().request, href, *args, **kwargs)
+            again = retrying(lambda error: may_pass(error, APIError))
+            return again(super().request, href, *args, **kwargs)
         except APIError as error:
-            reason = f"HTTP {error.status_code}" if hasattr(error, "status_code") else "no answer"
+            reason = f"HTTP {status}" if (status := http_status(error)) else "no answer"
         raise ReadError(f"Cannot read {href}: {reason}. Check the address, or try again later.")
 
     def load(self, href: str) -> Json:
@@ -107,11 +120,6 @@ class _Reader(StacApiIO):
             return json.loads(filesystem.cat_file(path))
         except (OSError, json.JSONDecodeError, UnicodeDecodeError) as error:
             raise ReadError(f"Cannot read {href} as STAC JSON: {error}. Check the path.") from None
-
-
-def _may_pass(error: BaseException) -> bool:
-    status = getattr(error, "status_code", 500)
-    return isinstance(error, APIError) and (status == 429 or status >= 500)
 
 
 def _links(node: Json, href: str, *relations: str) -> list[str]:

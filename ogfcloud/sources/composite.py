@@ -5,22 +5,23 @@ from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import pystac
 from odc.geo.geobox import GeoBox
+from pydantic import Field
 
 from ogfcloud.errors import InputError
 from ogfcloud.features.composite import quantiles
 from ogfcloud.files import is_local
 from ogfcloud.grid import Grid
 from ogfcloud.settings import Location, Settings, Several
-from ogfcloud.sources.assets import Band
+from ogfcloud.sources.assets import Band, RasterFile
 from ogfcloud.sources.bands import band_fields, declared_band, require_band, with_bands
-from ogfcloud.sources.base import Layout, Patch, Source
-from ogfcloud.sources.catalog import Dates, attribution, find_items
-from ogfcloud.sources.items import BAND_NAMES, check_local, inspect, unique_names
+from ogfcloud.sources.base import Fault, Layout, Patch, Source
+from ogfcloud.sources.catalog import Dates, attribution, drop_unread_fields, find_items
+from ogfcloud.sources.items import BAND_NAMES, check_local, inspect, open_asset, unique_names
 from ogfcloud.sources.scenes import MASK, PLANES, SceneReader, solar_day
 from ogfcloud.sources.warp import Resampling
 from ogfcloud.sources.years import Years
@@ -32,7 +33,6 @@ STACK_BYTES = 512 * 2**20
 OVERPASS = "ogfcloud:overpass"
 """Item property that keeps apart the observations of one day, for a sensor that has several."""
 
-_NEEDED = ("ogfcloud:", "raster:", "eo:bands", "bands", "nodata", "start_datetime", "end_datetime")
 _REDUCE_BYTES = 4 * 2**20  # keeps what a reduction works out on the way in the processor's cache
 _REMOTE_READERS = 4  # these mostly wait, so they do not count as cores
 
@@ -42,7 +42,7 @@ class Mask(Settings):
 
     asset: str
     """The asset that classifies the pixels."""
-    keep: Several[int]
+    keep: Several[int] = Field(min_length=1)
     """The classes that count as clear."""
 
 
@@ -55,6 +55,7 @@ class Composite(Source):
 
     first_year: ClassVar[int] = date.min.year
     usual_collections: ClassVar[tuple[str, ...]] = ()
+    file_kind: ClassVar[type[RasterFile]] = RasterFile
 
     catalog: Location
     """The root of a STAC API, or a static catalogue, collection or item collection."""
@@ -97,6 +98,10 @@ class Composite(Source):
         """An address at which an asset can be read now."""
         return href
 
+    def open(self, asset: pystac.Asset) -> RasterFile:
+        """Open an asset for reading."""
+        return open_asset(asset, sign=self.sign, kind=self.file_kind)
+
     def decoding(self, item: pystac.Item, key: str, index: int) -> Band:
         """The nodata, scale and offset of one band of one asset."""
         return declared_band(item, key, index)
@@ -105,9 +110,9 @@ class Composite(Source):
         """Set impossible decoded values to NaN, in any band, before they are resampled."""
         return values
 
-    def screen(self, observation: np.ndarray, items: Sequence[pystac.Item]) -> np.ndarray:
-        """Blank the pixels of one day's observation (input, y, x) that cannot be trusted."""
-        return observation
+    def screen(self, observation: np.ndarray) -> str | None:
+        """Blank what cannot be trusted of one day's (input, y, x), and word any `Fault` of it."""
+        return None
 
     def outputs(self, inputs: Sequence[str]) -> Sequence[str]:
         """The names of the bands that `reduce` gives."""
@@ -147,12 +152,13 @@ class Composite(Source):
         step = max(STACK_BYTES // row_bytes, 1)
         values = np.empty((len(layout.bands), *geobox.shape), np.float32)
         counts = np.empty((1, *geobox.shape), np.float32)
+        faults: set[Fault] = set()
         for top in range(0, geobox.height, step):
             rows = slice(top, min(top + step, geobox.height))
-            stack, counts[0, rows] = self._stack(groups, geobox[rows, :])
+            stack, counts[0, rows] = self._stack(groups, geobox[rows, :], faults)
             values[:, rows] = self._reduce_by_rows(stack, days, layout)
             del stack  # or two strips would be held at once
-        return Patch(values, quality=counts)
+        return Patch(values, quality=counts, faults=frozenset(faults))
 
     def _reduce_by_rows(self, stack: np.ndarray, days: list[date], layout: Layout) -> np.ndarray:
         def reduce(rows: slice) -> np.ndarray:
@@ -162,17 +168,19 @@ class Composite(Source):
         return np.concatenate(map_slices(reduce, stack.shape[2], step), axis=1)
 
     def _stack(
-        self, days: list[list[pystac.Item]], window: GeoBox
+        self, days: list[list[pystac.Item]], window: GeoBox, faults: set[Fault]
     ) -> tuple[np.ndarray, np.ndarray]:
         """The observations (day, input, y, x), and how many of each pixel's have every band."""
         first = days[0][0]
         mask = self.cloud_mask(first)
         keep = mask.keep if mask else ()
-        reader = SceneReader(self.decoding, self.clean, self.sign, keep, self.resampling)
+        reader = SceneReader(self.decoding, self.clean, self.open, keep, self.resampling)
         stack = np.empty((len(days), len(first.properties[PLANES]), *window.shape), np.float32)
 
         def observe(day: int) -> np.ndarray:
-            stack[day] = self.screen(reader.observe(days[day], window), days[day])
+            stack[day] = reader.observe(days[day], window)
+            if fault := self.screen(stack[day]):
+                faults.update((fault, item.id) for item in days[day])
             return ~np.isnan(stack[day]).any(axis=0)
 
         local = all(is_local(asset.href) for asset in first.assets.values())
@@ -217,16 +225,5 @@ class Composite(Source):
             item.properties[MASK] = (key, index or 1)
             planes = [*planes, item.properties[MASK]]
         item.assets = {key: item.assets[key] for key, _ in planes}
-        # Catalogues revise fields such as `updated`, which would make finished tiles look stale.
-        item.properties, item.stac_extensions, item.extra_fields = _needed(item.properties), [], {}
-        for asset in item.assets.values():
-            asset.extra_fields, asset.title, asset.description = (
-                _needed(asset.extra_fields),
-                None,
-                None,
-            )
+        drop_unread_fields(item)
         check_local(item)
-
-
-def _needed(fields: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in fields.items() if name.startswith(_NEEDED)}

@@ -4,15 +4,13 @@ from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
-from datetime import UTC, datetime
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 from zlib import crc32
 
 import numpy as np
 import pandas as pd
 import pystac
-import shapely
 from odc.geo.geobox import GeoBox
 
 from ogfcloud.features.codes import average_codes, to_values
@@ -21,8 +19,9 @@ from ogfcloud.grid import Grid
 from ogfcloud.sources.assets import public_url
 from ogfcloud.sources.base import Layout, Patch, Source
 from ogfcloud.sources.positions import Lattice, anchor, in_degrees, transformer
-from ogfcloud.sources.warp import Method, Patchwork, default_method, parts
+from ogfcloud.sources.warp import Method, Part, Patchwork, default_method, parts
 from ogfcloud.sources.years import Years
+from ogfcloud.threads import map_slices
 
 PIXEL_M = 10
 PUBLIC_BUCKET = "us-west-2.opendata.source.coop"
@@ -38,6 +37,8 @@ class Piece:
     geobox: GeoBox
     read: Callable[[slice, slice], tuple[np.ndarray, np.ndarray]]
     """Gives the (band, y, x) codes of a window, and its (y, x) scales with NaN where missing."""
+    faults: set[str] = field(default_factory=set)
+    """Where `read` puts the wording of any `Fault` that it finds."""
 
 
 class Embedding(Source):
@@ -80,14 +81,15 @@ class Embedding(Source):
         cell_m = geobox.transform.a if method == "average" else PIXEL_M
         groups: dict[Lattice, dict[int, Piece]] = defaultdict(dict)
         with ExitStack() as stack:
-            for item in items:
-                piece = self.open(item, cell_m, stack)
-                groups[anchor(piece.geobox)[0]][origin_number(item.id)] = piece
+            pieces = {item.id: self.open(item, cell_m, stack) for item in items}
+            for name, piece in pieces.items():
+                groups[anchor(piece.geobox)[0]][origin_number(name)] = piece
             values, planes = self._mosaic(list(groups.values()), len(layout.bands), geobox, method)
         missing = np.isnan(planes[0] if layout.codebook else values[0])
         if missing.any():
             np.copyto(values, values.dtype.type(0 if layout.codebook else np.nan), where=missing)
-        return Patch(values, planes[0] if layout.codebook else None, planes[1:])
+        faults = frozenset((fault, name) for name in pieces for fault in pieces[name].faults)
+        return Patch(values, planes[0] if layout.codebook else None, planes[1:], faults)
 
     def _method(self, cell_m: float) -> Method:
         return self.resampling or default_method(PIXEL_M, cell_m, whole_numbers=True)
@@ -132,23 +134,10 @@ class Embedding(Source):
             elif method == "bilinear":
                 part.resample(to_values(codes, block[0], self.codebook), values)
             else:
-                cells = part.corner, part.positions.centres, part.positions.sizes
-                values[:, *part.target] = average_codes(codes, block[0], self.codebook, *cells)
+                values[:, *part.target] = _average(part, codes, block[0], self.codebook)
         if method != "nearest":
             planes[0] = np.where(np.isnan(values[0]), np.nan, 1)
         return values, planes
-
-
-def yearly_item(
-    name: str, outline: shapely.Geometry, year: int, hrefs: dict[str, str], **properties: Any
-) -> pystac.Item:
-    """An item for one piece and year. Its outline is in degrees, and its properties are ours."""
-    own = {f"ogfcloud:{key}": value for key, value in properties.items()}
-    start = datetime(year, 1, 1, tzinfo=UTC)
-    item = pystac.Item(name, outline.__geo_interface__, list(outline.bounds), start, own)
-    for key, href in hrefs.items():
-        item.add_asset(key, pystac.Asset(href, roles=["data"]))
-    return item
 
 
 def utm_zone(longitude: Any) -> Any:
@@ -174,7 +163,7 @@ def measure_seams(patch: Patch | None, layout: Layout) -> np.ndarray:
         values = patch.values[:, *pixels]
         if patch.scale is None:
             return values
-        return to_values(values, patch.scale[pixels], np.array(layout.codebook))
+        return to_values(values, patch.scale[pixels], layout.codebook or ())
 
     return seam_jumps(vectors, patch.quality[layout.quality.index(ORIGIN)])
 
@@ -191,6 +180,16 @@ def _blank(bands: int, window: GeoBox, method: Method) -> tuple[np.ndarray, np.n
     if method == "nearest":
         return np.zeros((bands, *window.shape), np.int8), planes
     return np.full((bands, *window.shape), np.nan, np.float32), planes
+
+
+def _average(part: Part, codes: np.ndarray, scale: np.ndarray, codebook: np.ndarray) -> np.ndarray:
+    cells = part.positions.centres, part.positions.sizes
+
+    def average(rows: slice) -> np.ndarray:
+        centres, sizes = (np.ascontiguousarray(planes[:, rows]) for planes in cells)
+        return average_codes(codes, scale, codebook, part.corner, centres, sizes)
+
+    return np.concatenate(map_slices(average, cells[0].shape[1], step=8), axis=1)
 
 
 def _zones(window: GeoBox) -> np.ndarray:

@@ -14,7 +14,7 @@ from odc.geo.geobox import GeoBox
 from ogfcloud.errors import InputError, ReadError, some
 from ogfcloud.files import is_local
 from ogfcloud.grid import Grid
-from ogfcloud.sources.annual import annual_item, open_each
+from ogfcloud.sources.annual import annual_item, data_assets, open_each
 from ogfcloud.sources.assets import Band, RasterFile
 from ogfcloud.sources.catalog import period
 from ogfcloud.sources.items import area_in_degrees, footprint, inspect, meets
@@ -94,7 +94,7 @@ def _files(paths: Sequence[str]) -> Iterator[str]:
 
 
 def _item(tile: str, files: dict[str, str], grid: Grid, year: int) -> pystac.Item | None:
-    assets = {name: pystac.Asset(files[name], roles=["data"]) for name in sorted(files)}
+    assets = data_assets(**dict(sorted(files.items())))
     headers = [inspect(asset) for asset in assets.values()]
     outline = footprint(headers[0].geobox.pad(1), grid)
     if outline.is_empty:

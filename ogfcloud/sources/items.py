@@ -29,6 +29,12 @@ DATA = "data"
 BAND_NAMES = "ogfcloud:bands"
 """Item property: the names of the layer's bands."""
 
+EDGE_M = 150
+"""How far a search looks beyond the area, for the cells that straddle its edge.
+
+It is not tied to the resolution, because a study's grids over one area share their items.
+"""
+
 _MEMBER = "ogfcloud:zip_member"
 _HAS_SIDECARS = "ogfcloud:has_sidecars"
 _MAX_OPEN_FILES = 32
@@ -94,10 +100,16 @@ def file_items(
     return found
 
 
-def open_asset(asset: pystac.Asset, *, sign: Signer | None, keep_open: bool = True) -> RasterFile:
+def open_asset(
+    asset: pystac.Asset,
+    *,
+    sign: Signer | None,
+    keep_open: bool = True,
+    kind: type[RasterFile] = RasterFile,
+) -> RasterFile:
     """Open an asset, with the sidecars that `inspect` found, even if they have moved to a store."""
     sidecars, member = _HAS_SIDECARS in asset.extra_fields, asset.extra_fields.get(_MEMBER)
-    return RasterFile(asset.href, sign=sign, member=member, sidecars=sidecars, keep_open=keep_open)
+    return kind(asset.href, sign=sign, member=member, sidecars=sidecars, keep_open=keep_open)
 
 
 @contextmanager
@@ -115,7 +127,7 @@ def open_files(
 
 def footprint(geobox: GeoBox, grid: Grid) -> shapely.Geometry:
     """The part of a raster near the grid, in degrees. The rest may be beyond the grid's CRS."""
-    near = grid.area.envelope.buffer(_FOOTPRINT_MARGIN_M + grid.resolution_m, join_style="mitre")
+    near = grid.area.envelope.buffer(_FOOTPRINT_MARGIN_M, join_style="mitre")
     near = reproject(near, grid.crs, str(geobox.crs))
     if not near.is_valid:
         return shapely.Polygon()

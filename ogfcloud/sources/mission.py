@@ -1,6 +1,5 @@
 """What the Sentinel sources share: a year, a credit, signing, and a decoding that we state."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import ClassVar
@@ -10,13 +9,11 @@ import pystac
 
 from ogfcloud.errors import some
 from ogfcloud.grid import Grid
-from ogfcloud.sources.base import Layout
+from ogfcloud.sources.base import Layout, add_note
 from ogfcloud.sources.catalog import period
 from ogfcloud.sources.composite import Composite
 from ogfcloud.sources.signing import sign_planetary_computer
 from ogfcloud.sources.years import require_year
-
-log = logging.getLogger(__name__)
 
 
 class Mission(Composite):
@@ -37,7 +34,7 @@ class Mission(Composite):
         # Some collections have holes of many months that their advertised extent does not show.
         months = pd.period_range(*self._dates(year), freq="M").astype(str)
         if empty := sorted(set(months) - {f"{period(item)[0]:%Y-%m}" for item in items}):
-            log.warning("%s has no scene in %s.", self.source, some(empty, most=12))
+            add_note(items, f"There is no scene in {some(empty, most=12)}.")
         return items
 
     def layout(self, items: Sequence[pystac.Item], grid: Grid, year: int | None) -> Layout:

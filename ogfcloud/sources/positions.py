@@ -111,7 +111,7 @@ def in_degrees(window: GeoBox) -> np.ndarray:
     return locate(_GEOGRAPHIC, window).padded / _DEGREE
 
 
-@cached(LRUCache(64 * 2**20, getsizeof=lambda found: found.padded.nbytes), lock=Lock())
+@cached(LRUCache(2**27, getsizeof=lambda found: 3 * found.padded.nbytes), lock=Lock())
 def _locate(source: Lattice, target: Lattice, rows: range, columns: range, step: int) -> Positions:
     def exact(row: np.ndarray, column: np.ndarray) -> np.ndarray:
         x, y = target.transform @ (column[None, :] + 0.5, row[:, None] + 0.5)

@@ -15,7 +15,7 @@ from ogfcloud.files import fingerprint
 from ogfcloud.grid import Grid
 from ogfcloud.settings import Location, Several
 from ogfcloud.sources.base import Layout, Patch, Source
-from ogfcloud.sources.items import BAND_NAMES, DATA, UNDATED
+from ogfcloud.sources.items import BAND_NAMES, DATA, EDGE_M, UNDATED
 from ogfcloud.sources.lines import Lines, open_lines
 from ogfcloud.vectors import Bounds
 
@@ -50,7 +50,7 @@ class Roads(Source):
     """The credit and licence that results must carry. With `fclass`, default: OpenStreetMap's."""
 
     def search(self, grid: Grid, year: int | None) -> list[pystac.Item]:
-        bounds = _around(grid.geobox, MAX_DISTANCE_M)
+        bounds = grid.area.envelope.buffer(MAX_DISTANCE_M + EDGE_M).bounds
         items = []
         for number, path in enumerate(self.path, start=1):
             properties = {_FINGERPRINT: fingerprint(path), _BOUNDS: list(bounds)}

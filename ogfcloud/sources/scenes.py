@@ -1,19 +1,21 @@
 """Read one scene of a catalogue: decode it, mask it, and only then resample it."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+import math
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from datetime import date, time, timedelta
+from functools import cache
 from itertools import groupby
 
 import numpy as np
 import pystac
 from odc.geo.geobox import GeoBox
 
-from ogfcloud.sources.assets import Band, RasterFile, Signer
+from ogfcloud.sources.assets import Band, RasterFile
 from ogfcloud.sources.catalog import period
-from ogfcloud.sources.items import open_asset
-from ogfcloud.sources.warp import Image, Resampling, is_finer, warp
+from ogfcloud.sources.positions import pixel_size_m
+from ogfcloud.sources.warp import Image, Resampling, is_finer, parts, warp
 
 PLANES = "ogfcloud:planes"
 """Item property: the asset and the band number of each input band, in order."""
@@ -37,14 +39,11 @@ def by_asset(item: pystac.Item) -> list[tuple[str, list[int]]]:
     return [(key, [index for _, index in run]) for key, run in runs]
 
 
-@contextmanager
-def open_assets(item: pystac.Item, sign: Signer) -> Iterator[dict[str, RasterFile]]:
-    """Open each of an item's assets once."""
-    with ExitStack() as stack:
-        yield {
-            key: stack.enter_context(open_asset(asset, sign=sign))
-            for key, asset in item.assets.items()
-        }
+def opener(
+    item: pystac.Item, open_file: Callable[[pystac.Asset], RasterFile], stack: ExitStack
+) -> Callable[[str], RasterFile]:
+    """Gives an item's assets by key. Each is opened when first wanted, and closed by the stack."""
+    return cache(lambda key: stack.enter_context(open_file(item.assets[key])))
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,7 @@ class SceneReader:
 
     decoding: Callable[[pystac.Item, str, int], Band]
     clean: Callable[[np.ndarray], np.ndarray]
-    sign: Signer
+    open: Callable[[pystac.Asset], RasterFile]
     keep: Sequence[float]
     resampling: Resampling | None
 
@@ -69,23 +68,26 @@ class SceneReader:
         return merged
 
     def _read(self, item: pystac.Item, window: GeoBox) -> np.ndarray:
-        with open_assets(item, self.sign) as files:
+        with ExitStack() as stack:
+            file, clear = opener(item, self.open, stack), None
+            if MASK in item.properties:
+                key, index = item.properties[MASK]
+                clear = _clear_share(file(key), index, self.keep)
+                if not _any_clear(clear, window):
+                    shape = len(item.properties[PLANES]), *window.shape
+                    return np.full(shape, np.nan, np.float32)
             images = [
-                files[key].image(
+                file(key).image(
                     [self.decoding(item, key, index) for index in indexes],
                     window.transform.a,
                     resampling=self.resampling,
                 )
                 for key, indexes in by_asset(item)
             ]
-            clear = None
-            if MASK in item.properties:
-                key, index = item.properties[MASK]
-                clear = _clear_share(files[key], index, self.keep)
             # Bands on one grid are warped together, and share one reading of the mask.
             groups = groupby(images, lambda i: (i.geobox.transform, i.geobox.shape, i.method))
-            parts = [warp(self._masked(list(group), clear), window) for _, group in groups]
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+            warped = [warp(self._masked(list(group), clear), window) for _, group in groups]
+        return warped[0] if len(warped) == 1 else np.concatenate(warped)
 
     def _masked(self, images: list[Image], clear: Image | None) -> Image:
         first = images[0]
@@ -112,11 +114,17 @@ class SceneReader:
         return replace(first, bands=count, read=read)
 
 
+def _any_clear(clear: Image, window: GeoBox) -> bool:
+    """Whether a mask has a clear pixel on a window, or near enough to have a say in it."""
+    around = window.pad(math.ceil(2 * pixel_size_m(clear.geobox) / window.transform.a) + 1)
+    return any(clear.read(*part.source).any() for part in parts(clear.geobox, around, "nearest", 4))
+
+
 def _clear_share(file: RasterFile, index: int, keep: Sequence[float]) -> Image:
     """1 where the mask has a class to keep, even one that the file calls nodata; 0 elsewhere."""
 
     def read(rows: slice, columns: slice) -> np.ndarray:
         classes, _ = file.read_stored([Band(index)], rows, columns)
-        return np.isin(classes, keep).astype(np.float32)
+        return np.logical_or.reduce([classes == kept for kept in keep]).astype(np.float32)
 
     return Image(file.geobox, 1, read)

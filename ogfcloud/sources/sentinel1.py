@@ -7,10 +7,10 @@ from typing import ClassVar, Literal
 import numpy as np
 import pystac
 
-from ogfcloud.errors import InputError
+from ogfcloud.errors import InputError, some
 from ogfcloud.features.composite import quantiles
 from ogfcloud.settings import Location
-from ogfcloud.sources.base import Layout
+from ogfcloud.sources.base import Layout, add_note
 from ogfcloud.sources.catalog import PLANETARY_COMPUTER
 from ogfcloud.sources.composite import OVERPASS
 from ogfcloud.sources.mission import Mission, decoded_as
@@ -42,17 +42,16 @@ class Sentinel1(Mission):
             raise InputError(
                 "collection: sentinel-1-grd holds uncalibrated numbers. Use sentinel-1-rtc."
             )
-        chosen = [
-            item
-            for item in items
-            if item.assets.keys() >= set(_POLARISATIONS)
-            and self.orbit in (None, item.properties.get("sat:orbit_state"))
-        ]
+        wanted = [i for i in items if self.orbit in (None, i.properties.get("sat:orbit_state"))]
+        lacking = [item.id for item in wanted if not item.assets.keys() >= set(_POLARISATIONS)]
+        chosen = [item for item in wanted if item.id not in lacking]
         if not chosen:
             raise InputError(
                 f"{self.catalog} has no {self.orbit or 'RTC'} scene with both `vv` and `vh` in the "
                 "study area. Check `collection` and `orbit`."
             )
+        if lacking:
+            add_note(chosen, f"Scenes without both VV and VH are left out: {some(lacking)}.")
         for item in chosen:
             orbit = (item.properties.get(f"sat:{key}") for key in ("orbit_state", "relative_orbit"))
             item.properties[OVERPASS] = " ".join(map(str, orbit))

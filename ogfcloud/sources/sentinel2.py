@@ -1,6 +1,5 @@
 """The `sentinel2` source: cloud-free surface reflectance and NDVI from Level-2A scenes."""
 
-import logging
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -12,11 +11,13 @@ import pystac
 from pydantic import AfterValidator, Field
 from shapely.geometry import shape
 
-from ogfcloud.errors import InputError, redact, some, suggest
+from ogfcloud.errors import InputError, some, suggest
 from ogfcloud.features.composite import ndvi, quantiles
 from ogfcloud.settings import Location, Several
+from ogfcloud.sources.assets import RasterFile
 from ogfcloud.sources.bands import declared_band
-from ogfcloud.sources.base import Layout
+from ogfcloud.sources.base import Layout, add_note
+from ogfcloud.sources.blocks import BlockFile
 from ogfcloud.sources.catalog import EARTH_SEARCH
 from ogfcloud.sources.composite import Mask
 from ogfcloud.sources.mission import Mission, decoded_as
@@ -39,9 +40,8 @@ BANDS = {
 
 _NDVI_LEVELS = {"ndvi_p10": 0.1, "ndvi_p50": 0.5, "ndvi_p90": 0.9}
 _LOWEST_REFLECTANCE = -0.05  # noise stays above this; forest with the offset taken twice does not
+_NEGATIVE, _MANY_NEGATIVE = -0.01, 0.25  # a reflectance, and a share of a tile's clear pixels
 _FOOTPRINT_SLACK_DEG = 0.002
-
-log = logging.getLogger(__name__)
 
 
 def _band_name(text: str) -> str:
@@ -56,6 +56,7 @@ class Sentinel2Scenes(Mission):
 
     first_year: ClassVar[int] = 2015
     usual_collections: ClassVar[tuple[str, ...]] = ("sentinel-2-l2a", "sentinel-2-c1-l2a")
+    file_kind: ClassVar[type[RasterFile]] = BlockFile
 
     catalog: Location = EARTH_SEARCH
     """Earth Search, Planetary Computer, or a catalogue or file of their items."""
@@ -80,30 +81,32 @@ class Sentinel2Scenes(Mission):
             item.assets = _decoded_assets(item)
         return chosen
 
-    def screen(self, observation: np.ndarray, items: Sequence[pystac.Item]) -> np.ndarray:
+    def screen(self, observation: np.ndarray) -> str | None:
         lowest = np.fmin.reduce(observation, axis=0)
-        impossible = lowest < _LOWEST_REFLECTANCE
-        if impossible.any():
-            observation[:, impossible] = np.nan
-            if impossible.sum() > np.isfinite(lowest).sum() / 2:
-                log.warning(
-                    "Left out most of %s in one tile: its reflectance is far below zero, so its "
-                    "catalogue may misstate its offset.",
-                    some(item.id for item in items),
-                )
-        return observation
+        if not (negative := np.count_nonzero(lowest < _NEGATIVE)):
+            return None
+        observation[:, lowest < _LOWEST_REFLECTANCE] = np.nan
+        if negative < _MANY_NEGATIVE * np.count_nonzero(np.isfinite(lowest)):
+            return None
+        return (
+            "Much of the reflectance of {} is below zero, so the catalogue may misstate the offset "
+            f"of 1000. Pixels below {_LOWEST_REFLECTANCE} are left out, and others may be 0.1 too "
+            "low: try another `collection` or `catalog`."
+        )
 
     def _decodable(self, items: list[pystac.Item]) -> list[pystac.Item]:
         doubtful = [item.id for item in items if reflectance_offset(item) is None]
         fault = (
-            f"{self.catalog} does not say for sure whether {some(doubtful)} still hold the offset "
-            "of 1000. Use Earth Search's collection sentinel-2-c1-l2a, or Planetary Computer."
+            f"does not say for sure whether {some(doubtful)} still hold the offset of 1000. Use "
+            "Earth Search's collection sentinel-2-c1-l2a, or Planetary Computer."
         )
-        if len(doubtful) == len(items):
-            raise InputError(fault)
+        kept = [item for item in items if item.id not in doubtful]
+        if not kept:
+            raise InputError(f"{self.catalog} {fault}")
         if doubtful:
-            log.warning("Left out %d of %d scenes. %s", len(doubtful), len(items), redact(fault))
-        return [item for item in items if item.id not in doubtful]
+            count = f"{len(doubtful)} of {len(items)}"
+            add_note(kept, f"Scenes are left out ({count}), because the catalogue {fault}")
+        return kept
 
 
 class Sentinel2(Sentinel2Scenes):

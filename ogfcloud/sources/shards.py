@@ -13,13 +13,12 @@ import numcodecs
 import numpy as np
 
 from ogfcloud.errors import InputError, ReadError
-from ogfcloud.remote import map_requests, read_bytes
+from ogfcloud.remote import read_bytes, read_spans
+from ogfcloud.sources.warp import copy_overlap, covering_blocks
 
 Json = dict[str, Any]
 
 _UNWRITTEN = 2**64 - 1
-_GAP_BYTES = 2**16  # cheaper to read through than to ask again
-_REQUEST_BYTES = 2**23
 _SELF_DESCRIBING = {"blosc", "crc32c", "gzip", "pcodec", "zstd"}
 
 
@@ -65,18 +64,11 @@ class Shard:
         *others, height, width = self.chunk_shape
         shape = *others, rows.stop - rows.start, columns.stop - columns.start
         out = np.full(shape, float(self.array["fill_value"]), self.array["data_type"])
-        chunks = [
-            (i, j)
-            for i in range(rows.start // height, -(-rows.stop // height))
-            for j in range(columns.start // width, -(-columns.stop // width))
-            if self.written[i, j]
-        ]
-        for (i, j), content in self._fetch(chunks).items():
-            top, left = i * height - rows.start, j * width - columns.start
+        corners = covering_blocks(rows, columns, (height, width))
+        chunks = [chunk for chunk in corners if self.written[chunk]]
+        for place, content in zip(chunks, self._fetch(chunks), strict=True):
             chunk = self._decode(content, self._codecs, self.array["data_type"], self.chunk_shape)
-            place = out[..., max(top, 0) : top + height, max(left, 0) : left + width]
-            chunk = chunk[..., max(-top, 0) :, max(-left, 0) :]
-            place[...] = chunk[..., : place.shape[-2], : place.shape[-1]]
+            copy_overlap(chunk, out, *corners[place])
         return out
 
     @cached_property
@@ -99,21 +91,10 @@ class Shard:
         span = (0, size) if self._sharding.get("index_location") == "start" else (-size,)
         return self._decode(read_bytes(self.href, *span), codecs, "uint64", [down, across, 2])
 
-    def _fetch(self, chunks: list[tuple[int, int]]) -> dict[tuple[int, int], Any]:
+    def _fetch(self, chunks: list[tuple[int, int]]) -> list[Any]:
         if not self._sharding:
-            return {chunk: read_bytes(self.href) for chunk in chunks}
-        requests: list[list[tuple[int, int, tuple[int, int]]]] = []
-        for (start, size), chunk in sorted((self._index[c].tolist(), c) for c in chunks):
-            last = requests[-1] if requests else None
-            if not last or start - last[-1][1] > _GAP_BYTES or start - last[0][0] > _REQUEST_BYTES:
-                requests.append([])
-            requests[-1].append((start, start + size, chunk))
-        replies = map_requests(lambda run: read_bytes(self.href, run[0][0], run[-1][1]), requests)
-        return {
-            chunk: memoryview(reply)[start - run[0][0] : stop - run[0][0]]
-            for run, reply in zip(requests, replies, strict=True)
-            for start, stop, chunk in run
-        }
+            return [read_bytes(self.href) for _ in chunks]
+        return read_spans(self.href, [tuple(self._index[c].cumsum().tolist()) for c in chunks])
 
     def _decode(self, content: Any, codecs: list[Json], dtype: str, shape: list[int]) -> np.ndarray:
         kind = np.dtype(dtype)

@@ -1,6 +1,7 @@
 """The `stac` source: a median of any catalogue's scenes, or its int8 embeddings as they are."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Literal
 
@@ -18,7 +19,7 @@ from ogfcloud.sources.catalog import EARTH_SEARCH, PLANETARY_COMPUTER
 from ogfcloud.sources.composite import Composite, Mask
 from ogfcloud.sources.items import inspect
 from ogfcloud.sources.positions import pixel_size_m
-from ogfcloud.sources.scenes import by_asset, open_assets, solar_day
+from ogfcloud.sources.scenes import by_asset, opener, solar_day
 from ogfcloud.sources.signing import sign_planetary_computer
 from ogfcloud.sources.warp import COARSER, Image, warp
 
@@ -128,9 +129,10 @@ class Stac(Composite):
 
     def _read_codes(self, item: pystac.Item, geobox: GeoBox) -> tuple[np.ndarray, np.ndarray]:
         """An item's codes (band, y, x), and where it has them all."""
-        with open_assets(item, self.sign) as files:
+        with ExitStack() as stack:
+            file = opener(item, self.open, stack)
             parts = [
-                warp(code_image(files[key], [self.decoding(item, key, i) for i in indexes]), geobox)
+                warp(code_image(file(key), [self.decoding(item, key, i) for i in indexes]), geobox)
                 for key, indexes in by_asset(item)
             ]
         valid = np.logical_and.reduce([part[-1] for part in parts])

@@ -18,7 +18,7 @@ from ogfcloud.settings import Location, Several
 from ogfcloud.sources.assets import Band, RasterFile, public_url
 from ogfcloud.sources.bands import declared_band, require_band, with_bands
 from ogfcloud.sources.base import Layout, Patch, Source
-from ogfcloud.sources.catalog import attribution, find_items
+from ogfcloud.sources.catalog import EARTH_SEARCH, attribution, drop_unread_fields, find_items
 from ogfcloud.sources.items import (
     DATA,
     area_in_degrees,
@@ -35,7 +35,7 @@ BANDS = ("elevation_m", "slope_deg", "heat_load_index")
 
 _NATIVE = "ogfcloud:native_transform"
 _LOWEST_M, _HIGHEST_M = -500, 9000  # beyond any land, so a fill value that was not declared
-_EARTH_SEARCH = "https://earth-search.aws.element84.com/v1"
+_GLO_30 = "cop-dem-glo-30"
 _COPERNICUS_BUCKETS = "copernicus-dem-30m", "copernicus-dem-90m"
 _FABDEM_TILE = re.compile(r"([NS])(\d\d)([EW])(\d{3})_FABDEM")
 _CREDITS = {
@@ -88,7 +88,7 @@ class Terrain(Source):
             found = file_items(paths, grid, may_meet=lambda name: _may_meet(name, near))
             items = [item for item, _ in found]
         else:
-            items = self._catalog_items(self.catalog or _EARTH_SEARCH, grid)
+            items = self._catalog_items(self.catalog or EARTH_SEARCH, grid)
         first = inspect(items[0].assets[DATA], sign=sign_planetary_computer)
         native = _native_transform(first.geobox, grid)
         for item in items:
@@ -113,13 +113,15 @@ class Terrain(Source):
             return Patch(warp(image, geobox))
 
     def _catalog_items(self, catalog: str, grid: Grid) -> list[pystac.Item]:
-        collection = self.collection or ("cop-dem-glo-30" if catalog == _EARTH_SEARCH else None)
-        found = find_items(catalog, grid, collection=collection, reach_m=self.reach_m)
+        found = find_items(
+            catalog, grid, collection=self.collection, usual=[_GLO_30], reach_m=self.reach_m
+        )
         items = with_bands(found, [self.asset], catalog)
         for item in items:
             key, _ = require_band(item, self.asset, catalog)
             item.assets = {DATA: item.assets[key]}
             item.assets[DATA].href = self._public(item.assets[DATA].href)
+            drop_unread_fields(item)
             check_local(item)
         return items
 

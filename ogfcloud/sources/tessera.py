@@ -1,6 +1,5 @@
 """The `tessera` source: Cambridge's yearly embeddings, from the Zarr store or the NPY tiles."""
 
-import logging
 from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Literal, NamedTuple
@@ -15,14 +14,17 @@ from ogfcloud.remote import MissingFileError, exists
 from ogfcloud.settings import Location
 from ogfcloud.sources.base import Layout
 from ogfcloud.sources.embedding import PUBLIC_BUCKET, Embedding, Piece
-from ogfcloud.sources.items import area_in_degrees
+from ogfcloud.sources.items import EDGE_M, area_in_degrees
 from ogfcloud.sources.shards import read_node
-from ogfcloud.sources.tessera_tiles import find_tiles, open_tile
+from ogfcloud.sources.tessera_tiles import find_tiles, is_corrupt, open_tile
 from ogfcloud.sources.tessera_zarr import find_shards, open_shard
 from ogfcloud.sources.years import require_year
 from ogfcloud.vectors import file_name
 
-_log = logging.getLogger(__name__)
+_CORRUPT = (
+    "The provider's scales are corrupt in {}: they lie outside 0 to 1. Those pixels are left "
+    "unmapped. Another `version` or `format` may have them."
+)
 
 _SPACE = "ogfcloud:space"
 _ATTRIBUTION = (
@@ -71,7 +73,7 @@ class Tessera(Embedding):
 
     def search(self, grid: Grid, year: int | None) -> list[pystac.Item]:
         year = require_year(self.source, year, self.years)
-        area = area_in_degrees(grid, grid.resolution_m)
+        area = area_in_degrees(grid, EDGE_M)
         root = self.public(self.url).rstrip("/")
         if self.format == "npy":
             dataset = self._dataset()
@@ -101,15 +103,11 @@ class Tessera(Embedding):
 
         def read(rows: slice, columns: slice) -> tuple[np.ndarray, np.ndarray]:
             codes, scale = piece.read(rows, columns)
-            valid = (scale > 0) & (scale < 1)
-            if corrupt := np.count_nonzero(np.isfinite(scale) & (scale != 0) & ~valid):
-                message = (
-                    "TESSERA %s: %d pixels have a scale outside 0 to 1, and are left unmapped."
-                )
-                _log.warning(message, item.id, corrupt)
-            return codes, np.where(valid, scale, np.float32(np.nan))
+            if is_corrupt(scale).any():
+                piece.faults.add(_CORRUPT)
+            return codes, np.where((scale > 0) & (scale < 1), scale, np.float32(np.nan))
 
-        return Piece(piece.geobox, read)
+        return Piece(piece.geobox, read, piece.faults)
 
     def _dataset(self) -> _Dataset:
         offered = [dataset for dataset in _DATASETS if getattr(dataset, self.format)]

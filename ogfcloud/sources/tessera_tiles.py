@@ -1,8 +1,9 @@
 """TESSERA's NPY tiles of 0.1 degree, which their land masks place on the map."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from functools import cache, partial
 from io import BytesIO
 from itertools import product
 
@@ -15,12 +16,23 @@ from odc.geo.geobox import GeoBox
 
 from ogfcloud.errors import ReadError
 from ogfcloud.remote import exists, map_requests, read_bytes
-from ogfcloud.sources.assets import Band, RasterFile
-from ogfcloud.sources.embedding import PIXEL_M, Piece, yearly_item
+from ogfcloud.sources.annual import annual_item, data_assets
+from ogfcloud.sources.assets import RasterFile
+from ogfcloud.sources.embedding import PIXEL_M, Piece
 
 BANDS = 128
 
 _HEADER_BYTES = 128  # NumPy pads a plain array's header to this length
+_ROWS_AT_ONCE = 64
+
+
+def is_corrupt(scales: np.ndarray) -> np.ndarray:
+    """Where a scale is one that TESSERA's own writer refuses, and does not just mark a gap.
+
+    >>> is_corrupt(np.array([0.06, 1273, -0.5, 0, np.nan, np.inf])).tolist()
+    [False, True, True, False, False, False]
+    """
+    return np.isfinite(scales) & ((scales < 0) | (scales >= 1))
 
 
 def find_tiles(
@@ -40,8 +52,8 @@ def find_tiles(
             raise ReadError(
                 f"{masks[0]} is missing, and {name} has no position without it. Copy it."
             )
-        hrefs = {"embeddings": f"{stem}.npy", "scales": f"{stem}_scales.npy", "landmask": mask}
-        return yearly_item(f"{name}-{year}", outline, year, hrefs, bands=BANDS)
+        assets = data_assets(embeddings=f"{stem}.npy", scales=f"{stem}_scales.npy", landmask=mask)
+        return annual_item(f"{name}-{year}", outline, year, assets, bands=BANDS)
 
     west, south, east, north = (math.floor(edge * 10) for edge in area.bounds)
     cells = product(range(west, east + 1), range(south, north + 1))
@@ -53,14 +65,27 @@ def open_tile(item: pystac.Item, stack: ExitStack) -> Piece:
     mask = stack.enter_context(RasterFile(item.assets["landmask"].href))
     shape = mask.geobox.shape.yx
 
+    codes_in = cache(partial(_open_npy, item.assets["embeddings"].href, (*shape, BANDS), "int8"))
+
+    @cache
+    def scales() -> np.ndarray:
+        found = _open_npy(item.assets["scales"].href, shape, "float32")(slice(0, shape[0]))
+        in_range = (found > 0) & (found < 1)
+        # In a file that is mostly corrupt, the scales that look right do so by chance.
+        spoilt = np.count_nonzero(is_corrupt(found)) > np.count_nonzero(in_range)
+        return np.full_like(found, -1) if spoilt else found
+
     def read(rows: slice, columns: slice) -> tuple[np.ndarray, np.ndarray]:
-        codes = _read_rows(item.assets["embeddings"].href, rows, (*shape, BANDS), "int8")
-        scales = _read_rows(item.assets["scales"].href, rows, shape, "float32")
-        land = mask.read_stored([Band()], rows, columns)[0][0] != 0
+        land, read_codes = mask.read_window([1], rows, columns)[0] != 0, codes_in()
         by_band = np.empty((BANDS, *land.shape), np.int8)
-        for row, pixels in enumerate(codes):  # a row fits in the cache; the whole does not
-            by_band[:, row] = pixels[columns].T
-        return by_band, np.where(land, scales[:, columns], np.float32(np.nan))
+
+        def fetch(first: int) -> None:
+            codes = read_codes(slice(first, min(first + _ROWS_AT_ONCE, rows.stop)))
+            for row, pixels in enumerate(codes, first - rows.start):  # a row fits in the cache
+                by_band[:, row] = pixels[columns].T
+
+        map_requests(fetch, range(rows.start, rows.stop, _ROWS_AT_ONCE))
+        return by_band, np.where(land, scales()[rows, columns], np.float32(np.nan))
 
     # The pixels were laid out from a corner snapped to 10 m, which the mask's corner is not.
     corner = mask.geobox.transform
@@ -69,8 +94,8 @@ def open_tile(item: pystac.Item, stack: ExitStack) -> Piece:
     return Piece(GeoBox(shape, transform, mask.geobox.crs), read)
 
 
-def _read_rows(href: str, rows: slice, shape: tuple[int, ...], dtype: str) -> np.ndarray:
-    """Some rows of an NPY file, which must have this shape and type."""
+def _open_npy(href: str, shape: tuple[int, ...], dtype: str) -> Callable[[slice], np.ndarray]:
+    """A reader of rows of an NPY file, which must have this shape and type."""
     header = BytesIO(read_bytes(href, 0, _HEADER_BYTES))
     try:
         npy.read_magic(header)
@@ -83,5 +108,9 @@ def _read_rows(href: str, rows: slice, shape: tuple[int, ...], dtype: str) -> np
             "Download both again."
         )
     row_bytes = math.prod(shape[1:]) * np.dtype(dtype).itemsize
-    start, stop = (header.tell() + row * row_bytes for row in (rows.start, rows.stop))
-    return np.frombuffer(read_bytes(href, start, stop), dtype).reshape(-1, *shape[1:])
+
+    def read(rows: slice) -> np.ndarray:
+        start, stop = (header.tell() + row * row_bytes for row in (rows.start, rows.stop))
+        return np.frombuffer(read_bytes(href, start, stop), dtype).reshape(-1, *shape[1:])
+
+    return read

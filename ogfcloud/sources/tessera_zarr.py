@@ -11,7 +11,8 @@ from odc.geo.geobox import GeoBox
 from ogfcloud.errors import InputError
 from ogfcloud.files import is_local
 from ogfcloud.remote import MissingFileError, map_requests, version
-from ogfcloud.sources.embedding import Piece, utm_zone, yearly_item
+from ogfcloud.sources.annual import annual_item, data_assets
+from ogfcloud.sources.embedding import Piece, utm_zone
 from ogfcloud.sources.items import reproject
 from ogfcloud.sources.shards import Json, Shard, read_node, shard_key, shard_shape
 
@@ -74,11 +75,11 @@ def _in_zone(store: str, zone: int, area: shapely.Geometry, year: int) -> list[p
             return None
         # Shards are rewritten as a store fills. Local files are known by their content.
         versions = [version(href) for href in hrefs.values()]
-        return yearly_item(
+        return annual_item(
             f"utm{zone:02}-{year}-{row}-{column}",
             reproject(written, crs, "EPSG:4326").intersection(strip),
             year,
-            hrefs,
+            data_assets(**hrefs),
             arrays={name: {key: arrays[name][key] for key in _NEEDED} for name in arrays},
             bands=bands,
             geobox=[list(geobox.shape.yx), list(geobox.transform[:6]), crs],

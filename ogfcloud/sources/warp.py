@@ -122,13 +122,13 @@ def is_finer(image: GeoBox, other: GeoBox) -> bool:
 def parts(raster: GeoBox, window: GeoBox, method: Method, pixel_bytes: int) -> Iterator[Part]:
     """Cut a window into parts that each need at most `BLOCK_BYTES` of a raster."""
     lattice, *origin = anchor(raster)
-    padded = locate(lattice, window).padded
-    waiting = [(slice(0, window.height), slice(0, window.width))]
+    located, whole = locate(lattice, window), (slice(0, window.height), slice(0, window.width))
+    waiting = [whole]
     while waiting:
         rows, columns = target = waiting.pop()
-        positions = Positions(
-            padded[:, rows.start : rows.stop + 1, columns.start : columns.stop + 1]
-        )
+        padded = located.padded[:, rows.start : rows.stop + 1, columns.start : columns.stop + 1]
+        # What is worked out from the shared positions is then shared too.
+        positions = located if target == whole else Positions(padded)
         if np.isnan(positions.bounds).any():
             continue
         aligned = method in ("bilinear", "surface") and positions.on_centres
@@ -150,6 +150,30 @@ def spans(start: np.ndarray, stop: np.ndarray) -> Window:
     """The rows and columns between two corners."""
     rows, columns = map(slice, start.tolist(), stop.tolist())
     return rows, columns
+
+
+def covering_blocks(
+    rows: slice, columns: slice, shape: tuple[int, int]
+) -> dict[tuple[int, int], tuple[int, int]]:
+    """The blocks that a window touches, each with where its first pixel lies in the window.
+
+    >>> covering_blocks(slice(3, 5), slice(0, 2), (4, 4))
+    {(0, 0): (-3, 0), (1, 0): (1, 0)}
+    """
+    height, width = shape
+    return {
+        (i, j): (i * height - rows.start, j * width - columns.start)
+        for i in range(rows.start // height, -(-rows.stop // height))
+        for j in range(columns.start // width, -(-columns.stop // width))
+    }
+
+
+def copy_overlap(block: np.ndarray, out: np.ndarray, top: int, left: int) -> None:
+    """Copy what fits of a (..., y, x) block whose first pixel lies at this row and column."""
+    height, width = block.shape[-2:]
+    place = out[..., max(top, 0) : top + height, max(left, 0) : left + width]
+    block = block[..., max(-top, 0) :, max(-left, 0) :]
+    place[...] = block[..., : place.shape[-2], : place.shape[-1]]
 
 
 class Patchwork:

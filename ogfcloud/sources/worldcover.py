@@ -21,7 +21,7 @@ from ogfcloud.sources.annual import annual_item, open_each
 from ogfcloud.sources.assets import Band, RasterFile
 from ogfcloud.sources.base import Layout, Patch, Source
 from ogfcloud.sources.catalog import period
-from ogfcloud.sources.items import area_in_degrees, footprint, inspect, meets
+from ogfcloud.sources.items import EDGE_M, area_in_degrees, footprint, inspect, meets
 from ogfcloud.sources.warp import Image, warp_mosaic
 from ogfcloud.sources.years import Years, require_year
 
@@ -106,7 +106,7 @@ class WorldCover(Source):
 
     def search(self, grid: Grid, year: int | None) -> list[pystac.Item]:
         year = require_year(self.source, self.year or year, (min(_VERSIONS), max(_VERSIONS)))
-        corners = self._corners(area_in_degrees(grid, self.reach_m + 2 * grid.resolution_m))
+        corners = self._corners(area_in_degrees(grid, self.reach_m + EDGE_M))
         items = [item for corner in corners if (item := self._item(*corner, grid, year))]
         if not any(meets(item, area_in_degrees(grid)) for item in items):
             raise InputError(f"WorldCover at {self.url} has no land in the study area. Check both.")

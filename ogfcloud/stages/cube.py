@@ -1,6 +1,9 @@
 """Stage `cube`: read each layer onto the grid, one tile per task."""
 
+import logging
+from collections import defaultdict
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,22 +13,33 @@ from odc.geo.geobox import GeoBox
 
 from ogfcloud.cube.layer import Layer, Window
 from ogfcloud.cube.tiles import Cube
+from ogfcloud.errors import some
 from ogfcloud.grid import Grid, Tile, touched_cells
 from ogfcloud.runtime.keys import digest
 from ogfcloud.runtime.records import Record, load
 from ogfcloud.runtime.store import Store
 from ogfcloud.runtime.tasks import Task
 from ogfcloud.sources.base import Layout, Patch, Source
+from ogfcloud.sources.embedding import measure_seams, seam_table
+from ogfcloud.stages.inputs import Inputs
 from ogfcloud.stages.items import Found, Item
 from ogfcloud.stages.run import Run
+
+_SEAM_RATIO = 2.0
+"""A seam stands out if values jump this many times as far across it as beside it."""
+_SEAM_PIXELS = 30
+"""On a shorter seam, the ratio can be chance."""
+
+log = logging.getLogger(__name__)
 
 
 def build_cube(run: Run) -> Cube:
     """The layers that some feature set uses, on the study's grid."""
     cube = build_layers(run, "cube", run.inputs.grid, run.config.predictors)
-    rows = []
+    rows, seams = [], {}
     for name, layer in cube.layers.items():
         found = run.inputs.found(name, cube.grid)
+        seams[name] = _seams(found, run.store.read_json(layer.mark))
         rows.append(
             {
                 "layer": name,
@@ -38,6 +52,9 @@ def build_cube(run: Run) -> Cube:
             }
         )
     run.findings.tables["layers"] = pd.DataFrame(rows)
+    if seams := {name: table for name, table in seams.items() if len(table)}:
+        table = pd.concat(seams, names=["layer"]).reset_index("layer")
+        run.findings.tables["seams"] = table.reset_index(drop=True)
     return cube
 
 
@@ -46,17 +63,35 @@ def build_layers(run: Run, stage: str, grid: Grid, names: Iterable[str]) -> Cube
     layers, tasks = {}, {}
     for name in names:
         found = run.use_items(name, grid)
-        # New scenes replace some tiles of a catalogue's layer; other files make another layer.
-        files = None if found.source.catalogued else found.keys
-        folder = f"cache/cube/{name}-{digest(found.source, grid, found.layout, files)}"
-        layers[name] = Layer(name, folder, found.layout)
+        layers[name] = _layer(name, found)
         tasks[name] = _tile_tasks(run, layers[name], found)
     run.runner.compute(stage, [task for tiles in tasks.values() for task in tiles.values()])
     records = {name: {tile: task.address for tile, task in tasks[name].items()} for name in tasks}
-    coverage = {name: _complete(run.store, layers[name], records[name]) for name in layers}
-    for name, share in coverage.items():
-        run.inputs.check_coverage(name, grid, share)
+    coverage = {}
+    for name, layer in layers.items():
+        mark = _complete(run.store, layer, records[name], run.inputs.found(name, grid))
+        notes = layer_notes(run.inputs, [name], grid)
+        for note in notes:
+            if note not in run.findings.notes:
+                run.findings.notes.append(note)
+                log.warning(note)  # a cube that is built alone has no result to carry it
+        coverage[name] = mark["coverage"]
+        run.inputs.check_coverage(name, grid, coverage[name], notes)
     return Cube(grid, layers, records, coverage)
+
+
+def layer_notes(inputs: Inputs, names: Iterable[str], grid: Grid) -> list[str]:
+    """What the searches for some layers left out and, of those built, what reading found wrong."""
+    # A model's notes are carried to later years, so each says which year it is about.
+    year, notes = f" in {inputs.config.year}" if inputs.config.year else "", []
+    for name in names:
+        found = inputs.found(name, grid)
+        own, mark = list(found.notes), inputs.store.read_json(_layer(name, found).mark)
+        if mark and mark["items"] == digest(found.keys):
+            own += [fault.format(some(ids)) for fault, ids in mark["faults"].items()]
+            own += _seam_notes(_seams(found, mark)) if grid == inputs.grid else []
+        notes += [f"Layer {name}{year}: {note}" for note in own]
+    return notes
 
 
 def write_tile(
@@ -77,6 +112,8 @@ def write_tile(
         "valid": np.packbits(valid, axis=1),
         "cells": [valid.sum(), inside.sum()],
         "checksum": patch.checksum(),
+        "faults": sorted(patch.faults),
+        "seams": measure_seams(patch, layer.layout).tolist(),
     }
 
 
@@ -91,6 +128,13 @@ def read_tile(
         if planes is not None and not inside.all():
             planes[..., ~inside] = 0 if planes.dtype == np.int8 else np.nan
     return patch
+
+
+def _layer(name: str, found: Found) -> Layer:
+    # New scenes replace some tiles of a catalogue's layer; other files make another layer.
+    files = None if found.source.catalogued else found.keys
+    key = digest(found.source, found.grid, found.layout, files)
+    return Layer(name, f"cache/cube/{name}-{key}", found.layout)
 
 
 def _tile_tasks(run: Run, layer: Layer, found: Found) -> dict[Tile, Task]:
@@ -134,11 +178,31 @@ def _drop_stale(store: Store, layer: Layer, wanted: dict[Tile, str]) -> set[Tile
     return finished
 
 
-def _complete(store: Store, layer: Layer, records: dict[Tile, str]) -> float:
-    """Mark a layer as complete, and return the share of the area's cells that it has."""
-    mark = store.read_json(layer.mark)
-    if mark is None:
-        valid, inside = np.sum([load(store, r, "cells")["cells"] for r in records.values()], axis=0)
-        mark = {"coverage": float(valid / inside)}
-        store.write_json(layer.mark, mark)
-    return mark["coverage"]
+def _complete(store: Store, layer: Layer, records: dict[Tile, str], found: Found) -> dict[str, Any]:
+    """Mark a layer as complete, with the share of the area's cells that it has, and its flaws."""
+    mark, key = store.read_json(layer.mark), digest(found.keys)
+    if mark and mark["items"] == key:
+        return mark
+    tiles = [load(store, address, "cells", "faults", "seams") for address in records.values()]
+    valid, inside = np.sum([tile["cells"] for tile in tiles], axis=0)
+    faults = defaultdict(list)
+    for fault, item in sorted({tuple(pair) for tile in tiles for pair in tile["faults"]}):
+        faults[fault].append(item)
+    seams = [row for tile in tiles for row in tile["seams"]]
+    mark = {"items": key, "coverage": float(valid / inside), "faults": faults, "seams": seams}
+    store.write_json(layer.mark, mark)
+    return mark
+
+
+def _seams(found: Found, mark: dict[str, Any]) -> pd.DataFrame:
+    return seam_table([np.reshape(mark["seams"], (-1, 6))], [item["id"] for item in found.items])
+
+
+def _seam_notes(seams: pd.DataFrame) -> list[str]:
+    plain = seams[(seams["ratio"] >= _SEAM_RATIO) & (seams["pixels"] >= _SEAM_PIXELS)]
+    return [
+        f"The provider's tiles show at {len(plain)} of {len(seams)} seams. Between {worst.first} "
+        f"and {worst.second}, values jump {worst.ratio:.1f} times as far as on the ground beside. "
+        "Distrust straight edges in the map; the table `seams` lists them all."
+        for worst in plain.head(1).itertuples()
+    ]

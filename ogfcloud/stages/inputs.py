@@ -1,6 +1,6 @@
 """A study's inputs, read and checked before any heavy work and before anything is written."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -68,11 +68,8 @@ class Inputs:
     def found(self, layer: str, grid: Grid) -> Found:
         """A layer's items and layout on a grid."""
         if (layer, grid) not in self._found:
-            source = self.config.layers[layer]
             try:
-                self._found[layer, grid] = find_items(
-                    self.store, source, grid, self.config.year, anew=self._search_anew
-                )
+                self._found[layer, grid] = self._find(layer, grid)
             except InputError as error:
                 raise type(error)(f"layers.{layer}: {error}") from None
         return self._found[layer, grid]
@@ -84,21 +81,24 @@ class Inputs:
     def check_layers(self, layers: Iterable[str], grid: Grid) -> None:
         """Refuse layers that cannot be opened, or whose items leave too much of the area out."""
         for layer in layers:
-            self.check_coverage(layer, grid, self.found(layer, grid).coverage)
+            found = self.found(layer, grid)
+            self.check_coverage(layer, grid, found.coverage, found.notes)
 
-    def check_coverage(self, layer: str, grid: Grid, share: float) -> None:
+    def check_coverage(self, layer: str, grid: Grid, share: float, notes: Sequence[str]) -> None:
         """Refuse a layer that is empty, or a catalogue's that lacks too much of a named area."""
         config = self.config
         area = config.area if grid.area == self.grid.area else config.aoa.area
+        causes = "".join(f" {note}" for note in notes)
         if share == 0:
             raise InputError(
                 f"layers.{layer} has no data in {area or 'the area of the parcels'}. "
-                "Check its files, their CRS, its mask and the year."
+                f"Check its files, their CRS, its mask and the year.{causes}"
             )
         if area and config.layers[layer].catalogued and 1 - share > config.max_missing + 1e-9:
             raise InputError(
                 f"layers.{layer} lacks {1 - share:.1%} of {area}; the limit is "
                 f"{config.max_missing:.0%}. Shrink the area, or raise `max_missing` to accept it."
+                f"{causes}"
             )
 
     def check(self) -> None:
@@ -132,6 +132,14 @@ class Inputs:
                 f"No {kind} parcel of {path} {condition}. "
                 "Check the CRS and extent of the parcels and of each layer, and grid.resolution_m."
             )
+
+    def _find(self, layer: str, grid: Grid) -> Found:
+        year = self.config.year
+        # Grids over one area share one kept list, so they must share one search.
+        for (name, other), found in self._found.items():
+            if name == layer and other.area == grid.area:
+                return found.on(grid, year)
+        return find_items(self.store, self.config.layers[layer], grid, year, anew=self._search_anew)
 
     @cached_property
     def _area(self) -> shapely.Geometry | None:

@@ -3,7 +3,7 @@
 import copy
 import json
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,7 @@ from ogfcloud.files import fingerprint, is_local, with_sidecars
 from ogfcloud.grid import Grid, Tile
 from ogfcloud.runtime.keys import digest
 from ogfcloud.runtime.store import Store
-from ogfcloud.sources.base import EXTRA_FILES, Layout, Source
+from ogfcloud.sources.base import EXTRA_FILES, NOTES, Layout, Source
 
 Item = dict[str, Any]
 
@@ -37,6 +37,12 @@ class Found:
     layout: Layout
     address: str
     """Where the item list of a catalogue is kept."""
+    notes: list[str]
+    """Sentences on what the search left out."""
+
+    def on(self, grid: Grid, year: int | None) -> "Found":
+        """The same items on another grid over the same area."""
+        return replace(self, grid=grid, layout=_layout(self.source, self.items, grid, year))
 
     @cached_property
     def footprint(self) -> shapely.Geometry:
@@ -83,6 +89,7 @@ class Found:
         """Keep a catalogue's items, so that later runs use the same."""
         kept = _redacted(self.items)
         listing = {"type": "FeatureCollection", "features": kept, "signed": kept != self.items}
+        listing["notes"] = self.notes
         if self.source.catalogued and store.read_json(self.address) != listing:
             store.write_json(self.address, listing)
 
@@ -103,13 +110,14 @@ def find_items(store: Store, source: Source, grid: Grid, year: int | None, *, an
     address = f"items/{digest(query, grid.crs, grid.area, year)}.json"
     kept = store.read_json(address) if source.catalogued and not anew else None
     if kept and not kept["signed"]:
-        items = kept["features"]
+        items, notes = kept["features"], kept["notes"]
     else:
         items = [_plain(item) for item in source.search(grid, year)]
+        said = [note for item in items for note in item["properties"].pop(NOTES, ())]
+        notes = list(dict.fromkeys(said))
         if kept:  # signatures are never stored, so the same items are fetched anew
-            items = _same_as(kept["features"], items)
-    layout = source.layout([pystac.Item.from_dict(item) for item in items], grid, year)
-    return Found(source, grid, items, layout, address)
+            items, notes = _same_as(kept["features"], items), kept["notes"]
+    return Found(source, grid, items, _layout(source, items, grid, year), address, notes)
 
 
 def copy_to_store(store: Store, item: Item) -> Item:
@@ -127,6 +135,10 @@ def copy_to_store(store: Store, item: Item) -> Item:
             store.write_json(f"{folder}.json", {"complete": True})
         asset["href"] = store.url(f"{folder}/{Path(asset['href']).relative_to(root).as_posix()}")
     return item
+
+
+def _layout(source: Source, items: list[Item], grid: Grid, year: int | None) -> Layout:
+    return source.layout([pystac.Item.from_dict(item) for item in items], grid, year)
 
 
 def _plain(item: pystac.Item) -> Item:

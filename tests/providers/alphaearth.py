@@ -65,14 +65,16 @@ def _write_cog(path, values, geobox, block):
     levels, profile = [], {"driver": "GTiff", "count": 64, "dtype": "int8", "nodata": -128}
     for level in range(4):
         levels.append(path.with_name("draft.tif" + ".ovr" * level))
-        bands, height, width = values.shape
+        height, width = values.shape[1:]
         transform = Affine(10 * 2**level, 0, west, 0, 10 * 2**level, south)
         place = {"width": width, "height": height, "crs": str(geobox.crs), "transform": transform}
         with rasterio.open(levels[-1], "w", interleave="band", **profile, **place) as file:
             file.descriptions = [f"A{band:02}" for band in range(64)]
             file.write(quantise(values)[:, ::-1])
-        blocks = np.ma.masked_invalid(values.reshape(bands, height // 2, 2, width // 2, 2))
-        values = blocks.mean(axis=(2, 4)).filled(np.nan)
+        quarters = [values[:, i::2, j::2] for i in (0, 1) for j in (0, 1)]
+        with np.errstate(invalid="ignore"):
+            counts = sum(np.isfinite(quarter[:1]).astype("float32") for quarter in quarters)
+            values = sum(np.where(np.isnan(quarter), 0, quarter) for quarter in quarters) / counts
     tiling = {"tiled": True, "blockxsize": block, "blockysize": block, "interleave": "band"}
     with rasterio.Env(GDAL_TIFF_OVR_BLOCKSIZE=block):
         options = {"copy_src_overviews": True, "compress": "zstd", "zstd_level": 1}

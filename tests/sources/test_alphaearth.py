@@ -4,7 +4,8 @@ import pytest
 from ogfcloud.errors import InputError
 from ogfcloud.sources.alphaearth import AlphaEarth
 from tests.providers.alphaearth import INDEX, write_files
-from tests.sources.test_embedding import BOUNDS, make_grid, read
+from tests.sources.rasters import frozen
+from tests.sources.test_embedding import BOUNDS, make_grid, position, read
 
 
 def test_codes_are_squared_and_keep_their_sign():
@@ -34,6 +35,33 @@ def test_a_file_is_opened_once_and_a_coarse_grid_reads_only_overviews(tmp_path, 
         costs.append(sum(request["bytes"] for request in requests))
         assert len(requests) < 2 * 16, "two files of 64 bands"
     assert costs[1] < costs[0] / 5
+
+
+def test_tiles_share_the_blocks_that_they_fetch_until_the_file_changes(tmp_path, server):
+    source = AlphaEarth(**write_files(tmp_path, server.url, BOUNDS, 2020, position, block=64))
+    grid = make_grid(tile_size=32)
+    items, layout = frozen(source, grid, 2020)
+    fetched = []
+    for _ in range(2):
+        server.reset()
+        for tile in grid.tiles:
+            source.read(items, layout, grid.tile_geobox(tile))
+        fetched.append([one["bytes"] for one in server.requests() if one["bytes"] > 1])
+    assert set(fetched[1]) <= {2**14} < set(fetched[0]), "only headers are read again"
+    before = source.read(items, layout, grid.geobox).values
+    write_files(tmp_path, server.url, BOUNDS, 2020, lambda *at: -position(*at), block=64)
+    np.testing.assert_array_equal(source.read(items, layout, grid.geobox).values, -before)
+
+
+@pytest.mark.parametrize("cell_m", [10, 100])
+@pytest.mark.parametrize(("length", "named"), [(1, 0), (0.7, 2)])
+def test_files_whose_vectors_are_not_of_length_1_are_named(tmp_path, cell_m, length, named):
+    def vectors(lon, lat):
+        return np.where(lat > 45.502, np.nan, length * position(lon, lat))
+
+    source = AlphaEarth(**write_files(tmp_path, tmp_path, BOUNDS, 2020, vectors, block=64))
+    grid = make_grid(cell_m)
+    assert len(source.read(*frozen(source, grid, 2020), grid.geobox).faults) == named
 
 
 def test_another_kind_of_index_is_refused(tmp_path):

@@ -8,6 +8,7 @@ import pytest
 from ogfcloud.errors import InputError, ReadError
 from ogfcloud.sources import composite
 from ogfcloud.sources.assets import Band
+from ogfcloud.sources.base import NOTES
 from ogfcloud.sources.sentinel2 import Sentinel2
 from tests.providers.sentinel2 import write_scene, write_year
 from tests.sources.optical import (
@@ -73,22 +74,30 @@ def test_baselines_are_decoded_apart_within_one_composite(scene, source):
 
 
 @pytest.mark.parametrize("holds_offset", [True, False])
-def test_a_scene_of_unknown_offset_is_never_used(scene, source, caplog, holds_offset):
+def test_a_scene_of_unknown_offset_is_never_used(scene, source, holds_offset):
     doubtful = scene(2, holds_offset=holds_offset, **DOUBTFUL)
-    patch = read(source([scene(1, layout="legacy"), doubtful]), small_grid(), 2020)[1]
+    layer = source([scene(1, layout="legacy"), doubtful])
+    patch = read(layer, small_grid(), 2020)[1]
     assert np.allclose(patch.values[0], 0.03)
     assert (patch.quality == 1).all()
-    assert doubtful["id"] in caplog.text
+    assert doubtful["id"] in layer.search(small_grid(), 2020)[0].properties[NOTES][0]
     with pytest.raises(InputError, match="sentinel-2-c1-l2a"):
         source([doubtful]).search(small_grid(), 2020)
 
 
-def test_a_scene_that_would_lose_its_offset_twice_is_left_out_and_named(scene, source, caplog):
+def test_a_scene_that_would_lose_its_offset_twice_is_left_out_and_named(scene, source):
     wrong = scene(2, holds_offset=False)
     patch = read(source([scene(1), wrong]), small_grid(), 2020)[1]
     assert np.allclose(patch.values[1], 0.3)
     assert (patch.quality == 1).all()
-    assert wrong["id"] in caplog.text
+    assert [name for _, name in patch.faults] == [wrong["id"]]
+
+
+@pytest.mark.parametrize(("red", "flagged"), [(-0.005, False), (-0.03, True)])
+def test_many_negative_values_are_flagged_but_noise_is_not(scene, source, red, flagged):
+    patch = read(source([scene(1, flat(red=red))], "red"), small_grid(), 2020)[1]
+    assert np.allclose(patch.values, red)
+    assert bool(patch.faults) == flagged
 
 
 @pytest.mark.parametrize(
@@ -189,8 +198,9 @@ def test_a_file_is_fetched_once_without_keys_and_a_failure_is_named(server, tmp_
     server.reset()
     source.read(items, layout, small_grid().geobox)
     assert not any(request["signed"] for request in server.requests())
-    fetched = Counter(one["path"] for one in server.requests() if one["method"] == "GET")
-    assert list(fetched.values()) == [1] * 6
+    opened = Counter(one["path"] for one in server.requests() if one["method"] == "HEAD")
+    assert list(opened.values()) == [1] * 6
+    assert len(server.requests()) <= 4 * 6
     for failure in (404, 429, "cut"):
         server.reset()
         server.fail("20200708.*B08", failure)
@@ -198,12 +208,21 @@ def test_a_file_is_fetched_once_without_keys_and_a_failure_is_named(server, tmp_
             source.read(items, layout, small_grid().geobox)
 
 
+def test_the_bands_of_an_overcast_scene_are_not_opened(server, tmp_path):
+    server.publish(
+        write_year(tmp_path, server.url, BOUNDS, 2020, flat(red=1, scl=9), every_days=200)
+    )
+    patch = read(Sentinel2(catalog=server.api, bands="red"), small_grid(), 2020)[1]
+    assert not patch.valid().any()
+    assert not any("B04" in request["path"] for request in server.requests())
+
+
 def test_memory_is_bounded_by_the_strip_and_not_by_the_dates(scene, source, monkeypatch):
     layer, grid = source([scene(day) for day in range(1, 21)]), small_grid(1)
     items, layout = frozen(layer, grid, 2020)
     whole_bytes = 20 * 2 * 4 * grid.geobox.width * grid.geobox.height
     monkeypatch.setattr(composite, "STACK_BYTES", whole_bytes // 6)
-    layer.read(items, layout, grid.geobox[:2, :2])
+    layer.read(items, layout, grid.geobox)  # fills the cache of positions, which has its own bound
     tracemalloc.start()
     layer.read(items, layout, grid.geobox)
     peak = tracemalloc.get_traced_memory()[1]
@@ -211,9 +230,9 @@ def test_memory_is_bounded_by_the_strip_and_not_by_the_dates(scene, source, monk
     assert peak < whole_bytes
 
 
-def test_months_without_a_scene_are_named(scene, source, caplog):
-    source([scene(1)]).search(small_grid(), 2020)
-    assert "2020-05, 2020-07" in caplog.text
+def test_months_without_a_scene_are_named(scene, source):
+    [item] = source([scene(1)]).search(small_grid(), 2020)
+    assert "2020-05, 2020-07" in item.properties[NOTES][0]
 
 
 def test_a_year_is_needed_unless_both_dates_are_given(scene, source):

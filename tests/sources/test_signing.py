@@ -54,6 +54,6 @@ def test_a_task_renews_its_token_and_items_hold_none(server, tmp_path, monkeypat
         write_token(tmp_path, host, "sentinel2-l2", token, minutes=1)
         assert np.allclose(source.read(items, layout, small_grid().geobox).values, 0.03)
         server.fail(token, 403)
-    with pytest.raises(ReadError, match="B04") as caught:
+    with pytest.raises(ReadError, match=r"SCL\.tif") as caught:
         source.read(items, layout, small_grid().geobox)
     assert "sig=" not in str(caught.value)

@@ -1,3 +1,4 @@
+import json
 from zipfile import ZipFile
 
 import numpy as np
@@ -9,9 +10,12 @@ from affine import Affine
 from ogfcloud.features.terrain import heat_load_index
 from ogfcloud.grid import Grid
 from ogfcloud.sources import terrain
+from ogfcloud.sources.assets import Band
+from ogfcloud.sources.bands import declared_band
 from ogfcloud.sources.items import reproject
 from ogfcloud.sources.terrain import Terrain
 from tests.providers.dem import write_copernicus, write_fabdem
+from tests.sources.optical import grid_inside
 from tests.sources.rasters import (
     NORTH,
     WEST,
@@ -79,6 +83,27 @@ def test_a_catalogue_is_not_filtered_by_date(tmp_path):
     item = scene(tmp_path, "dem", "2021-04-22T00:00:00Z", {"data": HILLS})
     patch = read(Terrain(catalog=catalog(tmp_path, [item])), make_grid(), year=2020)[1]
     np.testing.assert_array_equal(patch.values[0], HILLS)
+
+
+@pytest.mark.parametrize(
+    ("name", "host"),
+    [
+        ("earthsearch_search_cop_dem_glo30", "s3.eu-central-1.amazonaws.com/copernicus-dem-30m/"),
+        ("pc_cop_dem_glo30_items", "elevationeuwest.blob.core.windows.net/"),
+    ],
+)
+def test_recorded_tiles_are_metres_at_a_public_address(real_data, monkeypatch, name, host):
+    path = real_data / "stac" / f"{name}.json"
+    found = json.loads(path.read_text())
+    recorded = (found if isinstance(found, list) else found["features"])[0]
+    lon, lat = shapely.geometry.shape(recorded["geometry"]).centroid.coords[0]
+    recorded["properties"]["proj:epsg"] = (32600 if lat > 0 else 32700) + int(lon + 186) // 6
+    grid = grid_inside(recorded)
+    monkeypatch.setattr(terrain, "inspect", lambda *_, **__: grid)  # the file is out of reach
+    [item] = [one for one in Terrain(catalog=path).search(grid, 2020) if one.id == recorded["id"]]
+    assert item.assets["data"].href.startswith(f"https://{host}")
+    assert declared_band(item, "data") in (Band(), Band(scale=1, offset=0))
+    assert all(key.startswith("ogfcloud:") for key in item.properties.keys() - {"datetime"})
 
 
 def test_two_origins_are_refused():

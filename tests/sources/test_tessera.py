@@ -6,6 +6,7 @@ from ogfcloud.errors import InputError, ReadError
 from ogfcloud.sources.tessera import Tessera
 from tests.providers.tessera import PAPER, write_tiles, write_zarr
 from tests.sources.rasters import frozen
+from tests.sources.rasters import read as read_patch
 from tests.sources.test_embedding import BOUNDS, make_grid, position, read
 
 
@@ -38,12 +39,24 @@ def test_a_store_is_found_by_version_and_never_mislabelled(store, tmp_path):
 
 
 @pytest.mark.parametrize("scale", [np.nan, np.inf, 1273.0, 3e38, -0.5, 0])
-def test_a_scale_out_of_range_is_missing_and_a_corrupt_shard_is_named(store, caplog, scale):
+def test_a_scale_out_of_range_is_missing_and_a_corrupt_shard_is_named(store, scale):
     zarr.open_array(store / "utm35/scales")[3] = scale
     values = read(Tessera(url=store), make_grid())
     assert np.isnan(values).mean() == pytest.approx(0.5, abs=0.02)
     assert np.nanmax(np.abs(values)) < 1
-    assert ("utm35-2020-0-0" in caplog.text) == bool(np.isfinite(scale) and scale)
+    named = [name for _, name in read_patch(Tessera(url=store), make_grid(), 2020)[1].faults]
+    assert named == ["utm35-2020-0-0"] * bool(np.isfinite(scale) and scale)
+
+
+def test_no_scale_of_a_scrambled_file_is_trusted(tmp_path):
+    source = Tessera(**write_tiles(tmp_path, tmp_path, BOUNDS, 2020, position))
+    [file] = tmp_path.rglob("grid_24.05_45.55_scales.npy")
+    shape = np.load(file).shape
+    np.save(file, np.random.default_rng(0).integers(0, 2**32, shape, "uint32").view("float32"))
+    patch = read_patch(source, make_grid(), 2020)[1]
+    assert np.nanmin(patch.scale) > 1e-3
+    assert np.nanmax(patch.scale) < 1e-2
+    assert [name for _, name in patch.faults] == ["grid_24.05_45.55-2020"]
 
 
 def test_items_name_only_the_shards_that_they_need(store, tmp_path):
