@@ -9,6 +9,7 @@ import shapely
 from ogfcloud.sources.base import Layout
 from ogfcloud.stages import check
 from ogfcloud.stages.analyses import count_refits
+from ogfcloud.stages.cube import layer_notes
 from ogfcloud.stages.display import facts_html
 from ogfcloud.stages.fitting import strategy_of
 from ogfcloud.stages.inputs import Inputs
@@ -85,7 +86,7 @@ def make_plan(inputs: Inputs) -> Plan:
         layers=layers,
         fits=_count_fits(inputs),
         memory_bytes=_memory_bytes(inputs, {name: one.layout for name, one in found.items()}),
-        notes=[*inputs.parcels.notes, *_ended(inputs)],
+        notes=[*inputs.parcels.notes, *layer_notes(inputs, found, grid), *_ended(inputs)],
     )
 
 
