@@ -105,13 +105,17 @@ def _walk(
     sums: np.ndarray,
     totals: np.ndarray,
 ) -> None:
-    """Visit every node depth first. By level, `shares` holds z and `passes` holds o."""
+    """Visit every node depth first. By level, `shares` holds z and `passes` holds o.
+
+    The steps down and up share one function: apart, they take twice as long to compile and to run.
+    """
     pixels = columns.shape[1]
     for root in roots:
         level, path[0, _NODE], path[0, _VISITED] = 0, root, 0
         while level >= 0:
             node, side = path[level, _NODE], path[level, _VISITED]
             if side < 2 and children[node, 0] >= 0:
+                # Down to the next child, updating the factor of the band that leads there.
                 child, band, earlier = children[node, side], bands[node], level
                 while earlier and path[earlier, _BAND] != band:
                     earlier -= 1
@@ -141,6 +145,7 @@ def _walk(
                         below[i] = value * product[i]
                 continue
             if level:
+                # Up, crediting the band that led here with the leaves below.
                 earlier = path[level, _EARLIER]
                 z, was, passed, passing = (
                     shares[level],

@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from hashlib import sha256
 from importlib.resources import files
 from itertools import groupby
-from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -47,13 +46,15 @@ def write_report(result: Result) -> None:
         for block in blocks
         if isinstance(block, Explorer)
     )
-    shared: dict[str, Any] = {
+    content = {
         "summary": result.summary,
+        "sections": sections,
+        "map": explorer,
         "scripts": [_asset("leaflet/leaflet.js"), _asset("explorer.js")],
         "sheets": [_asset(name) for name in ("leaflet/leaflet.css", "report.css", "explorer.css")],
     }
-    for name, content in {"report.html": {"sections": sections}, MAP: {"map": explorer}}.items():
-        page = TEMPLATES.get_template(name).render(shared | content)
+    for name in ("report.html", MAP):
+        page = TEMPLATES.get_template(name).render(content)
         (result.path / name).write_text(page, encoding="utf-8")
 
 

@@ -101,7 +101,7 @@ def _cases(run: Run) -> dict[tuple[str, float], Cases]:
     """By group and buffer: test parcels, mapped parcels that trained nothing, and a wider area."""
     training, model, seed = run.get(build_table), run.get(train_final_model), run.config.seed
     samples = sample_parcels(run, "difficulty", run.get(map_parcels))
-    first = samples.pixels[samples.pixels["rank"] == 0]
+    first = samples.pixels[samples.pixels["rank"] == 0].sort_values("lot")  # not by row order
     rows = np.vstack([load(run.store, record, "rows")["rows"] for record in samples.records])
     shapes, everything = run.inputs.parcels.frame.geometry.to_numpy(), training.folds > 0
 

@@ -21,7 +21,7 @@ class Samples:
 
     records: list[str]
     pixels: pd.DataFrame
-    """`parcel` and `rank` within it, indexed by position in the records' rows laid end to end."""
+    """`parcel`, `lot` and `rank` in the parcel, by position in all the records' rows."""
 
 
 def sample_parcels(run: Run, stage: str, mapped: Mapped) -> Samples:
@@ -46,5 +46,7 @@ def sample_tile(store: Store, tile: CubeTile, mapped: str) -> Record:
 def _first(parcels: np.ndarray, lots: np.ndarray) -> pd.DataFrame:
     order = np.lexsort([lots, parcels])
     ranks = np.arange(len(order)) - np.searchsorted(parcels[order], parcels[order])
-    pixels = pd.DataFrame({"parcel": parcels[order], "rank": ranks}, index=order)
+    pixels = pd.DataFrame(
+        {"parcel": parcels[order], "lot": lots[order], "rank": ranks}, index=order
+    )
     return pixels[ranks < PIXELS_PER_PARCEL]

@@ -35,8 +35,9 @@ def match_buffers(tests: Mapping[float, np.ndarray], mapped: np.ndarray) -> pd.D
     Returns
     -------
     DataFrame
-        `buffer_km`, `test_median`, `map_median`, `mismatch` (the area between the two cumulative
-        distributions: Wasserstein's W), and `closest`, which marks the least mismatch.
+        `buffer_km`, `test_median`, `map_median`, `map_beyond` (the share of the map that is further
+        than every test case), `mismatch` (the area between the two cumulative distributions:
+        Wasserstein's W), and `closest`, which marks the least mismatch.
 
     References
     ----------
@@ -48,12 +49,15 @@ def match_buffers(tests: Mapping[float, np.ndarray], mapped: np.ndarray) -> pd.D
     >>> found = match_buffers({0: np.array([0, 2]), 5: np.array([5, 7])}, np.array([4, 6]))
     >>> found["mismatch"].tolist(), found["closest"].tolist()
     ([4.0, 1.0], [False, True])
+    >>> found["map_beyond"].tolist()
+    [1.0, 0.0]
     """
     rows = pd.DataFrame(
         {
             "buffer_km": km,
             "test_median": np.median(distances),
             "map_median": np.median(mapped),
+            "map_beyond": np.mean(mapped > np.max(distances)),
             "mismatch": wasserstein_distance(distances, mapped),
         }
         for km, distances in tests.items()

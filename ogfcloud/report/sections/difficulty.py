@@ -13,6 +13,7 @@ from ogfcloud.report.numbers import buffer, count, percent
 from ogfcloud.result import Result
 
 _GROUPS = {"mapped": "Unlabelled parcels", "region": "The AOA's area"}
+_WORTH_SAYING = 0.01
 _MEASURES = {"distance_km": ("in space", " km"), "dissimilarity": ("in features (DI)", "")}
 
 
@@ -22,7 +23,7 @@ def blocks(result: Result) -> Iterator[Block]:
         return
     yield Text(
         "A test speaks for the map if its parcels lie as far from their training data as the "
-        "mapped ground does. A nearer test tends to flatter the map, and a further one to wrong it."
+        "mapped ground does. A nearer test tends to flatter the map; a further one undersells it."
     )
     if "buffer_match" in result.tables:
         for _, rows in result.table("buffer_match").groupby(["group", "measure"], sort=False):
@@ -48,9 +49,11 @@ def verdict(rows: pd.DataFrame) -> str:
         f"distance is {best['test_median']:.3g}{unit}, against {best['map_median']:.3g}{unit} here."
     )
     if rows["test_median"].max() < best["map_median"]:
-        return f"{text} Every test is easier than this, so skill here may be lower than reported."
-    if rows["test_median"].min() > best["map_median"]:
-        return f"{text} Every test is harder than this."
+        text += " At the median every test is easier, so skill here may be lower than reported."
+    elif rows["test_median"].min() > best["map_median"]:
+        text += " At the median every test is harder."
+    if (untested := rows["map_beyond"].min()) >= _WORTH_SAYING:
+        text += f" No test speaks for the {percent(untested)} that is further than any test case."
     return text
 
 
@@ -82,6 +85,7 @@ def _skill(bins: pd.DataFrame, threshold: float) -> Picture:
     axes.plot(di, bins["prevalence"], ":", color=RED, label="PR-AUC of guessing")
     axes.axvline(threshold, color=GREY, linestyle="--", label="AOA threshold")
     axes.set_ylim(0, 1.02)
+    axes.locator_params("x", nbins=5)
     caption = (
         "Each point is a group of parcels of equal count, with its 95% interval. Compare ROC-AUC, "
         "as PR-AUC moves with each group's prevalence. A group of one class has no point."
@@ -103,6 +107,6 @@ def _density(distances: pd.DataFrame) -> Table:
     )
     caption = (
         "How many training pixels are within the AOA's threshold of a pixel. A low count means "
-        "that the prediction rests on few examples, though it is inside the area of applicability."
+        "that the prediction rests on few examples, even inside the area of applicability."
     )
     return Table("Local point density", cells, [csv_path("distances")], caption)
