@@ -42,14 +42,19 @@ def landscape_study(landscape: Landscape, folder: Path, **changes: object) -> St
     return Study.from_dict(settings | changes, folder)
 
 
-def timed(study: Study, workers: int | None = None, until: str = "report") -> tuple[Run, dict]:
+def timed(
+    study: Study, workers: int | None = None, until: str = "report", *, show: bool = False
+) -> tuple[Run, dict]:
     """Run a study, and return each stage's wall time in seconds."""
     seconds = {}
     with open_run(Inputs(study.config), "local", workers=workers, progress=False) as run:
         for name, stage in STAGES.items():
-            start = time.perf_counter()
+            start, core_start = time.perf_counter(), time.process_time()
             run.get(stage)
             seconds[name] = time.perf_counter() - start
+            if show and seconds[name] >= 0.5:
+                core_s = time.process_time() - core_start
+                print(f"{name:<16}{seconds[name]:8.1f} s{core_s:8.1f} core-seconds", flush=True)
             if name == until:
                 break
     return run, seconds
@@ -60,10 +65,7 @@ def measure(study: Study) -> tuple[Run, dict]:
     start = time.perf_counter()
     print(study.plan(), f"\nPlanned in {time.perf_counter() - start:.1f} s", flush=True)
     core_start = time.process_time()
-    run, seconds = timed(study)
-    for stage, taken in seconds.items():
-        if taken >= 0.5:
-            print(f"{stage:<16}{taken:8.1f} s")
+    run, seconds = timed(study, show=True)
     peak_gb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
     core_s = time.process_time() - core_start
     print(f"In all {sum(seconds.values()):.0f} s, {core_s:.0f} core-seconds, peak {peak_gb:.2f} GB")
