@@ -20,10 +20,11 @@ import numpy as np
 import shapely
 import yaml
 
-from benchmarks.synthetic import wave
+from benchmarks.synthetic import Synthetic, wave
 from ogfcloud import Study
 from ogfcloud.demo import Landscape, write_landscape
 from ogfcloud.runtime.records import load
+from ogfcloud.sources import SOURCES
 from ogfcloud.stages import STAGES
 from ogfcloud.stages.aoa import assess_applicability
 from ogfcloud.stages.inputs import Inputs
@@ -77,6 +78,7 @@ def measure(study: Study) -> tuple[Run, dict]:
 
 def synthetic_study(folder: Path, landscape: Landscape, resolution_m: int, **more: object) -> Study:
     """A landscape's labelled parcels, moved to Făgăraș and labelled by the synthetic embedding."""
+    SOURCES["synthetic"] = Synthetic
     parcels = landscape.parcels.query("labelled").set_crs(3035, allow_override=True)
     shapes = parcels.translate(*(FAGARAS - parcels.total_bounds[:2]))
     signal = sum(wave(axis, shapes.centroid.x, shapes.centroid.y) for axis in (0, 2, 5))

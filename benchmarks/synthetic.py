@@ -9,7 +9,6 @@ import pystac
 from odc.geo.geobox import GeoBox
 
 from ogfcloud.grid import Grid
-from ogfcloud.sources import SOURCES
 from ogfcloud.sources.base import Layout, Patch, Source
 
 BANDS = 134
@@ -58,6 +57,3 @@ class Synthetic(Source):
             return Patch(values)
         codes = np.clip(values / _STEP, -127, 127, out=values).astype(np.int8)
         return Patch(codes, np.ones(geobox.shape, np.float32))
-
-
-SOURCES["synthetic"] = Synthetic

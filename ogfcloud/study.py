@@ -9,7 +9,7 @@ import xarray as xr
 from ogfcloud.config import Config, parse_config, read_config
 from ogfcloud.errors import InputError, suggest
 from ogfcloud.result import Result
-from ogfcloud.runtime.cluster import Client
+from ogfcloud.runtime.cluster import ClusterLike
 from ogfcloud.runtime.progress import read_status
 from ogfcloud.runtime.storage_errors import explained
 from ogfcloud.runtime.store import Store
@@ -62,7 +62,7 @@ class Study:
 
     def cube(
         self,
-        client: Client | str | None = None,
+        client: ClusterLike | None = None,
         *,
         workers: int | None = None,
         progress: bool = True,
@@ -81,7 +81,7 @@ class Study:
 
     def run(
         self,
-        client: Client | str | None = None,
+        client: ClusterLike | None = None,
         *,
         until: str = "report",
         workers: int | None = None,
@@ -92,8 +92,8 @@ class Study:
         Parameters
         ----------
         client
-            A Dask client, a scheduler's address, or "gateway" or "kubernetes" to start a cluster
-            there for this run. Default: a cluster on this machine.
+            A Dask client or cluster, a scheduler's address, or "gateway" or "kubernetes" to start a
+            cluster there for this run. Default: a cluster on this machine.
         until
             The last stage to run. If it is not the report, nothing is published or returned.
         workers
@@ -117,7 +117,7 @@ class Study:
 
     def update(
         self,
-        client: Client | str | None = None,
+        client: ClusterLike | None = None,
         *,
         workers: int | None = None,
         progress: bool = True,

@@ -14,6 +14,7 @@ from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster, fire_and_forget
 from distributed.client import ClosedClientError
 from distributed.comm import CommClosedError
+from distributed.deploy import Cluster
 from threadpoolctl import threadpool_limits
 
 from ogfcloud.errors import InputError
@@ -23,7 +24,7 @@ from ogfcloud.runtime.records import free_memory
 from ogfcloud.runtime.storage_errors import explain
 from ogfcloud.runtime.store import STORE_ERRORS, Store
 
-__all__ = ["Client", "connect"]
+ClusterLike = Client | Cluster | str
 
 WORKER_WAIT_S = 600
 NUDGE_S = 30
@@ -32,10 +33,10 @@ _MUST_MATCH = ("ogfcloud", "xgboost")
 
 
 @contextmanager
-def connect(cluster: Client | str, workers: int | None, store: Store) -> Iterator[Client]:
-    """A client for "local", "gateway", "kubernetes" or a scheduler's address.
+def connect(cluster: ClusterLike, workers: int | None, store: Store) -> Iterator[Client]:
+    """A client for "local", "gateway", "kubernetes", a scheduler's address or a Dask cluster.
 
-    A cluster that is started here ends with the block. A client of the user's stays open.
+    A cluster that is started here ends with the block. One of the user's stays open.
     """
     with ExitStack() as stack:
         match cluster:
@@ -88,7 +89,7 @@ def _local(workers: int) -> Iterator[Client]:
         free_memory()
 
 
-def _join(address: str) -> Client:
+def _join(address: Cluster | str) -> Client:
     try:
         return Client(address, set_as_default=False)
     except (OSError, ValueError) as error:

@@ -54,6 +54,12 @@ class Found:
         """The share of the grid's area that some item covers."""
         return self.footprint.area / self.grid.area.area
 
+    @property
+    def depth(self) -> float:
+        """How many items cover a point of the area, on average."""
+        window = self.grid.area.envelope
+        return shapely.area(shapely.intersection(self._outlines, window)).sum() / window.area
+
     @cached_property
     def by_tile(self) -> dict[Tile, list[int]]:
         """The positions of the items that can affect each tile."""

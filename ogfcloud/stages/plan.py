@@ -1,21 +1,20 @@
 """What a run will read, fit and hold, worked out without doing any of it."""
 
+import shutil
 from dataclasses import dataclass
+from pathlib import Path
 
-import numpy as np
 import pandas as pd
-import shapely
+from dask.system import CPU_COUNT
 
-from ogfcloud.sources.base import Layout
+from ogfcloud.errors import InputError
+from ogfcloud.files import is_local
+from ogfcloud.runtime.cluster import MEMORY_LIMIT
 from ogfcloud.stages import check
-from ogfcloud.stages.analyses import count_refits
 from ogfcloud.stages.cube import layer_notes
 from ogfcloud.stages.display import facts_html
-from ogfcloud.stages.fitting import strategy_of
+from ogfcloud.stages.estimate import Estimate, pixel_bytes
 from ogfcloud.stages.inputs import Inputs
-from ogfcloud.stages.tuning import NO_FOLD, strategy_without
-
-_LIBRARIES_BYTES = 500e6
 
 
 @dataclass(frozen=True)
@@ -32,8 +31,14 @@ class Plan:
     """Per layer: its source, bands, items, coverage of the area, and bytes before compression."""
     fits: dict[str, int]
     """By stage."""
+    read_bytes: float
+    stored_bytes: float
     memory_bytes: float
     """The peak of a worker with one thread."""
+    local_memory_bytes: float
+    """The peak of a run on all cores of this machine."""
+    core_seconds: float | None
+    """Without waiting for downloads. None for models whose speed has not been measured."""
     notes: list[str]
 
     def __repr__(self) -> str:
@@ -51,8 +56,11 @@ class Plan:
             "Grid": f"{self.shape[1]:,} x {self.shape[0]:,} pixels, {self.tiles:,} tiles",
             "Parcels": f"{self.parcels:,}: {classes}",
             "Fits": f"at most {sum(self.fits.values()):,} ({fits})",
-            "Cube": f"{_size(self.layers['bytes'].sum())} before compression",
-            "Memory": f"about {_size(self.memory_bytes)} a worker",
+            "Bytes": f"reads {_size(self.read_bytes)} and stores {_size(self.stored_bytes)}, "
+            "before compression",
+            "Memory": f"about {_size(self.memory_bytes)} a worker, or "
+            f"{_size(self.local_memory_bytes)} on this machine's {CPU_COUNT} cores",
+            "Time": _duration(self.core_seconds),
         }
 
     def _layers(self) -> pd.DataFrame:
@@ -60,9 +68,12 @@ class Plan:
         return self.layers.assign(coverage=coverage, bytes=self.layers["bytes"].map(_size))
 
 
-def make_plan(inputs: Inputs) -> Plan:
-    """Check a study's inputs and size it up."""
+def make_plan(inputs: Inputs, *, worker_gb: float | None) -> Plan:
+    """Check a study's inputs and size it up. An output on S3 is taken to be meant for a cluster."""
     check(inputs)
+    if worker_gb or is_local(inputs.store.root):
+        check_room(inputs, memory_gb=worker_gb)
+    estimate = Estimate(inputs)
     grid, labels = inputs.grid, inputs.parcels.frame["label"]
     found = {name: inputs.found(name, grid) for name in inputs.config.predictors}
     cells = grid.area.area / grid.resolution_m**2
@@ -73,7 +84,7 @@ def make_plan(inputs: Inputs) -> Plan:
             "bands": len(one.layout.bands),
             "items": len(one.items),
             "coverage": one.coverage,
-            "bytes": cells * one.coverage * _pixel_bytes(one.layout),
+            "bytes": cells * one.coverage * pixel_bytes(one.layout),
         }
         for name, one in found.items()
     )
@@ -84,8 +95,12 @@ def make_plan(inputs: Inputs) -> Plan:
         positives=int((labels == 1).sum()),
         negatives=int((labels == 0).sum()),
         layers=layers,
-        fits=_count_fits(inputs),
-        memory_bytes=_memory_bytes(inputs, {name: one.layout for name, one in found.items()}),
+        fits=estimate.fits,
+        read_bytes=estimate.read_bytes,
+        stored_bytes=estimate.stored_bytes,
+        memory_bytes=estimate.memory_bytes(1),
+        local_memory_bytes=estimate.memory_bytes(CPU_COUNT),
+        core_seconds=estimate.core_seconds,
         notes=[*inputs.parcels.notes, *layer_notes(inputs, found, grid), *_ended(inputs)],
     )
 
@@ -100,37 +115,38 @@ def _ended(inputs: Inputs) -> list[str]:
     ]
 
 
-def _count_fits(inputs: Inputs) -> dict[str, int]:
-    config, frame = inputs.config, inputs.parcels.frame
-    folds = frame["fold"].nunique() if "fold" in frame else config.validation.folds
-    strategy = strategy_of(config)
-    inner = np.array(strategy.candidates()) * folds * (folds - 1)
-    if strategy.name == "fast":
-        inner[0] //= 2  # two outer folds share each fit of the first round
-    refits = folds * len({0, *config.validation.buffers_km})
-    return {
-        "validate": len(config.sets) * len(config.models) * int(inner.sum() + refits),
-        **count_refits(config, folds, int(inner.sum())),
-        "model": sum(strategy_without(strategy, NO_FOLD).candidates()) * folds + 1,
-        "area": config.map.area_replicates,
-    }
-
-
-def _memory_bytes(inputs: Inputs, layouts: dict[str, Layout]) -> float:
-    """The pixel table, plus the larger of one fit and one tile."""
-    config, grid = inputs.config, inputs.grid
-    pixels = shapely.area(inputs.parcels.training_shapes[inputs.labelled]) / grid.resolution_m**2
-    pixel_bytes = sum(_pixel_bytes(layout) for layout in layouts.values())
-    widest = max(sum(len(layouts[name].bands) for name in used) for used in config.sets.values())
-    table = pixels.sum() * (pixel_bytes + 16)
-    fit = np.minimum(pixels, strategy_of(config).pixels).sum() * (6 * widest + 64)
-    tile = 3 * grid.tile_size**2 * pixel_bytes
-    return _LIBRARIES_BYTES + table + max(fit, tile)
-
-
-def _pixel_bytes(layout: Layout) -> int:
-    return len(layout.bands) + 4 if layout.codebook else 4 * len(layout.bands)
+def check_room(
+    inputs: Inputs, *, threads: int | None = None, memory_gb: float | None = None
+) -> None:
+    """Refuse a run that cannot fit on this machine, or in a worker with `memory_gb`."""
+    estimate, root = Estimate(inputs), inputs.store.root
+    threads = threads or (1 if memory_gb else CPU_COUNT)
+    needed, limit = estimate.memory_bytes(threads), memory_gb * 1e9 if memory_gb else MEMORY_LIMIT
+    if needed > limit:
+        fewer = "Use fewer --workers" if estimate.memory_bytes(1) <= limit else "Use more memory"
+        raise InputError(
+            f"The run needs about {_size(needed)} of memory, and has {_size(limit)}. {fewer}, fewer "
+            "layers, a lower validation.pixels_per_parcel, or a higher grid.resolution_m."
+        )
+    # A run that has begun has used some of the space already. Compression rarely halves a cube.
+    if is_local(root) and not Path(root, "cache").exists():
+        free = shutil.disk_usage(
+            next(p for p in [Path(root), *Path(root).parents] if p.exists())
+        ).free
+        if estimate.stored_bytes / 2 > free:
+            raise InputError(
+                f"output: the run stores about {_size(estimate.stored_bytes)}, and {root} has "
+                f"{_size(free)} free. Choose another output, a smaller area or a coarser grid."
+            )
 
 
 def _size(count: float) -> str:
     return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:,.1f} MB"
+
+
+def _duration(core_seconds: float | None) -> str:
+    if core_seconds is None:
+        return "not estimated for these models"
+    hours = core_seconds / 3600
+    amount = f"{hours:,.1f} core-hours" if hours >= 1 else f"{hours * 60:.1f} core-minutes"
+    return f"about {amount}, plus downloads"

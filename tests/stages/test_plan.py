@@ -1,0 +1,46 @@
+"""`plan` refuses a run that cannot fit, and sizes up the whole range without reading it."""
+
+from types import SimpleNamespace
+
+import geopandas as gpd
+import pytest
+import shapely
+
+from benchmarks.synthetic import BANDS, Synthetic
+from ogfcloud import InputError
+from ogfcloud.sources import SOURCES
+from tests import tiny
+
+
+def test_too_little_memory_is_refused_before_anything_is_written(tmp_path, monkeypatch):
+    study = tiny.write_study(tmp_path)
+    with pytest.raises(InputError, match=r"needs about .* and has 200.0 MB. Use more memory"):
+        study.plan(worker_gb=0.2)
+    monkeypatch.setattr("ogfcloud.stages.plan.MEMORY_LIMIT", study.plan().memory_bytes)
+    with pytest.raises(InputError, match="Use fewer --workers"):
+        study.run(workers=8)
+    assert not (tmp_path / "out").exists()
+
+
+def test_too_little_disk_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=1000))
+    with pytest.raises(InputError, match="output: the run stores about"):
+        tiny.write_study(tmp_path).plan()
+
+
+def test_a_region_is_read_in_full_but_stored_only_coarsely(tmp_path, monkeypatch):
+    monkeypatch.setitem(SOURCES, "synthetic", Synthetic)
+    study = tiny.write_study(
+        tmp_path,
+        output="s3://never-reached/out",
+        grid={"resolution_m": 10, "tile_size": 512},
+        layers={"e": {"source": "synthetic"}, "f": {"source": "synthetic", "forest": True}},
+        feature_sets={"e": ["e"]},
+        aoa={"area": "range.gpkg", "forest": "f", "map": True},
+    )
+    square = shapely.box(300_000, 4_900_000, 700_000, 5_300_000)  # 16 M cells of 100 m
+    gpd.GeoSeries([square], crs=tiny.CRS).to_file(tmp_path / "range.gpkg")
+    plan = study.plan()
+    assert plan.read_bytes == pytest.approx(2 * 1.6e9 * (BANDS + 4), rel=0.01)
+    assert plan.stored_bytes == pytest.approx(16e6 * BANDS * 4, rel=0.02)
+    assert plan.memory_bytes < 2e9
