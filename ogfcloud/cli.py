@@ -83,9 +83,14 @@ def init(folder: Annotated[Path, typer.Argument(metavar="DIR")], preset: Preset 
 
 
 @app.command()
-def plan(study: StudyFile) -> None:
+def plan(
+    study: StudyFile,
+    worker_gb: Annotated[
+        float | None, typer.Option(min=0.1, help="A cluster worker's memory, to check against.")
+    ] = None,
+) -> None:
     """Check the inputs and show the size of the work. Computes nothing."""
-    typer.echo(ogfcloud.Study.from_file(study).plan())
+    typer.echo(ogfcloud.Study.from_file(study).plan(worker_gb=worker_gb))
 
 
 @app.command()

@@ -19,7 +19,7 @@ from ogfcloud.stages.display import study_html
 from ogfcloud.stages.inputs import Inputs
 from ogfcloud.stages.job import Job
 from ogfcloud.stages.package import unpack
-from ogfcloud.stages.plan import Plan, make_plan
+from ogfcloud.stages.plan import Plan, check_room, make_plan
 from ogfcloud.stages.prune import prune
 from ogfcloud.stages.run import open_run
 from ogfcloud.stages.update import find_news, publish_update
@@ -55,10 +55,13 @@ class Study:
         """All parcels in the grid's CRS: `parcel_id`, `label` (1, 0 or missing) and `geometry`."""
         return Inputs(self.config).parcels.frame
 
-    def plan(self) -> Plan:
-        """Check the inputs and estimate the work. Computes and writes nothing."""
+    def plan(self, *, worker_gb: float | None = None) -> Plan:
+        """Check the inputs and estimate the work. Computes and writes nothing.
+
+        A run that cannot fit on this machine, or in workers of `worker_gb`, is refused.
+        """
         with explained(self._store):
-            return make_plan(Inputs(self.config))
+            return make_plan(Inputs(self.config), worker_gb=worker_gb)
 
     def cube(
         self,
@@ -110,6 +113,8 @@ class Study:
                 inputs.check_layers(self.config.predictors, inputs.grid)
             else:
                 check(inputs)
+                if client in (None, "local"):
+                    check_room(inputs, threads=workers)
             with open_run(inputs, client or "local", workers=workers, progress=progress) as run:
                 for name in names[: names.index(until) + 1]:
                     output = run.get(STAGES[name])

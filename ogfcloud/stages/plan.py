@@ -9,7 +9,7 @@ from dask.system import CPU_COUNT
 
 from ogfcloud.errors import InputError
 from ogfcloud.files import is_local
-from ogfcloud.runtime.cluster import MEMORY_LIMIT
+from ogfcloud.runtime.machine import MEMORY_LIMIT
 from ogfcloud.stages import check
 from ogfcloud.stages.cube import layer_notes
 from ogfcloud.stages.display import facts_html
@@ -125,8 +125,8 @@ def check_room(
     if needed > limit:
         fewer = "Use fewer --workers" if estimate.memory_bytes(1) <= limit else "Use more memory"
         raise InputError(
-            f"The run needs about {_size(needed)} of memory, and has {_size(limit)}. {fewer}, fewer "
-            "layers, a lower validation.pixels_per_parcel, or a higher grid.resolution_m."
+            f"The run needs about {_size(needed)} of memory, and has {_size(limit)}. {fewer}, "
+            "fewer layers, a lower validation.pixels_per_parcel, or a higher grid.resolution_m."
         )
     # A run that has begun has used some of the space already. Compression rarely halves a cube.
     if is_local(root) and not Path(root, "cache").exists():
