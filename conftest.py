@@ -3,4 +3,8 @@
 from importlib.util import find_spec
 
 if not find_spec("torch"):
-    collect_ignore = ["ogfcloud/models/network", "ogfcloud/mapping/device_search.py"]
+    collect_ignore = [
+        "ogfcloud/models/network",
+        "ogfcloud/mapping/device_search.py",
+        "tests/models/plain_cnn.py",
+    ]

@@ -37,7 +37,7 @@ class Applicability:
     seed
         Seeds the estimate of the mean distance, which is exact up to 5,000 distinct rows.
     device
-        Where to search, such as ``"cuda"``, which needs PyTorch. It changes no result.
+        Where to search, such as ``"cuda"``, which needs PyTorch. It is as exact there.
 
     Attributes
     ----------

@@ -113,9 +113,13 @@ class Runner:
         submitted: list[tuple[Future, Task]] = []
         for gpu in {task.gpu for task in tasks}:
             alike = [task for task in tasks if task.gpu == gpu]
-            options = {"key": f"ogfcloud-{stage}", "resources": RESOURCE if gpu else None}
             futures = self.client.map(
-                execute, [self.store] * len(alike), alike, pure=False, **options
+                execute,
+                [self.store] * len(alike),
+                alike,
+                key=f"ogfcloud-{stage}",
+                resources=RESOURCE if gpu else None,
+                pure=False,
             )
             submitted += zip(futures, alike, strict=True)
         return submitted

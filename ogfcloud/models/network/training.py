@@ -13,6 +13,7 @@ from torch.nn.functional import batch_norm, binary_cross_entropy_with_logits
 from torch.optim.adamw import adamw
 
 from ogfcloud.models.base import Parameters
+from ogfcloud.models.devices import device
 from ogfcloud.models.network.pixels import DevicePixels, limit_threads, on_device
 from ogfcloud.models.network.scoring import log_odds, normalisation
 from ogfcloud.models.network.winograd import convolve
@@ -22,6 +23,7 @@ _WARM_UP = 5 / 40
 _FEWEST_STEPS = 16  # in an epoch. A small study would otherwise be one batch, and learn nothing
 _SMALLEST_BATCH = 32
 _PROBED_PATCHES = 1024
+_CPU_CELLS = 2**13
 
 
 class Trainer:
@@ -46,6 +48,8 @@ class Trainer:
             min(_FEWEST_STEPS, len(labels) // _SMALLEST_BATCH),
         )
         self._step = 0
+        # On a CPU the wide first layer takes a batch in parts, which stay in its cache.
+        self._at_once = _CPU_CELLS // patches.index[0].size if device() == "cpu" else len(labels)
         self.network = self._first_network()
         self._learnt = [tensor for tensor in self.network.values() if tensor.requires_grad]
         self._moments = [[torch.zeros_like(tensor) for tensor in self._learnt] for _ in range(2)]
@@ -106,10 +110,12 @@ class Trainer:
 
     def _forward(self, batch: Tensor) -> Tensor:
         network, kept = self.network, 1 - self._parameters["dropout"]
-        cells = self._gather(self._index[batch].permute(1, 2, 0))
+        parts = self._index[batch].transpose(0, 1).split(self._at_once, dim=1)
+        cells = torch.cat([convolve(self._gather(p), network["0.kernel"]) for p in parts], dim=1)
         momentum = max(0.1, 1 / self._step)  # so that a short fit forgets the starting statistics
         for block in range(self._halo):
-            cells = convolve(cells, network[f"{block}.kernel"])
+            if block:
+                cells = convolve(cells, network[f"{block}.kernel"])
             rows = batch_norm(
                 cells.flatten(0, 2), *normalisation(network, block), True, momentum=momentum
             )

@@ -1,0 +1,111 @@
+"""Where work goes. No test here has a GPU: PyTorch's "cpu:0" stands in for one."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from distributed import Client, LocalCluster, get_worker
+
+from ogfcloud import InputError
+from ogfcloud.models import devices
+from ogfcloud.models.boosting import BoostedTrees
+from ogfcloud.runtime import gpus, tasks
+from ogfcloud.runtime.progress import Progress
+from ogfcloud.runtime.records import load
+from ogfcloud.runtime.runner import Runner
+from ogfcloud.runtime.store import Store
+from ogfcloud.stages import devices as stage
+from tests import tiny
+
+without_gpu = pytest.mark.skipif(not devices.gpu_obstacle("xgboost"), reason="a GPU is here")
+
+
+@pytest.fixture
+def client():
+    addresses = {"dashboard_address": None, "worker_dashboard_address": "127.0.0.1:0"}
+    scheduler = {"dashboard_address": "127.0.0.1:0"}
+    with (
+        LocalCluster(n_workers=2, processes=False, scheduler_kwargs=scheduler, **addresses) as some,
+        Client(some, set_as_default=False) as client,
+    ):
+        yield client
+
+
+def declare_on_one(client):
+    worker = min(client.nthreads())
+    client.run(gpus._declare, workers=[worker])
+    return worker
+
+
+def whereabouts(store, number):
+    return {"worker": get_worker().address, "device": devices.device()}
+
+
+def test_gpu_tasks_go_only_to_workers_that_declare_one(tmp_path, client):
+    worker, store = declare_on_one(client), Store(str(tmp_path))
+    work = [tasks.task(whereabouts, n, gpu=gpu) for n in range(12) for gpu in (True, False)]
+    addresses = Runner(store, Progress(store, show=False), lambda: client).compute("stage", work)
+    records = [load(store, address) for address in addresses]
+    assert records[::2] == [{"worker": worker, "device": "cuda"}] * 12
+    assert {record["device"] for record in records[1::2]} == {"cpu"}
+
+
+@without_gpu
+def test_a_worker_that_declares_a_gpu_it_lacks_is_named(client):
+    assert not gpus.workers_have_gpu(client, "xgboost")
+    with pytest.raises(InputError, match=f"Worker {declare_on_one(client)} declares a GPU, but"):
+        gpus.workers_have_gpu(client, "xgboost")
+
+
+def test_cuda_on_a_cluster_without_gpus_is_refused(tmp_path, client):
+    pytest.importorskip("torch")
+    with pytest.raises(InputError, match="no worker declares a GPU"):
+        tiny.write_study(tmp_path, device="cuda").run(client, progress=False)
+
+
+@without_gpu
+def test_cuda_without_a_gpu_is_refused(tmp_path):
+    pytest.importorskip("torch")
+    with pytest.raises(InputError, match="device is `cuda`, but on this machine there is no"):
+        tiny.write_study(tmp_path, device="cuda").run(progress=False)
+
+
+@without_gpu
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_xgboost_may_not_fall_back_on_the_cpu():
+    rows, settings = np.float32([[0], [1]]), {"parameters": {"n_estimators": 1}, "seed": 0}
+    with devices.use_device("cuda"), pytest.raises(InputError, match="cannot use the GPU"):
+        BoostedTrees.fit(rows, np.array([0, 1]), np.ones(2), bands=["a"], **settings)
+
+
+def test_the_gpus_path_gives_the_cpus_result_under_other_addresses(tmp_path, monkeypatch):
+    pytest.importorskip("torch")
+    changes = {"models": ["cnn_5"], "validation": {"trials": 1, "pixels_per_parcel": 2}}
+    on_cpu = tiny.write_study(tmp_path, device="cpu", **changes).run(progress=False)
+    monkeypatch.setattr(tasks, "GPU_DEVICE", "cpu:0")
+    monkeypatch.setattr(stage, "gpu_obstacle", lambda library: None)
+    study = tiny.write_study(tmp_path, **changes)
+    on_gpu = study.run(progress=False)
+    assert {"validate", "model", "map", "area", "aoa"} <= set(tiny.computed(study))
+    assert not {"cube", "table"} & set(tiny.computed(study))
+    np.testing.assert_allclose(on_gpu.held_out["score"], on_cpu.held_out["score"], atol=1e-5)
+    for name in ("probability", "dissimilarity"):
+        np.testing.assert_allclose(*(tiny.read_map(r, name) for r in (on_gpu, on_cpu)), atol=1e-4)
+
+
+@pytest.mark.parametrize("changes", [{"models": ["cnn_3"]}, {"device": "cuda"}])
+def test_a_missing_extra_is_named_at_plan(tmp_path, monkeypatch, changes):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    with pytest.raises(InputError, match="Add the `cnn` extra"):
+        tiny.write_study(tmp_path, **changes).plan()
+
+
+def test_a_study_of_trees_never_imports_pytorch(tmp_path):
+    tiny.write_study(tmp_path)
+    script = (
+        "import sys, ogfcloud.cli\n"
+        "ogfcloud.Study.from_file('study.yaml').run(progress=False)\n"
+        "assert not {'torch', 'safetensors'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
