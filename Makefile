@@ -16,9 +16,14 @@ lint: .venv/.tools
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# SIZE=--quick takes a few minutes, and the full size over an hour.
+bench: .venv/.tools
+	$(INSTALL) --editable '.[bench]'
+	$(BIN)/python -m benchmarks $(SIZE)
+
 # Writes the newest versions that work on the oldest supported Python.
 pins: $(BIN)/uv
-	$(BIN)/uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 \
+	$(BIN)/uv pip compile pyproject.toml --all-extras --no-emit-package torch --universal --python-version 3.11 \
 		--upgrade --no-annotate --no-header --quiet --output-file constraints.txt
 
 $(BIN)/uv:
@@ -35,4 +40,4 @@ INSTALL := $(BIN)/uv pip install --python $(BIN)/python --constraint constraints
 	$(INSTALL) --editable '.[dev]'
 	touch $@
 
--include tests/services/services.mk
+include tests/services/services.mk tests/models/cnn.mk

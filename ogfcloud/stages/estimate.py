@@ -11,6 +11,7 @@ import shapely
 
 from ogfcloud.grid import Grid
 from ogfcloud.models.boosting import FAST_TREES, PAPER_TREES
+from ogfcloud.models.registry import MODELS
 from ogfcloud.sources.base import Layout
 from ogfcloud.stages.analyses import count_refits
 from ogfcloud.stages.fitting import strategy_of
@@ -19,6 +20,7 @@ from ogfcloud.stages.tuning import NO_FOLD, strategy_without
 from ogfcloud.validation.search import Rung, Strategy
 
 _LIBRARIES_BYTES = 650e6
+_BATCH_BYTES = 1e9
 _START_S = 4.0
 _TASK_S = 0.012
 _READ_S = 12e-9  # a byte of imagery
@@ -87,7 +89,10 @@ class Estimate:
         ]
         fit = self._rows(strategy.pixels) * (6 * self._widest + 64)
         reference = self._distinct_rows * self._widest * 12
-        return _LIBRARIES_BYTES + self._table_bytes + reference + threads * max(fit, *tiles)
+        # A CNN also keeps the pixels around the parcels, and its batches of patches.
+        halo = max(MODELS[name].halo for name in inputs.config.models)
+        shared = _LIBRARIES_BYTES + self._table_bytes * (1 + halo / 4) + reference
+        return shared + threads * (max(fit, *tiles) + bool(halo) * _BATCH_BYTES)
 
     @property
     def core_seconds(self) -> float | None:

@@ -12,6 +12,7 @@ from ogfcloud.files import is_local
 from ogfcloud.runtime.machine import MEMORY_LIMIT
 from ogfcloud.stages import check
 from ogfcloud.stages.cube import layer_notes
+from ogfcloud.stages.devices import check_own_gpu
 from ogfcloud.stages.display import facts_html
 from ogfcloud.stages.estimate import Estimate, pixel_bytes
 from ogfcloud.stages.inputs import Inputs
@@ -119,6 +120,8 @@ def check_room(
     inputs: Inputs, *, threads: int | None = None, memory_gb: float | None = None
 ) -> None:
     """Refuse a run that cannot fit on this machine, or in a worker with `memory_gb`."""
+    if not memory_gb:
+        check_own_gpu(inputs.config)
     estimate, root = Estimate(inputs), inputs.store.root
     threads = threads or (1 if memory_gb else CPU_COUNT)
     needed, limit = estimate.memory_bytes(threads), memory_gb * 1e9 if memory_gb else MEMORY_LIMIT

@@ -30,9 +30,9 @@ def test_too_little_disk_is_refused(tmp_path, monkeypatch):
 
 def test_a_region_is_read_in_full_but_stored_only_coarsely(tmp_path, monkeypatch):
     monkeypatch.setitem(SOURCES, "synthetic", Synthetic)
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=1e12))
     study = tiny.write_study(
         tmp_path,
-        output="s3://never-reached/out",
         grid={"resolution_m": 10, "tile_size": 512},
         layers={"e": {"source": "synthetic"}, "f": {"source": "synthetic", "forest": True}},
         feature_sets={"e": ["e"]},
@@ -44,3 +44,9 @@ def test_a_region_is_read_in_full_but_stored_only_coarsely(tmp_path, monkeypatch
     assert plan.read_bytes == pytest.approx(2 * 1.6e9 * (BANDS + 4), rel=0.01)
     assert plan.stored_bytes == pytest.approx(16e6 * BANDS * 4, rel=0.02)
     assert plan.memory_bytes < 2e9
+
+
+def test_cuda_without_a_gpu_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("ogfcloud.stages.devices.gpu_obstacle", lambda _: "there is no GPU")
+    with pytest.raises(InputError, match="cuda"):
+        tiny.write_study(tmp_path, device="cuda").plan()
