@@ -1,5 +1,7 @@
 """Stage `change` of an update: what differs from an earlier result, by pixel and by parcel."""
 
+import geopandas as gpd
+import numpy as np
 import pandas as pd
 from odc.geo.geobox import GeoBox
 
@@ -33,9 +35,10 @@ def compare(run: Run, mapped: Mapped, earlier: Result) -> None:
 
     now = findings.parcels
     before = earlier.parcels.set_index("parcel_id").reindex(now["parcel_id"]).set_index(now.index)
-    now["score_change"] = now["score"] - before["score"]
+    same = same_parcels(run.inputs.parcels.frame, earlier.parcels)
+    now["score_change"] = (now["score"] - before["score"]).where(same)
     threshold = fall_threshold(now["score_change"].to_numpy())
-    was_old = before["old_growth"].fillna(False)
+    was_old = before["old_growth"].fillna(False) & same
     now["declined"] = (was_old & (now["score_change"] < -threshold)).where(
         now["score_change"].notna()
     )
@@ -59,6 +62,14 @@ def compare(run: Run, mapped: Mapped, earlier: Result) -> None:
         findings.notes.append(
             f"Old-growth parcels that have no data now, and so no change: {unseen:,}."
         )
+    if not same.all():
+        findings.notes.append(f"Parcels that are new or redrawn have no change: {(~same).sum():,}.")
+
+
+def same_parcels(now: gpd.GeoDataFrame, before: gpd.GeoDataFrame) -> np.ndarray:
+    """Whether each parcel had its id and its place before. Ids that are row numbers can shift."""
+    then = before.to_crs(now.crs).set_index("parcel_id").bounds.reindex(now["parcel_id"])
+    return np.isclose(now.bounds, then, rtol=0, atol=0.01, equal_nan=True).all(axis=1)
 
 
 def subtract_tile(store: Store, mapped: str, geobox: GeoBox, earlier: str) -> Record:

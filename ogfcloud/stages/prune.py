@@ -7,6 +7,7 @@ from ogfcloud.result import RESULTS, SUMMARY, Result
 from ogfcloud.runtime.lease import Lease
 from ogfcloud.runtime.store import Store
 
+_PUBLISHED = re.compile(r"\d{8}T\d{6}\.\d{3}Z-[0-9a-f]{8}(?=/)")
 _KEYED = re.compile(r"\w+/([\w-]+-)?[0-9a-f]{32}(\.\w+$|(?=/))")
 
 
@@ -18,8 +19,11 @@ def prune(store: Store, keep: int, *, cache: bool) -> list[str]:
         raise InputError(f"No study has run in {store.root}, so there is nothing to prune.")
     with Lease(store):
         latest = Result.latest(store)
-        old = [one.id for one in Result.all(store)[:-keep] if not latest or one.id != latest.id]
-        folders = [f"{RESULTS}/{name}" for name in old]
+        # Only folders that a run has named: the user may keep copies beside them.
+        files = [found for name in store.files(RESULTS) if (found := _PUBLISHED.match(name))]
+        whole = [found[0] for found in files if found.string == f"{found[0]}/{SUMMARY}"]
+        old = {found[0] for found in files} - {*whole[-keep:], latest and latest.id}
+        folders = [f"{RESULTS}/{name}" for name in sorted(old)]
         for folder in folders:
             store.remove(f"{folder}/{SUMMARY}")  # first, so that no part is taken for the whole
             store.remove(folder)

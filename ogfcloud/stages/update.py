@@ -3,7 +3,6 @@
 import json
 from datetime import UTC, datetime
 
-import numpy as np
 import pandas as pd
 import pystac
 
@@ -14,7 +13,7 @@ from ogfcloud.stages import STAGES, check
 from ogfcloud.stages.analyses.summaries import check_forest, summarise_with
 from ogfcloud.stages.aoa import assess_with
 from ogfcloud.stages.area import REPLICATES, area_interval
-from ogfcloud.stages.change import compare
+from ogfcloud.stages.change import compare, same_parcels
 from ogfcloud.stages.drivers import explain_with
 from ogfcloud.stages.inputs import Inputs
 from ogfcloud.stages.items import Found
@@ -60,12 +59,12 @@ def publish_update(run: Run, previous: Result) -> Result:
         mapped = run.get(map_parcels)
     else:
         mapped = _apply_stored_model(run, previous)
-    if earlier := _comparable(run):
+    if earlier := _comparable(run, previous):
         compare(run, mapped, earlier)
     else:
         run.findings.notes.append(
-            "No change is given, because part of a year cannot be compared with another year or "
-            "with more of the same."
+            "No change is given, because this model has no earlier result of a whole year, and "
+            "part of a year cannot be compared with another year or with more of the same."
         )
     return publish(run)
 
@@ -120,7 +119,7 @@ def _season(found: Found) -> tuple[int, int]:
 
 
 def _has_new_items(inputs: Inputs, previous: Result) -> bool:
-    mapped = SavedModel(previous).layers
+    mapped = [name for name in SavedModel(previous).layers if name in inputs.config.predictors]
     wanted = [(layer, inputs.grid) for layer in inputs.config.predictors]
     wanted += [(layer, inputs.aoa_grid) for layer in mapped if inputs.config.aoa.area]
     for layer, grid in wanted:
@@ -136,7 +135,7 @@ def _has_new_items(inputs: Inputs, previous: Result) -> bool:
 def _check_parcels(inputs: Inputs, previous: Result) -> None:
     now, before = inputs.parcels.frame, previous.parcels
     same_ids = now["parcel_id"].tolist() == before["parcel_id"].tolist()
-    if not (same_ids and np.allclose(now.bounds, before.bounds, rtol=0, atol=0.01, equal_nan=True)):
+    if not (same_ids and same_parcels(now, before).all()):
         raise InputError(
             f"The parcels are not those of {previous.path}, so they cannot be compared with it. "
             "Restore them, or start a new series with `ogfcloud run`."
@@ -165,16 +164,19 @@ def _apply_stored_model(run: Run, previous: Result) -> Mapped:
     return mapped
 
 
-def _comparable(run: Run) -> Result | None:
+def _comparable(run: Run, previous: Result) -> Result | None:
     """The last result of the nearest earlier year, or else of this one, among whole years."""
     year = run.config.year
     if year is None or not any(run.config.layers[name].years for name in run.config.predictors):
-        return Result.latest(run.store)
+        return previous
     whole = [
         result
         for result in reversed(Result.all(run.store))
-        if (then := result.summary["year"])
+        # A later one is this very update, killed just before it moved the pointer.
+        if result.id <= previous.id
+        and (then := result.summary["year"])
         and then <= year < datetime.now(UTC).year
         and then < datetime.fromisoformat(result.summary["created"]).year
+        and (run.config.update.retrain or SavedModel(result).card == SavedModel(previous).card)
     ]
     return max(whole, key=lambda r: (r.summary["year"] < year, r.summary["year"]), default=None)

@@ -6,51 +6,10 @@ from datetime import UTC, datetime
 
 import numpy as np
 import pytest
-import rasterio
-import shapely
-from rasterio.warp import transform_bounds
 
 from ogfcloud import InputError, Result
 from tests import tiny
-
-CUT = "003"  # an old parcel, in the fourth plot of the first row
-SCENES = {"source": "stac", "catalog": "items.json", "assets": ["height"], "space": "v1"}
-
-
-def add_scene(folder, day, *, cut=False, columns=None):
-    """A scene of the tiny landscape with its own noise, whole or only its first columns."""
-    generator = np.random.default_rng(int(day.replace("-", "")))
-    height = tiny.make_height() + generator.normal(0, 0.5, (64, 96)).astype("float32")
-    if cut:
-        height[:8, 24:32] = 2
-    tiny.write_raster(folder / f"{day}.tif", height[:, :columns])
-    with rasterio.open(folder / f"{day}.tif") as raster:
-        bounds = transform_bounds(raster.crs, 4326, *raster.bounds)
-    item = {
-        "type": "Feature",
-        "stac_version": "1.0.0",
-        "id": day,
-        "bbox": bounds,
-        "geometry": shapely.box(*bounds).__geo_interface__,
-        "properties": {"datetime": f"{day}T09:00:00Z"},
-        "assets": {"height": {"href": f"./{day}.tif"}},
-        "links": [],
-    }
-    file = folder / "items.json"
-    items = json.loads(file.read_text())["features"] if file.exists() else []
-    file.write_text(json.dumps({"type": "FeatureCollection", "features": [*items, item]}))
-
-
-def add_year(folder, year, **options):
-    for day in ("04-10", "09-20"):
-        add_scene(folder, f"{year}-{day}", **options)
-
-
-def write_study(folder, scenes=SCENES, **changes):
-    sets = {"scenes": ["scenes"]}
-    return tiny.write_study(
-        folder, year=2020, layers={"scenes": scenes}, feature_sets=sets, **changes
-    )
+from tests.stages.scenes import CUT, SCENES, add_scene, add_year, write_study
 
 
 def contents(folder):
@@ -153,3 +112,40 @@ def test_prune_keeps_the_newest(tmp_path, first):
     assert [result.id for result in study.results()] == [second.id] == [study.latest().id]
     with pytest.raises(InputError, match="always stays"):
         study.prune(0)
+
+
+def test_prune_spares_copies_and_finishes_what_it_began(tmp_path, first):
+    copies = [shutil.copytree(first.path, first.path.with_name(name)) for name in ("1st", "mine")]
+    half_deleted = shutil.copytree(first.path, first.path.with_name(f"1999{first.id[4:]}"))
+    (half_deleted / "summary.json").unlink()
+    assert write_study(tmp_path).prune(1) == [str(half_deleted)]
+    assert sorted(first.path.parent.iterdir()) == sorted([*copies, first.path])
+
+
+def test_an_update_killed_before_the_pointer_moved_is_not_its_own_baseline(tmp_path, first):
+    pointer = (tmp_path / "out/latest.json").read_bytes()
+    for day in ("10-01", "10-02", "10-03"):
+        add_scene(tmp_path, f"2020-{day}", cut=True)
+    write_study(tmp_path).update(progress=False)
+    (tmp_path / "out/latest.json").write_bytes(pointer)
+    result = write_study(tmp_path).update(progress=False)
+    assert result.summary["compared_with"] == first.id
+    assert result.table("declined")["parcel_id"].tolist() == [CUT]
+
+
+def test_a_stored_model_is_never_compared_with_another_model(tmp_path, first):
+    add_year(tmp_path, 2021)
+    study = write_study(tmp_path, year=2021)
+    refitted = study.run(progress=False)
+    add_scene(tmp_path, "2021-07-01")
+    assert study.update(progress=False).summary["compared_with"] == refitted.id
+
+
+def test_retraining_compares_no_parcel_with_another_that_had_its_id(tmp_path, first):
+    parcels = tiny.make_parcels()
+    parcels.loc[[3, 4], "name"] = ["004", CUT]  # an old parcel and a young one
+    parcels.to_file(tmp_path / "parcels.gpkg")
+    add_year(tmp_path, 2021)
+    result = write_study(tmp_path, update={"retrain": True}).update(progress=False)
+    assert result.parcels.query("score_change.isna()")["parcel_id"].tolist() == ["004", CUT]
+    assert result.table("declined").empty
