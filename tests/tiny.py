@@ -87,7 +87,7 @@ def computed(study):
 
 
 def read_map(result, name):
-    with rasterio.open(f"{result.path}/{name}.tif") as raster:
+    with rasterio.MemoryFile(result.read(f"{name}.tif")) as file, file.open() as raster:
         return raster.read(1, masked=True)
 
 

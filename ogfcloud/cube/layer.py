@@ -62,6 +62,7 @@ class Layer:
                 fill_value=0 if dtype == "int8" else np.nan,
                 dimension_names=(f"{name}_plane", "y", "x"),
                 overwrite=True,
+                storage_options=store.options,
             )
         attributes = {
             "format": CACHE_FORMAT,
@@ -69,12 +70,13 @@ class Layer:
             "spatial:transform": grid.geobox.transform[:6],
             **vars(self.layout),
         }
-        zarr.open_group(store.url(f"{self.folder}/layer.zarr"), mode="a", attributes=attributes)
+        group = store.url(f"{self.folder}/layer.zarr")
+        zarr.open_group(group, mode="a", attributes=attributes, storage_options=store.options)
 
     def write(self, store: Store, window: Window, patch: Patch) -> None:
         """Replace one tile."""
         for name in self._arrays():
-            planes, array = getattr(patch, name), zarr.open_array(self._url(store, name), mode="r+")
+            planes, array = getattr(patch, name), self._open(store, name, "r+")
             array[:, *window] = planes.reshape(-1, *planes.shape[-2:])
 
     def read(self, store: Store, window: Window) -> Patch:
@@ -120,9 +122,12 @@ class Layer:
     def _url(self, store: Store, array: str) -> str:
         return store.url(f"{self.folder}/layer.zarr/{array}")
 
+    def _open(self, store: Store, array: str, mode: str) -> zarr.Array:
+        return zarr.open_array(self._url(store, array), mode=mode, storage_options=store.options)
+
     def _read(self, store: Store, array: str, window: Window) -> np.ndarray:
-        return np.asarray(zarr.open_array(self._url(store, array), mode="r")[:, *window])
+        return np.asarray(self._open(store, array, "r")[:, *window])
 
     def _lazy(self, store: Store, grid: Grid, array: str) -> da.Array:
-        stored = zarr.open_array(self._url(store, array), mode="r")
+        stored = self._open(store, array, "r")
         return da.from_array(stored, chunks=(-1, grid.tile_size, grid.tile_size), name=False)

@@ -23,6 +23,11 @@ FOLDER = "lease"
 HEARTBEAT_S = 15
 EXPIRY_S = 120
 
+_BOOT = Path("/proc/sys/kernel/random/boot_id")
+_NAMESPACE = Path("/proc/self/ns/pid")
+_given_up: set[str] = set()
+"""The tokens of leases that this process has left, even if a full disk kept it from saying so."""
+
 
 class Lease:
     """The right to write to a store, held for the length of a ``with`` block."""
@@ -38,23 +43,28 @@ class Lease:
         if older and (holder := _living_holder(self._store, older[-1])):
             raise self._busy(holder)
         self._path = f"{FOLDER}/{int(Path(older[-1]).stem) + 1 if older else 1:012}.json"
-        if not self._store.create(self._path, json.dumps(self._holder).encode()):
-            raise self._busy("another run")
-        self.check()
-        for path in older:
-            self._store.remove(path)
+        try:
+            if not self._store.create(self._path, json.dumps(self._holder).encode()):
+                raise self._busy("another run")
+            self.check()
+            for path in older:
+                self._store.remove(path)
+        except BaseException:
+            _given_up.add(self._holder["token"])
+            raise
         self._heart.start()
         return self
 
     def __exit__(self, *error: object) -> None:
         self._released.set()
         self._heart.join()
+        _given_up.add(self._holder["token"])
         with suppress(*STORE_ERRORS):  # it will expire
             self._store.write_json(self._path, {"released": True})
 
     def check(self) -> None:
         """Stop a run that lost its lease, as one can on a laptop that slept."""
-        if _leases(self._store)[-1] != self._path:
+        if _leases(self._store)[-1:] != [self._path]:
             raise self._busy("a newer run")
 
     def _beat(self) -> None:
@@ -84,25 +94,25 @@ def _living_holder(store: Store, path: str) -> str | None:
     try:
         # A lease is empty for a moment after it is created.
         holder = json.loads(store.read(path) or "{}")
-        age = datetime.now(UTC) - store.filesystem.modified(store.url(path))
+        age_s = (datetime.now(UTC) - store.filesystem.modified(store.url(path))).total_seconds()
     except FileNotFoundError:
         return "a newer run"
-    if holder.get("released"):
+    # A living process proves nothing: a notebook's kernel outlasts a run that could not let go.
+    if holder.get("released") or holder.get("token") in _given_up or age_s >= EXPIRY_S:
         return None
-    if holder.get("machine") == _this_process()["machine"]:
-        alive = _age_at_birth_s(holder["pid"]) == holder["born_s"]
-    else:
-        alive = age.total_seconds() < EXPIRY_S
-    return f"process {holder.get('pid')} on {holder.get('host')}" if alive else None
+    here = holder.get("machine") == _this_process()["machine"]
+    if here and _age_at_birth_s(holder["pid"]) != holder["born_s"]:
+        return None
+    return f"process {holder.get('pid')} on {holder.get('host')}"
 
 
 def _this_process() -> dict[str, Any]:
-    # Containers can share a host name without seeing each other's processes.
-    namespace = Path("/proc/self/ns/pid")
+    # Machines and containers can share a host name without seeing each other's processes.
     host = socket.gethostname()
+    kernel = [_BOOT.read_text().strip(), _NAMESPACE.stat().st_ino] if _BOOT.exists() else []
     return {
         "host": host,
-        "machine": f"{host} {namespace.stat().st_ino if namespace.exists() else ''}",
+        "machine": [host, *kernel],
         "pid": os.getpid(),
         "born_s": _age_at_birth_s(os.getpid()),
     }

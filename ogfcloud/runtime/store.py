@@ -17,6 +17,7 @@ from ogfcloud.files import is_local
 STORE_ERRORS = (OSError, BotoCoreError, ClientError, HttpError)
 """What a store raises. On S3, botocore has by then retried whatever might pass."""
 
+_ATTEMPTS = 8  # botocore's own 3 would not carry a long run through a store's bad hour
 _MOST_DELETES = 1000  # in one S3 request
 
 
@@ -27,9 +28,16 @@ class Store:
     root: str
 
     @property
+    def options(self) -> dict[str, Any] | None:
+        """The `storage_options` for a library that opens an address in the store."""
+        if is_local(self.root) or "AWS_MAX_ATTEMPTS" in os.environ:
+            return None
+        return {"config_kwargs": {"retries": {"total_max_attempts": _ATTEMPTS}}}
+
+    @property
     def filesystem(self) -> AbstractFileSystem:
         """The fsspec view, without cached listings because other processes write here too."""
-        return fsspec.url_to_fs(self.root, use_listings_cache=False)[0]
+        return fsspec.url_to_fs(self.root, use_listings_cache=False, **self.options or {})[0]
 
     def url(self, path: str) -> str:
         """The full address of a path in the store."""
@@ -88,12 +96,10 @@ class Store:
 
     def create(self, path: str, content: bytes) -> bool:
         """Write a file only if there is none. Of several callers at once, exactly one gets True."""
+        if is_local(self.root):
+            return _create_file(self._prepare(path), content)
         try:
-            if is_local(self.root):
-                with self._prepare(path).open("xb") as file:
-                    file.write(content)
-            else:
-                self.filesystem.pipe_file(self.url(path), content, mode="create")
+            self.filesystem.pipe_file(self.url(path), content, mode="create")
         except STORE_ERRORS:
             # S3 servers differ in the error that they give for a failed condition.
             if self.exists(path):
@@ -132,3 +138,16 @@ class Store:
         file = Path(self.url(path))
         file.parent.mkdir(parents=True, exist_ok=True)
         return file
+
+
+def _create_file(file: Path, content: bytes) -> bool:
+    try:
+        file.touch(exist_ok=False)
+    except FileExistsError:
+        return False
+    try:
+        file.write_bytes(content)
+    except OSError:
+        file.unlink()  # a full disk has room for a name, but none for the content
+        raise
+    return True

@@ -1,6 +1,5 @@
 """Stage `report`: write the findings to a new folder, then point `latest` at it."""
 
-import tempfile
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -8,7 +7,6 @@ from typing import Any
 import geopandas as gpd
 
 from ogfcloud import __version__
-from ogfcloud.mapping.cog import write_cog
 from ogfcloud.report import write_report
 from ogfcloud.report.catalog import write_catalog
 from ogfcloud.report.csvs import csv_path, to_csv
@@ -16,6 +14,7 @@ from ogfcloud.report.qgis import write_styles
 from ogfcloud.result import FORMAT, LATEST, RESULTS, SUMMARY, Result, to_json
 from ogfcloud.runtime.keys import digest
 from ogfcloud.runtime.records import load
+from ogfcloud.stages.draft import draft_folder, write_checked_cog
 from ogfcloud.stages.run import Run
 
 _UNFINISHED = "cache/publishing.json"
@@ -35,8 +34,7 @@ def publish(run: Run) -> Result:
         return Result(run.store.url(latest["path"]))
     now = datetime.now(UTC)
     path = f"{RESULTS}/{now:%Y%m%dT%H%M%S.%f}"[:-3] + f"Z-{key[:8]}"
-    with tempfile.TemporaryDirectory(prefix="ogfcloud-") as draft:
-        folder = Path(draft)
+    with draft_folder() as folder:
         _write_rasters(run, folder)
         _write_data(
             run, folder, {"created": now.isoformat(timespec="seconds"), "settings": settings}
@@ -55,7 +53,7 @@ def publish(run: Run) -> Result:
 def _write_rasters(run: Run, folder: Path) -> None:
     for name, raster in run.findings.rasters.items():
         plane = raster.plane
-        write_cog(
+        write_checked_cog(
             folder / f"{name}.tif",
             raster.grid,
             ((tile, load(run.store, address, plane)[plane]) for tile, address in raster.tiles),

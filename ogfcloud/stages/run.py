@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import pandas as pd
 
 from ogfcloud.grid import Grid, Tile
-from ogfcloud.runtime.cluster import Client, connect
+from ogfcloud.runtime.cluster import ClusterLike, connect
 from ogfcloud.runtime.lease import Lease
 from ogfcloud.runtime.progress import Progress
 from ogfcloud.runtime.records import Record, load
@@ -67,6 +67,7 @@ class Run:
     def get(self, stage: Callable[["Run"], T]) -> T:
         """A stage's output. The stage runs the first time that it is asked for."""
         if stage not in self._outputs:
+            self.lease.check()
             self._outputs[stage] = stage(self)
         return self._outputs[stage]
 
@@ -94,7 +95,7 @@ class Run:
 
 @contextmanager
 def open_run(
-    inputs: Inputs, cluster: Client | str, *, workers: int | None, progress: bool
+    inputs: Inputs, cluster: ClusterLike, *, workers: int | None, progress: bool
 ) -> Iterator[Run]:
     """Take the lease, and clean up whatever the run starts."""
     with ExitStack() as stack:

@@ -1,12 +1,12 @@
 import os
-import threading
-from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 from ogfcloud import InputError
 from ogfcloud.runtime.lease import EXPIRY_S, Lease, current_holder
 from ogfcloud.runtime.store import Store
+from tests.runtime.race import count_winners
 
 FIRST = "lease/000000000001.json"
 
@@ -40,17 +40,30 @@ def test_a_run_that_lost_its_lease_finds_out(tmp_path):
 
 
 def test_of_many_contenders_exactly_one_wins(tmp_path):
-    store, together = Store(str(tmp_path)), threading.Barrier(8)
+    assert count_winners(Store(str(tmp_path)), rounds=10) == [1] * 10
 
-    def contend(_):
-        together.wait()
-        try:
-            with Lease(store):
-                together.wait()
-                return True
-        except InputError:
-            together.wait()
-            return False
 
-    with ThreadPoolExecutor(8) as pool:
-        assert [sum(pool.map(contend, range(8))) for _ in range(10)] == [1] * 10
+def no_room(*_):
+    raise OSError("No space left on device")
+
+
+def test_a_lease_that_a_full_disk_kept_from_being_released_blocks_nobody_for_good(
+    tmp_path, monkeypatch
+):
+    store = Store(str(tmp_path))
+    with monkeypatch.context() as full, Lease(store):
+        full.setattr(Path, "write_bytes", no_room)
+    assert current_holder(store) is None
+    # As another process on this machine sees it, while the holder's process lives on.
+    store.write_json(FIRST, store.read_json(FIRST) | {"token": "unknown"})
+    assert current_holder(store)
+    os.utime(tmp_path / FIRST, (0, 0))
+    assert current_holder(store) is None
+
+
+def test_a_full_disk_is_not_taken_for_another_writer(tmp_path, monkeypatch):
+    store = Store(str(tmp_path))
+    monkeypatch.setattr(Path, "write_bytes", no_room)
+    with pytest.raises(OSError, match="No space"), Lease(store):
+        pass
+    assert current_holder(store) is None

@@ -4,10 +4,8 @@ import http.client
 import json
 import random
 import sys
-import tempfile
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 from threading import Lock
 
 import requests
@@ -29,19 +27,6 @@ def run_minio(folder):
     }
     command = ["minio", "server", "data", "--address", MINIO.removeprefix("http://"), "--quiet"]
     return running(command, folder, env=env, ready=lambda: answers(f"{MINIO}/minio/health/cluster"))
-
-
-def assert_same_results(on_s3, local):
-    """Compare a downloaded copy, because GDAL does not know of AWS_ENDPOINT_URL."""
-    from ogfcloud import Result  # not above, to keep the proxy quick to start
-    from ogfcloud.runtime.store import Store
-    from tests import tiny
-
-    parent, _, result = on_s3.path.rpartition("/")
-    with tempfile.TemporaryDirectory() as folder:
-        for name in Store(parent).files(result):
-            Store(folder).write(name, on_s3.read(name))
-        tiny.assert_same_results(Result(Path(folder)), local)
 
 
 class Faults:

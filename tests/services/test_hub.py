@@ -1,7 +1,6 @@
 """A study run from a notebook on a real JupyterHub, on a cluster from a real Dask Gateway."""
 
 from tests import tiny
-from tests.services import storage
 from tests.services.processes import wait_for
 
 COUNT_CLUSTERS = "import dask_gateway; len(dask_gateway.Gateway().list_clusters())"
@@ -25,7 +24,7 @@ def test_a_kernel_runs_a_study_on_a_gateway_and_no_cluster_is_left(
     shown = jupyterhub.execute(f"import ogfcloud; (study := ogfcloud.Study.from_file('{file}'))")
     assert "Study: tiny" in shown["text/html"]
     jupyterhub.execute("study.run('gateway', workers=1)")
-    storage.assert_same_results(study.latest(), plain_result)
+    tiny.assert_same_results(study.latest(), plain_result)
     assert jupyterhub.execute(COUNT_CLUSTERS)["text/plain"] == "0"
 
     assert jupyterhub.execute(ABANDON_A_CLUSTER)["text/plain"] == "7"

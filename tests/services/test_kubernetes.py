@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 from ogfcloud import InputError
@@ -14,6 +15,7 @@ from tests import tiny
 from tests.services import storage
 from tests.services.kubernetes import move_to_bucket
 from tests.services.processes import call, wait_for
+from tests.stages import scenes
 
 
 def test_installing_the_chart_gives_the_local_result(kube, minio, bucket, tmp_path, plain_result):
@@ -22,20 +24,48 @@ def test_installing_the_chart_gives_the_local_result(kube, minio, bucket, tmp_pa
     kube.install(studies={"tiny": {"file": file}}, job={"study": "tiny"})
     wait_for(lambda: kube.get("daskjobs"))
     assert "Old-growth:" in kube.wait_for_pod(f"{kube.get('daskjobs')[0]['metadata']['name']}-run")
-    storage.assert_same_results(study.latest(), plain_result)
+    tiny.assert_same_results(study.latest(), plain_result)
     kube.wait_for_no_cluster()
 
 
-def test_a_schedule_starts_a_cluster_only_for_new_work(kube, minio, bucket, tmp_path, plain_result):
-    study = tiny.write_study(tmp_path, output=f"{bucket}/out")
+def test_a_schedule_follows_a_live_catalogue(kube, stac, minio, bucket, tmp_path):
+    def publish(*items):
+        for item in items:
+            asset = item["assets"]["height"]
+            asset["href"] = f"{bucket}/scenes/{item['id']}.tif"
+            minio.put_file(str(tmp_path / f"{item['id']}.tif"), asset["href"])
+        stac.add_items("scenes", items)
+
+    def run_schedule():
+        kube.run_cronjob("tiny")
+        kube.wait_for_no_cluster()
+        return study.latest()
+
+    stac.add_collection("scenes")
+    publish(*scenes.add_year(tmp_path, 2020))
+    live = scenes.SCENES | {"catalog": stac.url, "collection": "scenes"}
+    study = scenes.write_study(tmp_path, live, output=f"{bucket}/out")
+    first = study.run(progress=False)
+    assert tiny.computed(study)["cube"] == 2
     file = move_to_bucket(tmp_path, minio, bucket)
     kube.install(studies={"tiny": {"file": file, "schedule": "0 0 29 2 *"}})
-    kube.run_cronjob("tiny")
-    storage.assert_same_results(study.latest(), plain_result)
-    kube.wait_for_no_cluster()
-    pods, files = len(kube.logs()), minio.find(bucket, detail=True)
+
+    files = minio.find(bucket, detail=True)
     assert "Nothing new" in kube.run_cronjob("tiny")
-    assert (len(kube.logs()), minio.find(bucket, detail=True)) == (pods + 1, files)
+    assert (len(kube.logs()), minio.find(bucket, detail=True)) == (1, files)
+
+    publish(scenes.add_scene(tmp_path, "2020-07-01", columns=16))
+    late = run_schedule()
+    assert tiny.computed(study)["cube"] == 1
+    assert not {"table", "validate", "model"} & tiny.computed(study).keys()
+    change = np.abs(tiny.read_map(late, "change"))
+    assert change[:, :15].max() > 0 == change[:, 16:].max()
+    assert late.table("declined").empty
+
+    publish(*scenes.add_year(tmp_path, 2021, cut=True))
+    felled = run_schedule()
+    assert felled.table("declined")["parcel_id"].tolist() == [scenes.CUT]
+    assert [result.id for result in study.results()] == [first.id, late.id, felled.id]
 
 
 def test_a_submitted_job_is_cancelled_and_then_resumed(kube, bucket, tmp_path, plain_result):
@@ -62,7 +92,7 @@ def test_a_submitted_job_is_cancelled_and_then_resumed(kube, bucket, tmp_path, p
     assert kube.get("daskclusters")[0]["spec"]["worker"]["replicas"] == 2
     for file in tmp_path.glob("*.*"):
         file.unlink()
-    storage.assert_same_results(study.job().follow(), plain_result)
+    tiny.assert_same_results(study.job().follow(), plain_result)
     assert "cube" not in tiny.computed(study)
     kube.wait_for_no_cluster()
 

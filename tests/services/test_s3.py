@@ -1,16 +1,15 @@
 """A study whose output is on MinIO."""
 
 import subprocess
-import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from botocore.retries.standard import ExponentialBackoff
 
 from ogfcloud import InputError
 from ogfcloud.runtime import lease
 from ogfcloud.runtime.store import Store
 from tests import tiny
-from tests.services import storage
+from tests.runtime.race import count_winners
 
 
 def test_a_run_gives_the_local_result_and_a_rerun_computes_nothing(bucket, tmp_path, plain_result):
@@ -22,21 +21,13 @@ def test_a_run_gives_the_local_result_and_a_rerun_computes_nothing(bucket, tmp_p
     assert run.returncode == 0, run.stderr
     assert [line for line in run.stderr.splitlines() if line and "spent" not in line] == []
     result = study.latest()
-    storage.assert_same_results(result, plain_result)
+    tiny.assert_same_results(result, plain_result)
     assert study.status()["state"] == "finished"
     assert study.run(progress=False).path == result.path
     assert tiny.computed(study) == {}
     study.prune(1, cache=True)
     assert Store(study.config.output).files("cache") == []
-    storage.assert_same_results(study.latest(), plain_result)
-
-
-def test_failed_requests_are_retried(bucket, faults, tmp_path):
-    study = tiny.write_study(tmp_path, output=bucket)
-    faults.fail(0.04, seed=1)
-    height = study.cube(progress=False)["height"][0].to_numpy()
-    assert faults.count > 2
-    assert (height == tiny.make_height()[1:-1, 1:-1]).all()
+    tiny.assert_same_results(study.latest(), plain_result)
 
 
 def test_a_failure_is_never_taken_for_a_missing_file(bucket, faults, set_aws):
@@ -46,6 +37,16 @@ def test_a_failure_is_never_taken_for_a_missing_file(bucket, faults, set_aws):
         Store(bucket).exists("latest.json")
 
 
+def test_a_request_is_tried_eight_times_also_by_zarr(bucket, faults, tmp_path, monkeypatch):
+    monkeypatch.setattr(ExponentialBackoff, "delay_amount", lambda *_: 0)
+    tile = tiny.write_study(tmp_path, output=bucket).cube(progress=False)["height"][0, :9, :9]
+    for request in (lambda: Store(bucket).read("status.json"), tile.to_numpy):
+        faults.fail(1, kinds=[500])
+        with pytest.raises(OSError, match="Internal"):
+            request()
+        assert faults.count == 8
+
+
 def test_a_lease_whose_answer_was_lost_is_still_won(bucket, faults):
     faults.fail(0.5, seed=1, kinds=["lost"], methods=["PUT"])
     assert Store(bucket).create("lease/1.json", b"mine")
@@ -53,20 +54,7 @@ def test_a_lease_whose_answer_was_lost_is_still_won(bucket, faults):
 
 
 def test_of_racing_writers_exactly_one_wins(bucket):
-    store, together = Store(f"{bucket}/out"), threading.Barrier(8, timeout=60)
-
-    def contend(_):
-        together.wait()
-        try:
-            with lease.Lease(store):
-                together.wait()
-                return True
-        except InputError:
-            together.wait()
-            return False
-
-    with ThreadPoolExecutor(8) as pool:
-        assert [sum(pool.map(contend, range(8))) for _ in range(5)] == [1] * 5
+    assert count_winners(Store(f"{bucket}/out"), rounds=5) == [1] * 5
 
 
 def test_a_dead_writer_elsewhere_blocks_only_until_its_lease_expires(bucket, monkeypatch):

@@ -7,6 +7,7 @@ import time
 from contextlib import ExitStack
 
 import pytest
+from distributed import LocalCluster
 
 from ogfcloud import InputError
 from tests import tiny
@@ -61,6 +62,14 @@ def test_a_run_through_a_separate_scheduler_and_worker(tmp_path, plain_result):
         result = study.run(json.loads(file.read_text())["address"], progress=False)
     tiny.assert_same_results(result, plain_result)
     assert list((tmp_path / "study/out/cache/inputs").rglob("height.tif"))
+
+
+def test_a_cluster_serves_in_place_of_its_client_and_stays_open(tmp_path, plain_result):
+    loopback = dict.fromkeys(["dashboard_address", "worker_dashboard_address"], "127.0.0.1:0")
+    with LocalCluster(processes=False, protocol="tcp", host="127.0.0.1", **loopback) as cluster:
+        result = tiny.write_study(tmp_path).run(cluster, progress=False)
+        assert cluster.status.name == "running"
+    tiny.assert_same_results(result, plain_result)
 
 
 def test_a_misspelt_cluster_is_named(tmp_path):

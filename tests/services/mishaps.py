@@ -1,0 +1,217 @@
+"""Things that go wrong during a run. Each takes a `Case`, and leaves it for a rerun to finish."""
+
+import asyncio
+import multiprocessing
+import os
+import random
+import signal
+import sys
+import tempfile
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from unittest.mock import patch
+
+import distributed.utils
+from distributed import LocalCluster, Worker
+
+from ogfcloud import InputError, Study
+from ogfcloud.runtime.progress import STATUS, Progress
+from ogfcloud.runtime.runner import Runner
+from ogfcloud.runtime.store import Store
+from ogfcloud.threads import limit_cores
+from tests.services.processes import call
+
+# A fork has the imports and compiled kernels, which take longer to load than a case to run.
+FORKS = multiprocessing.get_context("fork")
+_REFUSED = 3
+_PAGE = 4096
+_SCHEDULER = "tcp://127.0.0.1:18786"
+
+
+@dataclass
+class Case:
+    study: Study
+    command: str
+    """Either "run" or "update"."""
+    stages: list[str]
+    """Where this case strikes."""
+    writes: Counter
+    """How often the undisturbed command wrote in each stage."""
+    random: random.Random
+    folder: Path
+
+    def go(self, *cluster):
+        return getattr(self.study, self.command)(*cluster, progress=False)
+
+
+@contextmanager
+def watching_writes(before=lambda stage, number: None):
+    """Count this process's changes to a store by stage, and call a function before each."""
+    writes, stages, expect = Counter(), [None], Progress.expect
+
+    def announce(self, stage, *arguments):
+        stages.append(stage)
+        expect(self, stage, *arguments)
+
+    def watched(change):
+        def method(self, *arguments):
+            # The status and the heartbeat follow the clock, so they would unsettle the count.
+            if (stage := stages[-1]) and not str(arguments[0]).startswith((STATUS, "lease/")):
+                writes[stage] += 1
+                before(stage, writes[stage])
+            return change(self, *arguments)
+
+        return method
+
+    changes = {name: watched(getattr(Store, name)) for name in ("write", "upload", "remove")}
+    with patch.object(Progress, "expect", announce), patch.multiple(Store, **changes):
+        yield writes
+
+
+def kill_driver(case):
+    for stage in case.stages:
+        last = case.writes[stage]
+        # Publishing is most delicate in its last three steps.
+        number = case.random.randint(last - 2 if stage == "report" else 1, last)
+        with _forked(_die_at, case, stage, number) as driver:
+            driver.join(300)
+            assert driver.exitcode == -signal.SIGKILL
+        yield
+
+
+def kill_workers(case):
+    struck, submit = set(), Runner._submit
+
+    def submit_and_kill(runner, stage, *arguments):
+        submitted = submit(runner, stage, *arguments)
+        if submitted and stage in set(case.stages) - struck:
+            struck.add(stage)
+            while not any(runner.client.processing().values()) and not submitted[0][0].done():
+                time.sleep(0.001)
+            time.sleep(case.random.uniform(0, 0.02))
+            workers[len(struck) - 1].kill()
+            turns[len(struck)].set()
+        return submitted
+
+    with ExitStack() as stack:
+        # All are forked now, while no other thread is at work, and each waits for its turn.
+        turns = [FORKS.Event() for _ in range(len(case.stages) + 1)]
+        workers = [stack.enter_context(_forked(_work, turn)) for turn in turns]
+        cluster = LocalCluster(n_workers=0, host=_SCHEDULER, dashboard_address="127.0.0.1:0")
+        stack.enter_context(cluster)
+        turns[0].set()
+        with patch.object(Runner, "_submit", submit_and_kill):
+            case.go(cluster)
+    assert struck == set(case.stages) - {"report"}  # which the driver does alone
+    yield
+
+
+def start_two(case):
+    together = FORKS.Barrier(2)
+    with _forked(_race, case, together) as one, _forked(_race, case, together) as other:
+        one.join(300)
+        other.join(300)
+        assert sorted([one.exitcode, other.exitcode]) == [0, _REFUSED]
+    yield
+
+
+def fail_requests(case, faults):
+    faults.fail(0.1, seed=case.random.getrandbits(32))
+    case.go()
+    assert faults.count > 0
+    faults.fail(0)
+    yield
+
+
+def fill_bucket(case, faults):
+    for stage in case.stages:
+        point = stage, case.random.randint(1, case.writes[stage] // 2 + 1)
+
+        def fill(*reached, point=point):
+            if reached == point:
+                faults.fail(1, kinds=["full"], methods=["PUT"])
+
+        with watching_writes(fill):
+            assert "Storage is full" in _failure(case)
+        faults.fail(0)
+        yield
+
+
+def fill_disk(case):
+    """The output's disk gains a little room after each failure."""
+    output = Path(case.study.config.output)
+    yield from _grow_until_done(case, output, step_pages=120)
+
+
+def fill_scratch(case):
+    """The same for the temporary folder, in which a result is drafted."""
+    scratch = case.folder / "scratch"
+    with patch.object(tempfile, "tempdir", str(scratch)):
+        yield from _grow_until_done(case, scratch, step_pages=40)
+
+
+def _grow_until_done(case, folder, *, step_pages):
+    folder.mkdir(exist_ok=True)
+    held = folder.rename(folder.with_name("held"))
+    folder.mkdir()
+    call("mount", "-t", "tmpfs", "none", folder)
+    call("cp", "-a", f"{held}/.", folder)
+    usage = os.statvfs(folder)
+    pages = usage.f_blocks - usage.f_bfree
+    for attempt in range(3):
+        pages += case.random.randint(1, step_pages // (3 - attempt))
+        call("mount", "-o", f"remount,size={pages * _PAGE}", folder)
+        message = _failure(case)
+        assert "space" in message if message else attempt > 0
+        yield
+    call("mount", "-o", "remount,size=100m", folder)
+
+
+def _failure(case):
+    try:
+        case.go()
+    except InputError as error:
+        return str(error)
+    return ""
+
+
+@contextmanager
+def _forked(function, *arguments):
+    process = FORKS.Process(target=_without_threads, args=(function, *arguments))
+    process.start()
+    try:
+        yield process
+    finally:
+        process.kill()
+        process.join()
+
+
+def _without_threads(function, *arguments):
+    """A fork inherits pools whose threads are gone: replace Dask's, and keep GDAL's unused."""
+    distributed.utils._offload_executor = ThreadPoolExecutor(1)
+    with limit_cores(1):
+        function(*arguments)
+
+
+def _die_at(case, *point):
+    with watching_writes(lambda *reached: reached == point and signal.raise_signal(signal.SIGKILL)):
+        case.go()
+
+
+def _race(case, together):
+    together.wait(120)
+    if message := _failure(case):
+        sys.exit(_REFUSED if "is being written by" in message else message)
+
+
+def _work(turn):
+    async def serve():
+        async with Worker(_SCHEDULER, nthreads=2, host="127.0.0.1", memory_limit=0) as worker:
+            await worker.finished()
+
+    turn.wait()
+    asyncio.run(serve())
