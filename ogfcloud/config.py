@@ -22,6 +22,7 @@ from ogfcloud.errors import InputError, suggest
 from ogfcloud.models.base import SearchName
 from ogfcloud.models.registry import MODELS
 from ogfcloud.parcels.settings import ParcelSettings
+from ogfcloud.presence.settings import BALANCED_MODELS, UNUSED, PresenceSettings, with_defaults
 from ogfcloud.settings import Location, Settings, Several
 from ogfcloud.sources import SOURCES
 from ogfcloud.sources.base import Source
@@ -61,7 +62,7 @@ class ValidationSettings(Settings):
     """Nested, spatially buffered cross-validation."""
 
     folds: int = Field(6, ge=2, le=100)
-    """The number of spatial folds. Unused if the parcels bring their own."""
+    """The number of spatial folds. Unused if the parcels bring their own; 10 with `presences`."""
     trials: int = Field(50, ge=1, le=10_000)
     """Hyper-parameter candidates per outer fold."""
     buffers_km: Several[Buffer] = (0, 10)
@@ -74,7 +75,7 @@ class ValidationSettings(Settings):
     pixels_per_parcel: int | None = Field(None, ge=1)
     """Most training pixels from one parcel. Default: 64 for `fast`, 500 for `paper`."""
     max_trees: int | None = Field(None, ge=4, le=20_000)
-    """Most trees in a model. Default: 400 for `fast`, 3,000 for `paper`."""
+    """Most trees in a model. Default: 400 for `fast`, 3,000 for `paper`; 500 in a forest."""
 
 
 class MapSettings(Settings):
@@ -143,6 +144,7 @@ class Config(Settings):
     max_missing: float = Field(0.05, ge=0, le=1)
     """The share of an explicit area that a catalogue's layer may lack before the run stops."""
     parcels: ParcelSettings | None = None
+    presences: PresenceSettings | None = None
     layers: dict[str, Annotated[SerializeAsAny[Source], BeforeValidator(_parse_source)]] = Field(
         min_length=1
     )
@@ -150,7 +152,7 @@ class Config(Settings):
     feature_sets: dict[str, Annotated[Several[str], Field(min_length=1)]] = Field({})
     """Lists of layers to compare. Default: `all`, with any coordinates apart as a control."""
     models: Several[str] = Field(("xgboost",), min_length=1)
-    """The kinds of model to compare."""
+    """The kinds of model to compare. With `presences`, the default is `random_forest`."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """Where models train, CNNs score and the AOA is searched. `auto` takes the workers' GPU."""
     validation: ValidationSettings = ValidationSettings()
@@ -170,8 +172,15 @@ class Config(Settings):
 
     @property
     def predictors(self) -> list[str]:
-        """The layers that some feature set uses."""
-        return [name for name in self.layers if any(name in used for used in self.sets.values())]
+        """The layers that some feature set uses, and the forest share of `presences`."""
+        groups = [*self.sets.values(), [self.presences.forest_layer] if self.presences else []]
+        return [name for name in self.layers if any(name in used for used in groups)]
+
+    @property
+    def published(self) -> dict[str, Any]:
+        """The settings that apply to this study, as its result shows them."""
+        unused = UNUSED if self.presences else {"presences": True}
+        return self.model_dump(mode="json", exclude={"output": True} | unused)
 
     @property
     def mappable_sets(self) -> list[str]:
@@ -193,10 +202,17 @@ class Config(Settings):
             raise ValueError(f"{output} is a file. Name a folder")
         return output
 
+    @model_validator(mode="before")
+    @classmethod
+    def _default_for_presences(cls, values: Any) -> Any:
+        return with_defaults(values) if isinstance(values, dict) else values
+
     @model_validator(mode="after")
     def _check_names(self) -> Self:
-        if self.parcels is None and self.area is None:
-            raise ValueError("`parcels` is missing. Only a cube can be built without, from `area`")
+        if self.parcels is None and self.presences is None and self.area is None:
+            raise ValueError(
+                "`parcels` is missing. Give it or `presences`; with only `area`, a cube is built"
+            )
         for name in self.layers:
             if not re.fullmatch(r"\w[\w-]*", name) or name in ("x", "y", "spatial_ref"):
                 raise ValueError(
@@ -204,6 +220,10 @@ class Config(Settings):
                 )
         for name, layers in self.feature_sets.items():
             _require(f"feature_sets.{name}", layers, self.layers)
+        if self.presences:
+            _require("presences.forest", [self.presences.forest_layer], self.layers)
+            _require("presences.sets", self.presences.sets, self.sets)
+            _require("models (with `presences`)", self.models, BALANCED_MODELS)
         _require("models", self.models, MODELS)
         _require("map.feature_set", [self.map.feature_set], self.sets)
         _require("map.model", [self.map.model], self.models)

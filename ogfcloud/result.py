@@ -24,6 +24,8 @@ LATEST = "latest.json"
 MAP = "map.html"
 RESULTS = "results"
 SUMMARY = "summary.json"
+PRESENCE_ONLY = "presence-only"
+"""The summary's `method` in a result that was learnt from known sites alone."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class MapView:
 
     def _repr_html_(self) -> str:
         return (
-            f'<iframe title="Old-growth forest map" sandbox="allow-scripts" width="100%" '
+            f'<iframe title="Forest map" sandbox="allow-scripts" width="100%" '
             f'height="{self.height:d}" style="border: 0" srcdoc="{escape(self.html)}"></iframe>'
         )
 
@@ -91,9 +93,19 @@ class Result:
         """The address of the HTML report."""
         return self._store.url("report.html")
 
+    @property
+    def presence_only(self) -> bool:
+        """Whether its map is a relative likelihood, learnt from known sites alone."""
+        return self.summary.get("method") == PRESENCE_ONLY
+
     @cached_property
     def parcels(self) -> gpd.GeoDataFrame:
         """Every parcel, with its label, fold, block, area, probability and class."""
+        if self.presence_only:
+            raise InputError(
+                f"{self.path} is a presence-only result, which has no parcels. Its drawn cells "
+                'are in `table("samples")` and samples.gpkg.'
+            )
         with tempfile.TemporaryDirectory() as folder:
             file = Path(folder, "parcels.gpkg")
             file.write_bytes(self.read(file.name))
@@ -158,21 +170,27 @@ def _headlines(summary: dict[str, Any]) -> dict[str, str]:
         ends = " to ".join(form.format(end) for end in interval if end is not None)
         return form.format(value) + (f" (95% interval: {ends})" if ends else "")
 
-    area = "{:,.1f} ha"
-    old_growth = [summary[f"old_growth_ha{end}"] for end in ("", "_low", "_high")]
-    skill = {
-        f"Held-out PR-AUC, buffer of {row['buffer_km']:g} km": figure(
+    area, ranking = "{:,.1f} ha", summary.get("method") == PRESENCE_ONLY
+    metric, key = ("ROC AUC", "roc_auc") if ranking else ("PR-AUC", "pr_auc")
+    model = {"Model": f"{summary['model']} on {summary['feature_set']}"} | {
+        f"Held-out {metric}, buffer of {row['buffer_km']:g} km": figure(
             "{:.2f}", row["value"], row["low"], row["high"]
         )
-        for row in summary["pr_auc"]
+        for row in summary[key]
     }
+    if ranking:
+        return {
+            "Forest ranked by relative likelihood": figure(area, summary["mapped_forest_ha"]),
+            "Of this, outside the AOA": figure(area, summary["not_applicable_ha"]),
+            **model,
+        }
+    old_growth = [summary[f"old_growth_ha{end}"] for end in ("", "_low", "_high")]
     return {
         "Old-growth, not adjusted for map error": figure(area, *old_growth),
         "Of this, outside the AOA": figure(area, summary.get("old_growth_not_applicable_ha")),
         "Not old-growth": figure(area, summary["not_old_growth_ha"]),
         "Unmapped": figure(area, summary["unmapped_ha"]),
-        "Model": f"{summary['model']} on {summary['feature_set']}",
-        **skill,
+        **model,
         "PR-AUC of guessing": figure("{:.2f}", summary["prevalence"]),
     }
 

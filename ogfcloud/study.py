@@ -20,6 +20,8 @@ from ogfcloud.stages.inputs import Inputs
 from ogfcloud.stages.job import Job
 from ogfcloud.stages.package import unpack
 from ogfcloud.stages.plan import Plan, check_room, make_plan
+from ogfcloud.stages.presence import PRESENCE_STAGES
+from ogfcloud.stages.presence.inputs import PresenceInputs
 from ogfcloud.stages.prune import prune
 from ogfcloud.stages.run import open_run
 from ogfcloud.stages.update import find_news, publish_update
@@ -53,7 +55,12 @@ class Study:
 
     def labels(self) -> gpd.GeoDataFrame:
         """All parcels in the grid's CRS: `parcel_id`, `label` (1, 0 or missing) and `geometry`."""
-        return Inputs(self.config).parcels.frame
+        if self.config.presences:
+            raise InputError(
+                "A study with `presences` draws its samples as it runs. Run it, then read the "
+                'result\'s `table("samples")`.'
+            )
+        return self._inputs().parcels.frame
 
     def plan(self, *, worker_gb: float | None = None) -> Plan:
         """Check the inputs and estimate the work. Computes and writes nothing.
@@ -61,7 +68,7 @@ class Study:
         A run that cannot fit on this machine, or in workers of `worker_gb`, is refused.
         """
         with explained(self._store):
-            return make_plan(Inputs(self.config), worker_gb=worker_gb)
+            return make_plan(self._inputs(), worker_gb=worker_gb)
 
     def cube(
         self,
@@ -75,7 +82,7 @@ class Study:
         Each layer is a variable with dimensions (its bands, y, x), in physical units, with NaN
         where it is missing. The parameters are those of `run`.
         """
-        inputs = Inputs(self.config)
+        inputs = self._inputs()
         with explained(self._store):
             inputs.check_layers(self.config.layers, inputs.grid)
             with open_run(inputs, client or "local", workers=workers, progress=progress) as run:
@@ -105,9 +112,10 @@ class Study:
         progress
             Whether to show progress bars.
         """
-        if until not in STAGES:
-            raise InputError(f"There is no stage {until!r}. {suggest(until, STAGES)}")
-        inputs, names = Inputs(self.config), list(STAGES)
+        stages = PRESENCE_STAGES if self.config.presences else STAGES
+        if until not in stages:
+            raise InputError(f"There is no stage {until!r}. {suggest(until, stages)}")
+        inputs, names = self._inputs(), list(stages)
         with explained(self._store):
             if until == "cube":
                 inputs.check_layers(self.config.predictors, inputs.grid)
@@ -117,7 +125,7 @@ class Study:
                     check_room(inputs, threads=workers)
             with open_run(inputs, client or "local", workers=workers, progress=progress) as run:
                 for name in names[: names.index(until) + 1]:
-                    output = run.get(STAGES[name])
+                    output = run.get(stages[name])
         return output if isinstance(output, Result) else None
 
     def update(
@@ -135,6 +143,11 @@ class Study:
         """
         with explained(self._store):
             previous = Result.latest(self._store)
+            if self.config.presences or (previous and previous.presence_only):
+                raise InputError(
+                    "`update` follows parcels through time, and does not apply to a presence-only "
+                    "study or result. Use `run`, which redoes only what has changed."
+                )
             if previous is None:
                 return self.run(client, workers=workers, progress=progress)
             if (inputs := find_news(self.config, previous)) is None:
@@ -150,7 +163,7 @@ class Study:
         """
         job = self.job()
         with explained(self._store):
-            job.start(Inputs(self.config), workers)
+            job.start(self._inputs(), workers)
         return job
 
     def job(self) -> Job:
@@ -185,6 +198,9 @@ class Study:
 
     def _repr_html_(self) -> str:
         return study_html(self.config)
+
+    def _inputs(self) -> Inputs:
+        return (PresenceInputs if self.config.presences else Inputs)(self.config)
 
     @property
     def _store(self) -> Store:

@@ -3,12 +3,14 @@
 import json
 import math
 import shutil
+from collections.abc import Callable
 from dataclasses import asdict
 from importlib.resources import files
 from pathlib import Path
 from string import Template
 from tempfile import TemporaryDirectory
 
+from ogfcloud.demo.country import CELL_M, Country
 from ogfcloud.demo.forestry import write_forestry
 from ogfcloud.demo.landscape import CRS, NOTICE, YEAR, Landscape
 from ogfcloud.demo.rasters import write_rasters
@@ -16,7 +18,8 @@ from ogfcloud.errors import InputError, some, suggest
 
 _SMALLEST, _LARGEST = 0.1, 50
 _DATA, _RECORD, _STUDY = "simulated", "simulation.json", "study.yaml"
-_PRESETS = ("paper",)
+_COUNTRY = "sweden-hcvf"
+_PRESETS = ("paper", _COUNTRY)
 _DRAFT = ".ogfcloud-demo-"
 _LEFT_BY_BROWSERS = (".DS_Store", ".ipynb_checkpoints", "Thumbs.db", "desktop.ini")
 
@@ -33,11 +36,17 @@ def write_demo(folder: Path, *, size: float = 1, preset: str | None = None) -> P
         meaning of a buffer. Above 1, parcels grow both in number and in pixels.
     preset
         ``paper`` labels the parcels from raw records, and switches on every analysis.
+        ``sweden-hcvf`` is a country of four regions with known sites only, which `size` enlarges.
     """
     if preset is not None and preset not in _PRESETS:
         raise InputError(f"The demo has no preset {preset!r}. {suggest(preset, _PRESETS)}")
     if not _SMALLEST <= size <= _LARGEST:
         raise InputError(f"size is {size}. Give a number from {_SMALLEST} to {_LARGEST}.")
+    if preset == _COUNTRY:
+        width_km = round(Country().extent_km[0] * math.sqrt(size))
+        if size < 0.5:
+            raise InputError(f"size is {size}. Four regions need 0.5 or more.")
+        return write_country(Country(extent_km=(width_km, 2 * width_km)), folder)
     usual, more = Landscape(), min(size, math.sqrt(size))
     landscape = Landscape(
         n_parcels=round(usual.n_parcels * more),
@@ -59,19 +68,36 @@ def write_landscape(landscape: Landscape, folder: Path, *, preset: str | None = 
     preset
         As for `write_demo`.
     """
+
+    def simulate(data: Path) -> None:
+        write_forestry(landscape, data)
+        write_rasters(landscape, data)
+
+    about = asdict(landscape) | ({"preset": preset} if preset else {})
+    return _write(folder, about, simulate, _study(preset, landscape.resolution_m))
+
+
+def write_country(country: Country, folder: Path) -> Path:
+    """As `write_landscape`, for a country and its presence-only study."""
+    about = asdict(country) | {"preset": _COUNTRY}
+    return _write(folder, about, country.write, _study(_COUNTRY, CELL_M))
+
+
+def _write(folder: Path, about: dict, simulate: Callable[[Path], None], study: str) -> Path:
     folder = Path(folder).expanduser()
-    chosen = {"preset": preset} if preset else {}
-    record = json.dumps({"notice": NOTICE, **asdict(landscape), **chosen}, indent=2)
+    record = json.dumps({"notice": NOTICE, **about}, indent=2)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         simulated = _holds(folder, record)
         # Each part appears whole or not at all, so an interrupted call can be repeated.
         with TemporaryDirectory(prefix=_DRAFT, dir=folder) as scratch:
             if not simulated:
-                _simulate(landscape, Path(scratch, _DATA), record)
-                Path(scratch, _DATA).rename(folder / _DATA)
+                (data := Path(scratch, _DATA)).mkdir()
+                simulate(data)
+                (data / _RECORD).write_text(record, encoding="utf-8")
+                data.rename(folder / _DATA)
             if not (folder / _STUDY).exists():
-                Path(scratch, _STUDY).write_text(_study(landscape, preset), encoding="utf-8")
+                Path(scratch, _STUDY).write_text(study, encoding="utf-8")
                 Path(scratch, _STUDY).rename(folder / _STUDY)
         for abandoned in folder.glob(f"{_DRAFT}*"):
             shutil.rmtree(abandoned)
@@ -99,14 +125,7 @@ def _holds(folder: Path, record: str) -> bool:
     return False
 
 
-def _simulate(landscape: Landscape, folder: Path, record: str) -> None:
-    folder.mkdir()
-    write_forestry(landscape, folder)
-    write_rasters(landscape, folder)
-    (folder / _RECORD).write_text(record, encoding="utf-8")
-
-
-def _study(landscape: Landscape, preset: str | None) -> str:
+def _study(preset: str | None, resolution_m: float) -> str:
     file = f"{preset}.yaml" if preset else _STUDY
     template = Template(files(__package__).joinpath(file).read_text(encoding="utf-8"))
-    return template.substitute(year=YEAR, crs=CRS, resolution_m=landscape.resolution_m)
+    return template.substitute(year=YEAR, crs=CRS, resolution_m=resolution_m)

@@ -86,3 +86,8 @@ class Model(ABC, Generic[Rows]):
     def score(self, rows: Rows) -> np.ndarray:
         """Each pixel's score from 0 to 1."""
         return self.score_stages(rows, [1.0])[0]
+
+
+def as_shares(weights: np.ndarray) -> np.ndarray:
+    """Scale bands' weights to a sum of 1. A model that uses no band weighs them all alike."""
+    return weights / weights.sum() if weights.any() else np.full(len(weights), 1 / len(weights))

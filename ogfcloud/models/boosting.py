@@ -13,7 +13,7 @@ from optuna.distributions import FloatDistribution as Float
 from optuna.distributions import IntDistribution as Int
 
 from ogfcloud.errors import InputError
-from ogfcloud.models.base import Model, Parameters, SearchName
+from ogfcloud.models.base import Model, Parameters, SearchName, as_shares
 from ogfcloud.models.devices import device
 from ogfcloud.models.scorer import TreeScorer
 from ogfcloud.threads import cores
@@ -134,8 +134,7 @@ class BoostedTrees(Model[np.ndarray]):
     def importance(self) -> np.ndarray:
         """Mean gain per split, as in the paper. A model with no split weighs all bands alike."""
         gains = self.booster.get_score(importance_type="gain")
-        weights = np.array([gains.get(band, 0.0) for band in self.booster.feature_names or ()])
-        return weights / weights.sum() if weights.any() else np.full(len(weights), 1 / len(weights))
+        return as_shares(np.array([gains.get(b, 0.0) for b in self.booster.feature_names or ()]))
 
     @cached_property
     def _scorer(self) -> TreeScorer:

@@ -18,6 +18,7 @@ _PROJECTION = "https://stac-extensions.github.io/projection/v2.0.0/schema.json"
 _CATALOG, _ITEM = "catalog.json", "item.json"
 _FILES = {
     "parcels": ("parcels.gpkg", MediaType.GEOPACKAGE, "data", "Parcels, labels and classes"),
+    "samples": ("samples.gpkg", MediaType.GEOPACKAGE, "data", "Presences and pseudo-absences"),
     "metrics": (csv_path("metrics"), "text/csv", "metadata", "Held-out skill"),
     "summary": (SUMMARY, MediaType.JSON, "metadata", "Headline figures, notes and settings"),
     "report": ("report.html", MediaType.HTML, "overview", "Report"),
@@ -40,9 +41,10 @@ def write_catalog(result: Result) -> None:
     """
     summary = result.summary
     mark = "Simulated: " if summary["simulated"] else ""
+    kind = "Relative likelihood" if result.presence_only else "Old-growth forest"
     about = {
         "title": f"{mark}{summary['name']}",
-        "description": f"{mark}Old-growth forest map, with its validation and applicability.",
+        "description": f"{mark}{kind} map, with its validation and applicability.",
         "ogfcloud:simulated": summary["simulated"],
     }
     root = _link("root", _CATALOG, MediaType.JSON)
@@ -132,8 +134,17 @@ def _raster_asset(file: Path) -> dict[str, Any]:
 
 def _file_assets(folder: Path) -> dict[str, dict[str, Any]]:
     card = json.loads((folder / _FILES["model_card"][0]).read_bytes())
-    model = (f"model/{card['file']}", "application/octet-stream", "data", "The mapped model")
+    models = {
+        Path(one["file"]).name.partition(".")[0]: (
+            f"model/{one['file']}",
+            "application/octet-stream",
+            "data",
+            "The mapped model",
+        )
+        for one in card.get("regions", [card])
+    }
     return {
         name: {"href": f"./{path}", "type": media_type, "roles": [role], "title": title}
-        for name, (path, media_type, role, title) in (_FILES | {"model": model}).items()
+        for name, (path, media_type, role, title) in (_FILES | models).items()
+        if name not in ("parcels", "samples") or (folder / path).exists()
     }

@@ -12,6 +12,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ogfcloud.report.blocks import Block, Explorer
 from ogfcloud.report.sections import SECTIONS
+from ogfcloud.report.sections.presence import PRESENCE_SECTIONS
 from ogfcloud.result import MAP, Result
 
 TEMPLATES = Environment(
@@ -38,7 +39,8 @@ def write_report(result: Result) -> None:
     result
         A result in a local folder.
     """
-    sections = {title: runs for title, section in SECTIONS if (runs := _runs(section(result)))}
+    wanted = PRESENCE_SECTIONS if result.presence_only else SECTIONS
+    sections = {title: runs for title, section in wanted if (runs := _runs(section(result)))}
     explorer = next(
         block
         for runs in sections.values()
@@ -48,6 +50,7 @@ def write_report(result: Result) -> None:
     )
     content = {
         "summary": result.summary,
+        "kind": "relative likelihood map" if result.presence_only else "old-growth forest map",
         "sections": sections,
         "map": explorer,
         "scripts": [_asset("leaflet/leaflet.js"), _asset("explorer.js")],

@@ -21,6 +21,7 @@ def write_styles(result: Result) -> None:
         A result in a local folder.
     """
     scales = {"probability": styles.PROBABILITY, "change": styles.CHANGE}
+    scales["likelihood"] = styles.LIKELIHOOD
     if "aoa_threshold" in result.summary:
         scales["dissimilarity"] = styles.dissimilarity_scale(result)
     legends = {"old_growth": styles.PIXEL_CLASSES, "applicable": styles.APPLICABILITY}
@@ -36,6 +37,8 @@ def write_styles(result: Result) -> None:
         else:
             continue
         file.with_suffix(".qml").write_text(style, encoding="utf-8")
+    if result.presence_only:
+        return
     legend = styles.PIXEL_CLASSES | {"Unmapped": styles.UNKNOWN}
     rgba = np.rint(255 * to_rgba_array(list(legend.values()))).astype(int).tolist()
     _embed(result, draw["categories"](_CLASS_OF_PARCEL, dict(zip(legend, rgba, strict=True))))

@@ -41,6 +41,7 @@ class Scale:
 
 
 PROBABILITY = Scale(colormaps["viridis"], 0, 1, ["0", "0.5", "1"])
+LIKELIHOOD = Scale(colormaps["YlGnBu"], 0, 1, ["0", "0.5", "1"])
 CHANGE = Scale(colormaps["RdBu"], -1, 1, ["-1", "0", "+1"])
 
 

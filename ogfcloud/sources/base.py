@@ -60,6 +60,8 @@ class Patch:
     """(plane, y, x) float32, if the layout names quality planes."""
     faults: frozenset[Fault] = frozenset()
     """What was found wrong while reading, which the result's notes will name."""
+    lacks: frozenset[str] = frozenset()
+    """Sentences on what was not found here. One that every window gives becomes a note."""
 
     def valid(self) -> np.ndarray:
         """A (y, x) mask of the pixels that have every band."""

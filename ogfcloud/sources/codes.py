@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Annotated, Any
 
 import numpy as np
@@ -43,3 +44,36 @@ def classify(pixels: np.ndarray, table: np.ndarray, paths: Sequence[str]) -> np.
     classes = table.take(codes)
     classes[missing] = -1
     return classes
+
+
+@dataclass(frozen=True)
+class Sought:
+    """A class code, or a range of them, that a setting names and the rasters should hold."""
+
+    key: str
+    first: int
+    last: int
+    rasters: tuple[int, ...]
+    """Where to look: 0 for a layer's first raster, and 1 for its second."""
+
+    def is_in(self, *rasters: np.ndarray | None) -> bool:
+        """Whether any pixel has one of the codes."""
+        wanted = (pixels for k, pixels in enumerate(rasters) if k in self.rasters)
+        return any(p is not None and ((p >= self.first) & (p <= self.last)).any() for p in wanted)
+
+    def __str__(self) -> str:
+        codes = f"{self.first}" if self.first == self.last else f"{self.first}-{self.last}"
+        return (
+            f"No pixel in or near the area has the code {codes} of {self.key}. Check it against "
+            "the map's legend and its nodata value."
+        )
+
+
+def seek(key: str, codes: Sequence[int], rasters: tuple[int, ...]) -> list[Sought]:
+    """Divide sorted codes into runs. A legend may skip numbers within a range, but not all.
+
+    >>> [(one.first, one.last) for one in seek("shares.forest", [1, 2, 3, 31], (0,))]
+    [(1, 3), (31, 31)]
+    """
+    runs = np.split(codes, np.flatnonzero(np.diff(codes) > 1) + 1)
+    return [Sought(key, int(run[0]), int(run[-1]), rasters) for run in runs]

@@ -19,6 +19,7 @@ from ogfcloud.grid import Grid
 from ogfcloud.settings import Location, Several
 from ogfcloud.sources.assets import Band
 from ogfcloud.sources.base import Layout, Patch, Source
+from ogfcloud.sources.codes import Sought
 from ogfcloud.sources.items import area_in_degrees, file_items, meets, open_files
 from ogfcloud.sources.positions import Positions, anchor
 from ogfcloud.sources.warp import Image, Patchwork, parts, warp_mosaic
@@ -60,6 +61,8 @@ class Reading:
     """The layer's first file, whose pixels the others are brought to."""
     first: Sequence[Image]
     second: Sequence[Image]
+    unseen: set[Sought]
+    """The class codes that no block has held so far."""
 
     def blocks(self) -> Iterator[Block]:
         """The pixels, a bounded number at a time."""
@@ -69,13 +72,16 @@ class Reading:
             # The corners of a cell that is turned stick out of its box.
             margin = math.ceil(np.nanmax(part.positions.sizes) / 4) + 1
             pixels = raster[part.source].pad(margin)
-            yield Block(
+            block = Block(
                 _pixels_of(self.first, pixels),
                 _pixels_of(self.second, pixels) if self.second else None,
                 (part.corner[0] - margin, part.corner[1] - margin),
                 part.positions,
                 part.target,
             )
+            seen = [codes for codes in self.unseen if codes.is_in(block.values, block.second)]
+            self.unseen.difference_update(seen)
+            yield block
 
     def window(self, width_km: float) -> Window:
         """A moving window over the tile and halo. A width of 0 is the cell itself."""
@@ -132,6 +138,11 @@ class FineSource(Source):
     def _second_path(self) -> Sequence[str]:
         """The files of a second raster, if one is read beside the first."""
 
+    @property
+    @abstractmethod
+    def _sought(self) -> list[Sought]:
+        """The class codes that the settings name."""
+
     @abstractmethod
     def _cell_bytes(self, resolution_m: float) -> int:
         """The most memory that is kept for each cell of a tile and its halo."""
@@ -164,10 +175,12 @@ class FineSource(Source):
                 second = _IS_SECOND in item.properties
                 band = Band(nodata=None if second else self.nodata)
                 images[second].append(file.image([band], 0, resampling="nearest"))
-            if not images[0]:
-                return layout.blank(geobox.shape.yx)
-            reading = Reading(geobox.pad(halo), halo, lattice, *images)
-            return Patch(np.array(list(self._planes(reading)), np.float32))
+            reading = Reading(geobox.pad(halo), halo, lattice, *images, set(self._sought))
+            if images[0]:
+                values = np.array(list(self._planes(reading)), np.float32)
+            else:
+                values = layout.blank(geobox.shape.yx).values
+        return Patch(values, lacks=frozenset(map(str, reading.unseen)))
 
     def _halo(self, geobox: GeoBox) -> int:
         return cells_within(self.reach_m, geobox)

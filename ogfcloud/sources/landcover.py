@@ -12,7 +12,7 @@ from pydantic import Field, model_validator
 from ogfcloud.features.cells import flag_subcells, mean_distance
 from ogfcloud.features.windows import ratio
 from ogfcloud.settings import Location, Several
-from ogfcloud.sources.codes import MAX_CODE, Codes, classify
+from ogfcloud.sources.codes import MAX_CODE, Codes, Sought, classify, seek
 from ogfcloud.sources.fine import Block, FineSource, Kilometres, Reading, cells_within
 from ogfcloud.sources.positions import pixel_size_m
 
@@ -68,6 +68,15 @@ class LandCover(FineSource):
     @property
     def _second_path(self) -> Sequence[str]:
         return self.merge
+
+    @property
+    def _sought(self) -> list[Sought]:
+        return [
+            run
+            for key in ("shares", "diversity", "distances")
+            for name, codes in getattr(self, key).items()
+            for run in seek(f"{key}.{name}", codes, (0, 1))
+        ]
 
     @property
     def _table(self) -> np.ndarray:

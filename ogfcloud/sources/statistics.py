@@ -9,7 +9,7 @@ from pydantic import Field
 from ogfcloud.features.windows import ratio
 from ogfcloud.grid import Grid
 from ogfcloud.settings import Location, Settings, Several
-from ogfcloud.sources.codes import MAX_CODE, Codes, classify
+from ogfcloud.sources.codes import MAX_CODE, Codes, Sought, classify, seek
 from ogfcloud.sources.fine import FineSource, Kilometres, Reading, check_window
 
 
@@ -48,6 +48,10 @@ class Statistics(FineSource):
     @property
     def _types(self) -> Sequence[int]:
         return self.relative_to.codes if self.relative_to else ()
+
+    @property
+    def _sought(self) -> list[Sought]:
+        return seek("relative_to.codes", self._types, (1,)) if self._types else []
 
     def _cell_bytes(self, resolution_m: float) -> int:
         return 16 * len(self._types) + 120

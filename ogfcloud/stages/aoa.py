@@ -158,7 +158,11 @@ def _describe(run: Run, assessed: Assessed, rule: str, inside: int, cells: int) 
         "applicable_ha": inside * grid.cell_ha,
         "not_applicable_ha": (cells - inside) * grid.cell_ha,
     }
-    tags = {"AOA_THRESHOLD": assessed.threshold, "AOA_RULE": rule}
+    add_aoa_rasters(run, grid, records, {"AOA_THRESHOLD": assessed.threshold, "AOA_RULE": rule})
+
+
+def add_aoa_rasters(run: Run, grid: Grid, records: dict[Tile, str], tags: dict) -> None:
+    """Publish the planes that `assess_tile` put in some records."""
     for name, dtype, description in [
         (
             "dissimilarity",

@@ -89,6 +89,7 @@ def layer_notes(inputs: Inputs, names: Iterable[str], grid: Grid) -> list[str]:
         own, mark = list(found.notes), inputs.store.read_json(_layer(name, found).mark)
         if mark and mark["items"] == digest(found.keys):
             own += [fault.format(some(ids)) for fault, ids in mark["faults"].items()]
+            own += mark.get("lacks", [])
             own += _seam_notes(_seams(found, mark)) if grid == inputs.grid else []
         notes += [f"Layer {name}{year}: {note}" for note in own]
     return notes
@@ -113,6 +114,7 @@ def write_tile(
         "cells": [valid.sum(), inside.sum()],
         "checksum": patch.checksum(),
         "faults": sorted(patch.faults),
+        "lacks": sorted(patch.lacks) if items else None,
         "seams": measure_seams(patch, layer.layout).tolist(),
     }
 
@@ -183,13 +185,17 @@ def _complete(store: Store, layer: Layer, records: dict[Tile, str], found: Found
     mark, key = store.read_json(layer.mark), digest(found.keys)
     if mark and mark["items"] == key:
         return mark
-    tiles = [load(store, address, "cells", "faults", "seams") for address in records.values()]
+    tiles = [
+        load(store, address, "cells", "faults", "lacks", "seams") for address in records.values()
+    ]
     valid, inside = np.sum([tile["cells"] for tile in tiles], axis=0)
     faults = defaultdict(list)
     for fault, item in sorted({tuple(pair) for tile in tiles for pair in tile["faults"]}):
         faults[fault].append(item)
     seams = [row for tile in tiles for row in tile["seams"]]
     mark = {"items": key, "coverage": float(valid / inside), "faults": faults, "seams": seams}
+    lacks = [set(tile["lacks"]) for tile in tiles if tile.get("lacks") is not None]
+    mark["lacks"] = sorted(set.intersection(*lacks)) if lacks else []
     store.write_json(layer.mark, mark)
     return mark
 

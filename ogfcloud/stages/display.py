@@ -27,15 +27,18 @@ def study_html(config: Config) -> str:
     """A study's main settings. Reads no file."""
     shown, validation = config.model_dump(mode="json"), config.validation
     buffers = ", ".join(f"{km:g}" for km in sorted({0, *validation.buffers_km}))
+    search = (
+        "" if config.presences else f"{validation.trials} trials of {validation.search} search, "
+    )
     facts = {
         "Output": config.output,
         "Year": config.year,
         "Grid": f"{config.grid.resolution_m:g} m in {config.grid.crs}",
         "Area": shown["area"],
         "Parcels": shown["parcels"] and shown["parcels"]["path"],
+        "Known sites": shown["presences"] and shown["presences"]["path"],
         "Models": ", ".join(config.models),
-        "Validation": f"{validation.trials} trials of {validation.search} search, "
-        f"buffers of {buffers} km",
+        "Validation": f"{search}buffers of {buffers} km",
     }
     layers = pd.DataFrame(
         {

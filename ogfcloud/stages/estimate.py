@@ -19,7 +19,7 @@ from ogfcloud.stages.inputs import Inputs
 from ogfcloud.stages.tuning import NO_FOLD, strategy_without
 from ogfcloud.validation.search import Rung, Strategy
 
-_LIBRARIES_BYTES = 650e6
+LIBRARIES_BYTES = 650e6
 _BATCH_BYTES = 1e9
 _START_S = 4.0
 _TASK_S = 0.012
@@ -82,17 +82,20 @@ class Estimate:
     def memory_bytes(self, threads: int) -> float:
         """The peak of a process that runs this many tasks at once."""
         inputs, strategy = self.inputs, strategy_of(self.inputs.config)
-        tile = inputs.grid.tile_size**2
-        tiles = [
-            min(tile, _cells(grid)) * (3 * self._bytes(layers, grid) + 100)
-            for grid, layers in self._cubes.items()
-        ]
         fit = self._rows(strategy.pixels) * (6 * self._widest + 64)
         reference = self._distinct_rows * self._widest * 12
         # A CNN also keeps the pixels around the parcels, and its batches of patches.
         halo = max(MODELS[name].halo for name in inputs.config.models)
-        shared = _LIBRARIES_BYTES + self._table_bytes * (1 + halo / 4) + reference
-        return shared + threads * (max(fit, *tiles) + bool(halo) * _BATCH_BYTES)
+        shared = LIBRARIES_BYTES + self._table_bytes * (1 + halo / 4) + reference
+        return shared + threads * (max(fit, self._tile_bytes) + bool(halo) * _BATCH_BYTES)
+
+    @property
+    def _tile_bytes(self) -> float:
+        tile = self.inputs.grid.tile_size**2
+        return max(
+            min(tile, _cells(grid)) * (3 * self._bytes(layers, grid) + 100)
+            for grid, layers in self._cubes.items()
+        )
 
     @property
     def core_seconds(self) -> float | None:

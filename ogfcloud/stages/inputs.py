@@ -104,11 +104,7 @@ class Inputs:
     def check(self) -> None:
         """Find every mistake that can be known without reading pixels."""
         config, parcels = self.config, self.parcels
-        if not config.mappable_sets:
-            raise InputError(
-                "Every feature set holds coordinates, which describe place and not forest. "
-                "Add a set without them, or name one in map.feature_set."
-            )
+        self.check_mappable()
         self.check_layers(config.predictors, self.grid)
         imaged = [self.found(layer, self.grid).footprint for layer in config.predictors]
         shapes = parcels.training_shapes[self.labelled]
@@ -121,6 +117,14 @@ class Inputs:
             )
         for name in config.mappable_sets:
             self.check_layers(config.sets[name], self.aoa_grid)
+
+    def check_mappable(self) -> None:
+        """Refuse a study that has no feature set to map."""
+        if not self.config.mappable_sets:
+            raise InputError(
+                "Every feature set holds coordinates, which describe place and not forest. "
+                "Add a set without them, or name one in map.feature_set."
+            )
 
     def check_classes(self, rows: np.ndarray, condition: str) -> None:
         """Refuse to go on unless these parcels hold both classes."""

@@ -16,6 +16,8 @@ from ogfcloud.stages.devices import check_own_gpu
 from ogfcloud.stages.display import facts_html
 from ogfcloud.stages.estimate import Estimate, pixel_bytes
 from ogfcloud.stages.inputs import Inputs
+from ogfcloud.stages.presence.estimate import PresenceEstimate
+from ogfcloud.stages.presence.inputs import PresenceInputs
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,8 @@ class Plan:
     parcels: int
     positives: int
     negatives: int
+    sites: int
+    """Known sites, which a presence-only study has in place of parcels."""
     layers: pd.DataFrame
     """Per layer: its source, bands, items, coverage of the area, and bytes before compression."""
     fits: dict[str, int]
@@ -53,9 +57,10 @@ class Plan:
     def _facts(self) -> dict[str, str]:
         fits = ", ".join(f"{stage} {count:,}" for stage, count in self.fits.items())
         classes = f"{self.positives:,} positive, {self.negatives:,} negative"
+        labels = {"Parcels": f"{self.parcels:,}: {classes}"}
         return {
             "Grid": f"{self.shape[1]:,} x {self.shape[0]:,} pixels, {self.tiles:,} tiles",
-            "Parcels": f"{self.parcels:,}: {classes}",
+            **({"Sites": f"{self.sites:,} known"} if self.sites else labels),
             "Fits": f"at most {sum(self.fits.values()):,} ({fits})",
             "Bytes": f"reads {_size(self.read_bytes)} and stores {_size(self.stored_bytes)}, "
             "before compression",
@@ -74,8 +79,11 @@ def make_plan(inputs: Inputs, *, worker_gb: float | None) -> Plan:
     check(inputs)
     if worker_gb or is_local(inputs.store.root):
         check_room(inputs, memory_gb=worker_gb)
-    estimate = Estimate(inputs)
-    grid, labels = inputs.grid, inputs.parcels.frame["label"]
+    estimate, grid = _estimate(inputs), inputs.grid
+    if isinstance(inputs, PresenceInputs):
+        sites, labels, notes = len(inputs.sites), pd.Series(), []
+    else:
+        sites, labels, notes = 0, inputs.parcels.frame["label"], [*inputs.parcels.notes]
     found = {name: inputs.found(name, grid) for name in inputs.config.predictors}
     cells = grid.area.area / grid.resolution_m**2
     layers = pd.DataFrame(
@@ -95,6 +103,7 @@ def make_plan(inputs: Inputs, *, worker_gb: float | None) -> Plan:
         parcels=len(labels),
         positives=int((labels == 1).sum()),
         negatives=int((labels == 0).sum()),
+        sites=sites,
         layers=layers,
         fits=estimate.fits,
         read_bytes=estimate.read_bytes,
@@ -102,8 +111,12 @@ def make_plan(inputs: Inputs, *, worker_gb: float | None) -> Plan:
         memory_bytes=estimate.memory_bytes(1),
         local_memory_bytes=estimate.memory_bytes(CPU_COUNT),
         core_seconds=estimate.core_seconds,
-        notes=[*inputs.parcels.notes, *layer_notes(inputs, found, grid), *_ended(inputs)],
+        notes=[*notes, *layer_notes(inputs, found, grid), *_ended(inputs)],
     )
+
+
+def _estimate(inputs: Inputs) -> Estimate:
+    return PresenceEstimate(inputs) if isinstance(inputs, PresenceInputs) else Estimate(inputs)
 
 
 def _ended(inputs: Inputs) -> list[str]:
@@ -122,7 +135,7 @@ def check_room(
     """Refuse a run that cannot fit on this machine, or in a worker with `memory_gb`."""
     if not memory_gb:
         check_own_gpu(inputs.config)
-    estimate, root = Estimate(inputs), inputs.store.root
+    estimate, root = _estimate(inputs), inputs.store.root
     threads = threads or (1 if memory_gb else CPU_COUNT)
     needed, limit = estimate.memory_bytes(threads), memory_gb * 1e9 if memory_gb else MEMORY_LIMIT
     if needed > limit:

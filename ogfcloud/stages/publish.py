@@ -23,8 +23,9 @@ _UNFINISHED = "cache/publishing.json"
 def publish(run: Run) -> Result:
     """Publish a result, unless the latest one holds the same."""
     findings, progress = run.findings, run.runner.progress
-    settings = run.config.model_dump(mode="json", exclude={"output"})
-    key = digest(__version__, settings, findings, run.inputs.parcels.frame.geometry.to_numpy())
+    settings = run.config.published
+    shapes = None if run.config.presences else run.inputs.parcels.frame.geometry.to_numpy()
+    key = digest(__version__, settings, findings, shapes)
     steps = len(findings.rasters) + 2
     progress.expect("report", steps)
     latest = run.store.read_json(LATEST)
@@ -64,13 +65,25 @@ def _write_rasters(run: Run, folder: Path) -> None:
         run.runner.progress.advance("report")
 
 
-def _write_data(run: Run, folder: Path, provenance: dict[str, Any]) -> None:
+def _write_samples(run: Run, folder: Path) -> None:
+    table = run.findings.tables["samples"]
+    points = gpd.points_from_xy(table["x"], table["y"], crs=run.inputs.grid.crs)
+    samples = gpd.GeoDataFrame(table, geometry=points)
+    samples.to_file(folder / "samples.gpkg", layer="samples", layer_metadata=_labels(run) or None)
+
+
+def _write_parcels(run: Run, folder: Path) -> None:
     findings = run.findings
     parcels = gpd.GeoDataFrame(findings.parcels, geometry=run.inputs.parcels.frame.geometry)
     tags = {"OGF_THRESHOLD": str(findings.summary["parcel_threshold"]), **_labels(run)}
     parcels.to_file(
         folder / "parcels.gpkg", layer="parcels", promote_to_multi=True, layer_metadata=tags
     )
+
+
+def _write_data(run: Run, folder: Path, provenance: dict[str, Any]) -> None:
+    findings = run.findings
+    (_write_samples if run.config.presences else _write_parcels)(run, folder)
     files = dict(findings.files)
     for name, table in findings.tables.items():
         files[f"tables/{name}.parquet"] = table.to_parquet(index=False)

@@ -61,7 +61,7 @@ class Training:
 def build_table(run: Run) -> Training:
     """Extract the pixel table, and partition the parcels that are in it."""
     config, parcels, labelled = run.config, run.inputs.parcels, run.inputs.labelled
-    pieces, counts = _extract(run, parcels.training_shapes[labelled])
+    pieces, counts = extract(run, parcels.training_shapes[labelled])
     rows = labelled[counts > 0]
     run.inputs.check_classes(rows, "wholly encloses a pixel that every layer has data for")
     frame = parcels.frame.iloc[rows]
@@ -116,7 +116,7 @@ def partition_parcels(
     }
 
 
-def _extract(run: Run, shapes: np.ndarray) -> tuple[dict[Tile, str], np.ndarray]:
+def extract(run: Run, shapes: np.ndarray) -> tuple[dict[Tile, str], np.ndarray]:
     """The pieces of the pixel table by tile, and each shape's number of pixels."""
     cube, address = run.get(build_cube), put_shapes(run.store, shapes)
     tiles = tiles_with(shapes, cube.grid)

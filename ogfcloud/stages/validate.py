@@ -1,5 +1,6 @@
 """Stage `validate`: nested cross-validation of each feature set and model, at each buffer."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from itertools import product
 
@@ -10,6 +11,7 @@ from ogfcloud.cube.shapes import load_shapes
 from ogfcloud.runtime.records import Record, load
 from ogfcloud.runtime.store import Store
 from ogfcloud.runtime.tasks import Job, Task, task
+from ogfcloud.sources.fine import FineSource
 from ogfcloud.stages.fitting import Candidate, Fit, plan_fit, score_fold, strategy_of
 from ogfcloud.stages.run import Run
 from ogfcloud.stages.table import Training, build_table
@@ -50,7 +52,7 @@ class Validation:
 def validate(run: Run) -> Validation:
     """Tune and refit for each outer fold, then pool the held-out scores."""
     config, training = run.config, run.get(build_table)
-    buffers_km = _buffers_km(run, training)
+    buffers_km = choose_buffers(run, training.shapes, training.labels)
     candidates = [Candidate(*pair) for pair in product(config.sets, dict.fromkeys(config.models))]
     jobs = [
         outer_fold(run, "validate", training, candidate, fold, buffers_km)
@@ -125,13 +127,15 @@ def outer_fold(
     candidate: Candidate,
     fold: int,
     buffers_km: list[float],
+    *,
+    tuner: Callable[[Run, str, Training, Candidate, int], Job[Tuning]] = tune,
 ) -> Job[Outer]:
     """Announce one outer fold's tasks, and return the job that runs them."""
     distances_m = training.distances_m[fold - 1]
     masks = {km: training_mask(distances_m, training.folds, fold, km * 1000) for km in buffers_km}
     masks = {km: mask for km, mask in masks.items() if training.can_train(mask)}
     effort = strategy_of(run.config).rungs[-1].effort
-    search = tune(run, stage, training, candidate, fold)
+    search = tuner(run, stage, training, candidate, fold)
     run.runner.progress.expect(stage, len(masks), len(masks) * effort)
 
     def job() -> Job[Outer]:
@@ -148,18 +152,34 @@ def outer_fold(
     return job()
 
 
-def _buffers_km(run: Run, training: Training) -> list[float]:
+def choose_buffers(run: Run, shapes: str, labels: np.ndarray) -> list[float]:
+    """The study's buffers in kilometres, from 0 up, with `auto` worked out."""
     asked = run.config.validation.buffers_km
     buffers_km = {0.0, *(float(km) for km in asked if km != "auto")}
     if "auto" in asked:
-        choosing = task(choose_buffer, training.shapes, training.labels, run.config.seed)
+        choosing = task(choose_buffer, shapes, labels, run.config.seed)
         (choice,) = run.gather("validate", [choosing])
         buffers_km.add(choice["buffer_km"])
         run.findings.summary["auto_buffer"] = choice
         run.findings.notes.append(
             f"A buffer was chosen before any model was scored. {choice['reason']}"
         )
+    _note_wide_windows(run, max(buffers_km))
     return sorted(buffers_km)
+
+
+def _note_wide_windows(run: Run, buffer_km: float) -> None:
+    # Buffers are from edge to edge, so the cells' centres are one cell further apart.
+    config = run.config
+    apart_km = round(buffer_km + config.grid.resolution_m / 1000, 6)
+    for name in config.predictors:
+        source = config.layers[name]
+        if isinstance(source, FineSource) and round(source.widest_window_km, 6) > apart_km:
+            run.findings.notes.append(
+                f"Layer {name} has windows {source.widest_window_km:g} km wide, and the widest "
+                f"buffer is {buffer_km:g} km. Training and tested cells share input pixels, which "
+                "may flatter the skill. Add a buffer that wide to validation.buffers_km."
+            )
 
 
 def _describe(run: Run, training: Training, validation: Validation) -> None:

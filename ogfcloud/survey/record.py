@@ -76,6 +76,11 @@ def with_points(sites: pd.DataFrame) -> gpd.GeoDataFrame:
 
 def output_of(result: Result, output: str | Path | None) -> Store:
     """Where a result's surveys are kept: `output`, or else the output that it was published in."""
+    if result.presence_only:
+        raise InputError(
+            f"{result.path} is a presence-only result, which has no classes for a survey to "
+            "check. To compare it with field data, use presences.checks."
+        )
     local = is_local(str(result.path))
     folder = Path(result.path).resolve().as_posix() if local else str(result.path).rstrip("/")
     if output is None:

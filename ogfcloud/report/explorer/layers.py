@@ -2,6 +2,7 @@
 
 import io
 import math
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -45,11 +46,17 @@ def _parcels(title: str, classes: styles.Classes) -> MapLayer:
 
 
 def _raster(result: Result, title: str, name: str, scale: styles.Scale) -> MapLayer:
-    """All of a raster and, if that is coarse, a finer image of the ground around the parcels."""
+    return raster_layer(result, title, name, scale, bounds=result.parcels.total_bounds)
+
+
+def raster_layer(
+    result: Result, title: str, name: str, scale: styles.Scale, *, bounds: Iterable[float]
+) -> MapLayer:
+    """All of a raster and, if that is coarse, a finer image of the ground within some bounds."""
     file: Path = result.path / name
     with rasterio.open(file) as raster:
         whole = Window(0, 0, raster.width, raster.height)
-        around = from_bounds(*result.parcels.total_bounds, raster.transform)
+        around = from_bounds(*bounds, raster.transform)
         windows, cell_m, about = [whole], raster.res[0], raster.descriptions[0]
         if rasterio.windows.intersect(around, whole):
             (top, bottom), (left, right) = around.intersection(whole).toranges()

@@ -31,7 +31,7 @@ def blocks(result: Result) -> Iterator[Block]:
     if "aoa_threshold" in result.summary:
         view = View.of(result.path / "applicable.tif")
         yield _dissimilarity(result, view)
-        yield _applicability(result, view)
+        yield applicability_map(result, view)
 
 
 def raster_map(
@@ -78,7 +78,8 @@ def _dissimilarity(result: Result, view: View) -> Picture:
     return raster_map(result, view, "Dissimilarity index", scale, ["dissimilarity.tif"], caption)
 
 
-def _applicability(result: Result, view: View) -> Picture:
+def applicability_map(result: Result, view: View) -> Picture:
+    """A picture of where the model applies."""
     file, legend = "applicable.tif", styles.APPLICABILITY
     return Picture(
         "Area of applicability",
