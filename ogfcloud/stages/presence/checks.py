@@ -6,13 +6,12 @@ import pandas as pd
 import shapely
 from odc.geo.geobox import GeoBox
 
-from ogfcloud.cube.layer import Window
 from ogfcloud.cube.shapes import load_shapes, put_shapes
 from ogfcloud.presence.checks import compare_categories, plot_means, stand_means
 from ogfcloud.runtime.records import Record
 from ogfcloud.runtime.store import Store
 from ogfcloud.runtime.tasks import Task, task
-from ogfcloud.stages.presence.forest import mosaic, windows_of
+from ogfcloud.stages.presence.forest import Placed, mosaic, place
 from ogfcloud.stages.presence.inputs import inputs_of
 from ogfcloud.stages.presence.map import map_likelihood
 from ogfcloud.stages.presence.samples import draw
@@ -47,7 +46,7 @@ def check_map(run: Run) -> None:
 
 def average_map(
     store: Store,
-    tiles: list[tuple[Window, str]],
+    tiles: Placed,
     geobox: GeoBox,
     address: str,
     codes: np.ndarray,
@@ -73,7 +72,7 @@ def _hold_samples(run: Run, frame: gpd.GeoDataFrame) -> np.ndarray:
 
 
 def _task(run: Run, frame: gpd.GeoDataFrame) -> Task:
-    tiles, kinds = windows_of(run, run.get(map_likelihood)), frame["category"].cat
+    tiles, kinds = place(run, run.get(map_likelihood)), frame["category"].cat
     shapes = put_shapes(run.store, frame.geometry.to_numpy())
     categories = kinds.codes.to_numpy(), list(kinds.categories)
     return task(average_map, tiles, run.inputs.grid.geobox, shapes, *categories)

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 import shapely
 
-from ogfcloud.cube.layer import Window
 from ogfcloud.cube.shapes import pixel_owners, put_shapes
 from ogfcloud.cube.tiles import CubeTile
 from ogfcloud.errors import InputError
@@ -22,6 +21,9 @@ from ogfcloud.stages.presence.inputs import inputs_of
 from ogfcloud.stages.run import Run
 
 _NO_SHARE_NOTED = 0.001
+
+Placed = list[tuple[int, int, str]]
+"""Each tile's first row and column in the grid, and its record."""
 
 
 @dataclass(frozen=True)
@@ -110,15 +112,15 @@ def forest_tiles(
             yield position, ForestTile(**vars(whole), forest=forest.records[tile], regions=regions)
 
 
-def mosaic(
-    store: Store, tiles: list[tuple[Window, str]], plane: str, blank: np.ndarray
-) -> np.ndarray:
+def mosaic(store: Store, tiles: Placed, plane: str, blank: np.ndarray) -> np.ndarray:
     """Fill an array of the whole grid with one plane of its tiles' records."""
-    for window, address in tiles:
-        blank[window] = load(store, address, plane)[plane]
+    for top, left, address in tiles:
+        values = load(store, address, plane)[plane]
+        blank[top : top + len(values), left : left + values.shape[1]] = values
     return blank
 
 
-def windows_of(run: Run, records: dict[Tile, str]) -> list[tuple[Window, str]]:
+def place(run: Run, records: dict[Tile, str]) -> Placed:
     """What `mosaic` takes."""
-    return [(run.inputs.grid.window(tile), address) for tile, address in records.items()]
+    size = run.inputs.grid.tile_size
+    return [(row * size, column * size, address) for (row, column), address in records.items()]

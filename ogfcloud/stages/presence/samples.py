@@ -7,7 +7,6 @@ import pandas as pd
 import shapely
 from odc.geo.geobox import GeoBox
 
-from ogfcloud.cube.layer import Window
 from ogfcloud.cube.shapes import load_shapes, put_shapes
 from ogfcloud.cube.table import Table
 from ogfcloud.errors import InputError
@@ -17,7 +16,7 @@ from ogfcloud.runtime.records import Record
 from ogfcloud.runtime.store import Store
 from ogfcloud.runtime.tasks import task
 from ogfcloud.stages.cube import build_cube
-from ogfcloud.stages.presence.forest import find_forest, mosaic, windows_of
+from ogfcloud.stages.presence.forest import Placed, find_forest, mosaic, place
 from ogfcloud.stages.presence.inputs import ALL, inputs_of
 from ogfcloud.stages.run import Run
 from ogfcloud.stages.table import Training, extract
@@ -73,7 +72,7 @@ def draw(run: Run) -> Samples:
 
 def draw_cells(
     store: Store,
-    tiles: list[tuple[Window, str]],
+    tiles: Placed,
     geobox: GeoBox,
     sites: str,
     rules: dict[str, float],
@@ -93,7 +92,7 @@ def measure_distances(store: Store, shapes: str, folds: np.ndarray) -> Record:
 
 def _draw_table(run: Run) -> pd.DataFrame:
     inputs, config = inputs_of(run), run.config
-    settings, tiles = inputs.settings, windows_of(run, run.get(find_forest).records)
+    settings, tiles = inputs.settings, place(run, run.get(find_forest).records)
     rules = {
         "min_patch_ha": settings.min_patch_ha,
         "exclusion_m": 1000 * settings.exclusion_km,
