@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import rasterio
-from isal import igzip_lib, isal_zlib
+from isal import isal_zlib
 from numcodecs import zstd
 
 from ogfcloud.errors import ReadError
@@ -84,7 +84,7 @@ class BlockFile(RasterFile):
         size = self.block_shape[0] * self.block_shape[1] * self.dtype.itemsize
         try:
             return np.frombuffer(unpack(content, size), self.dtype).reshape(self.block_shape)
-        except (igzip_lib.IsalError, RuntimeError, ValueError):
+        except (isal_zlib.error, RuntimeError, ValueError):  # type: ignore[misc]
             raise ReadError(f"{self.href} is damaged. Copy or download it again.") from None
 
 

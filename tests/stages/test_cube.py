@@ -69,6 +69,15 @@ def test_scenes_that_are_left_out_stay_named_and_rebuild_nothing(tmp_path):
     assert build(study)[1].notes == planned
 
 
+def test_a_plan_and_a_result_carry_the_notes_of_a_search(tmp_path):
+    bounds = gpd.GeoSeries(tiny.make_parcels().buffer(99)).to_crs(4326).total_bounds
+    items = [write_scene(tmp_path, tmp_path, bounds, june(1), flat(red=0.03))]
+    layer = {"source": "sentinel2", "catalog": catalog(tmp_path, items), "bands": "red"}
+    study = tiny.write_study(tmp_path, year=2020, layers={"s2": layer})
+    [note] = [note for note in study.plan().notes if "no scene in 2020-01" in note]
+    assert study.run(progress=False).summary["notes"].count(note) == 1
+
+
 def test_corrupt_scales_are_named_and_stop_a_run_only_as_a_gap_does(tmp_path):
     layer = write_tessera(tmp_path)
     zarr.open_array(f"{layer['url']}/utm35/scales")[3] = 1273

@@ -1,0 +1,47 @@
+"""The presets name real hosts, so these tests only parse them."""
+
+import re
+from pathlib import Path
+
+import pytest
+import yaml
+
+from ogfcloud.config import read_config
+from ogfcloud.presets import write_preset
+
+
+@pytest.fixture
+def preset(tmp_path):
+    return lambda name: read_config(write_preset(tmp_path / name, name))
+
+
+def test_fagaras_has_the_papers_sets_labels_and_replicates(preset):
+    config = preset("fagaras")
+    assert len(config.sets) == 5
+    assert Path(config.parcels.path).name == "ogf_labels_predictions.gpkg"
+    assert (config.year, config.map.area_replicates) == (2020, 1000)
+
+
+def test_carpathians_assesses_the_same_model_under_a_forest_mask(preset):
+    fagaras, wide = (preset(name).model_dump(mode="json") for name in ("fagaras", "carpathians"))
+    for key in ("year", "seed", "grid", "area", "parcels", "validation", "map"):
+        assert wide[key] == fagaras[key]
+    assert wide["feature_sets"].items() <= fagaras["feature_sets"].items()
+    assert wide["layers"]["tessera"] == fagaras["layers"]["tessera"]
+    assert (wide["aoa"]["area"], wide["aoa"]["resolution_m"]) == ("carpathians.gpkg", 100)
+    assert wide["layers"][wide["aoa"]["forest"]]["product"] == "tree_cover"
+
+
+def test_no_source_of_monitoring_has_ended(preset):
+    spans = [layer.years for layer in preset("monitoring").layers.values() if layer.years]
+    assert [last for _, last in spans] == [None, None]
+
+
+@pytest.mark.parametrize("name", ["fagaras", "carpathians"])
+def test_each_file_to_get_is_named_at_the_top_with_the_licence(tmp_path, name):
+    text = write_preset(tmp_path, name).read_text("utf-8")
+    top = text.partition("\nname:")[0]
+    files = set(re.findall(r"inputs/([\w.-]+)", str(yaml.safe_load(text))))
+    assert {file for file in files if file not in top and "-latest-free" not in file} == set()
+    assert "download.geofabrik.de" in top
+    assert "NON-COMMERCIAL" in top
