@@ -12,6 +12,7 @@ os.environ.update(
     AWS_SECRET_ACCESS_KEY="testsecret123",
     AWS_EC2_METADATA_DISABLED="true",
     CPL_AWS_AUTODETECT_EC2="NO",
+    DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED="False",  # as docs/deployment.md asks on Python 3.11
 )
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)

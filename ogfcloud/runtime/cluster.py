@@ -10,6 +10,7 @@ from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
 from importlib.metadata import version
 
+import dask
 from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster, fire_and_forget
 from distributed.client import ClosedClientError
@@ -30,6 +31,8 @@ WORKER_WAIT_S = 600
 NUDGE_S = 30
 # A worker with other versions of these would give other numbers under the same cache keys.
 _MUST_MATCH = ("ogfcloud", "xgboost")
+# Dask's profiler samples all threads' frames. Python 3.11 can deadlock if it collects garbage then.
+_NO_PROFILER = {"distributed.worker.profile.enabled": False}
 
 
 @contextmanager
@@ -71,7 +74,10 @@ def _local(workers: int) -> Iterator[Client]:
     The heavy code releases the GIL, so threads lose nothing, and they share one copy of the pixel
     table, need no ``__main__`` guard, accept no work from outside, and end with the driver.
     """
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # when offline
+    with (
+        warnings.catch_warnings(action="ignore", category=RuntimeWarning),  # when offline
+        dask.config.set(_NO_PROFILER),
+    ):
         cluster = LocalCluster(
             n_workers=1,
             threads_per_worker=workers,

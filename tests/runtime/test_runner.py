@@ -1,5 +1,6 @@
 import pickle
 
+import dask
 import numpy as np
 import pandas as pd
 import pytest
@@ -60,6 +61,12 @@ def test_a_failure_reaches_the_driver_without_a_logged_traceback(runner, capfd):
     with pytest.raises(InputError, match="no negative"):
         runner.compute("stage", [task(double, -1)])
     assert capfd.readouterr().err == ""
+
+
+def test_the_local_cluster_has_no_profiler_to_deadlock_in(tmp_path):
+    wanted = dask.config.set({"distributed.worker.profile.enabled": True})
+    with wanted, connect("local", 1, Store(str(tmp_path))) as client:
+        assert "profile" not in client.cluster.workers[0].periodic_callbacks
 
 
 def test_records_keep_their_values(tmp_path):
