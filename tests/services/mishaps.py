@@ -150,11 +150,10 @@ def fill_disk(case):
 def fill_scratch(case):
     """The same for the temporary folder, in which a result is drafted."""
     scratch = case.folder / "scratch"
-    with patch.object(tempfile, "tempdir", str(scratch)):
-        yield from _grow_until_done(case, scratch, step_pages=40)
+    yield from _grow_until_done(case, scratch, step_pages=40, scratch=str(scratch))
 
 
-def _grow_until_done(case, folder, *, step_pages):
+def _grow_until_done(case, folder, *, step_pages, scratch=None):
     folder.mkdir(exist_ok=True)
     held = folder.rename(folder.with_name("held"))
     folder.mkdir()
@@ -165,7 +164,8 @@ def _grow_until_done(case, folder, *, step_pages):
     for attempt in range(3):
         pages += case.random.randint(1, step_pages // (3 - attempt))
         call("mount", "-o", f"remount,size={pages * _PAGE}", folder)
-        message = _failure(case)
+        with patch.object(tempfile, "tempdir", scratch):
+            message = _failure(case)
         assert "space" in message if message else attempt > 0
         yield
     call("mount", "-o", "remount,size=100m", folder)
