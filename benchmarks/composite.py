@@ -44,8 +44,8 @@ def simulate(
 def with_odc(items: list[pystac.Item], grid: Grid, path: Path) -> None:
     """The usual recipe: load lazily, mask, and reduce over time on Dask's threads."""
     odc.stac.configure_rio(cloud_defaults=True)
-    # A new fragment keeps GDAL from reusing the last repeat's bytes, and costs no request.
-    fresh = partial("{1}#{0}".format, uuid4().hex)
+    # A new query keeps GDAL from reusing what it learnt in the last repeat.
+    fresh = partial("{1}?{0}".format, uuid4().hex)
     chunks = {"x": grid.tile_size, "y": grid.tile_size}
     scenes = odc.stac.load(
         items,
