@@ -179,7 +179,7 @@ class Config(Settings):
     @property
     def published(self) -> dict[str, Any]:
         """The settings that apply to this study, as its result shows them."""
-        unused = UNUSED if self.presences else {"presences": True}
+        unused: dict[str, Any] = UNUSED if self.presences else {"presences": True}
         return self.model_dump(mode="json", exclude={"output": True} | unused)
 
     @property

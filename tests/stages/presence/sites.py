@@ -1,4 +1,4 @@
-"""A simulated presence-only study in which tall forest is valuable in the west, short in the east."""
+"""Simulated known sites: tall forest is valuable in the west, and short forest in the east."""
 
 import geopandas as gpd
 import numpy as np
