@@ -23,7 +23,7 @@ bench: .venv/.tools
 
 # Writes the newest versions that work on the oldest supported Python.
 pins: $(BIN)/uv
-	$(BIN)/uv pip compile pyproject.toml --all-extras --no-emit-package torch --universal --python-version 3.11 \
+	$(BIN)/uv pip compile pyproject.toml --extra dev --extra bench --universal --python-version 3.11 \
 		--upgrade --no-annotate --no-header --quiet --output-file constraints.txt
 
 $(BIN)/uv:
