@@ -139,7 +139,7 @@ def _gateway_settings(folder, home, token):
             "scheduler_cmd": [dask, "scheduler"],
             "worker_cmd": [*without_home, str(home), dask, "worker", "--no-nanny"],
             "worker_cores": 2,
-            "environment": _AWS,
+            "environment": _AWS | {"DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False"},
         },
         "JupyterHubAuthenticator": {
             "jupyterhub_api_token": token,

@@ -64,6 +64,8 @@ envFrom:
 {{- end }}
 env:
   - {name: OGFCLOUD_RELEASE, value: "{{ .root.Release.Namespace }}/{{ .root.Release.Name }}"}
+  {{- /* Dask's profiler can deadlock Python 3.11. */}}
+  - {name: DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED, value: "False"}
   {{- with $values.storage.endpoint }}
   - {name: AWS_ENDPOINT_URL, value: {{ quote . }}}
   {{- end }}
