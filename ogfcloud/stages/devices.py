@@ -6,6 +6,7 @@ from ogfcloud.config import Config
 from ogfcloud.errors import InputError
 from ogfcloud.models.devices import ADD_TORCH, GpuLibrary, gpu_obstacle
 from ogfcloud.models.registry import MODELS
+from ogfcloud.result import Result
 from ogfcloud.runtime.gpus import declare_gpu, workers_have_gpu
 from ogfcloud.stages.run import Run
 
@@ -49,7 +50,7 @@ def search_on_gpu(run: Run) -> bool:
 
 def _ask(run: Run, library: GpuLibrary) -> bool:
     config = run.config
-    if config.device == "cpu":
+    if config.device == "cpu" or (config.device == "auto" and _repeats_cpu_result(run)):
         return False
     if run.local:
         check_own_gpu(config)
@@ -63,7 +64,18 @@ def _ask(run: Run, library: GpuLibrary) -> bool:
             "device is `cuda`, but no worker declares a GPU. Start some with `--resources GPU=1` "
             "(in the Helm chart, worker.gpus), or set `device: auto`."
         )
+    run.findings.summary["used_gpu"] = True
     return True
+
+
+def _repeats_cpu_result(run: Run) -> bool:
+    """Whether the latest result has these settings and took no GPU, and all so far was cached.
+
+    Asking the workers would then start a cluster, only to do nothing or to fit everything again.
+    """
+    if "client" in vars(run.runner) or not (latest := Result.latest(run.store)):
+        return False
+    return latest.summary["settings"] == run.config.published and "used_gpu" not in latest.summary
 
 
 _ASK = {"torch": lambda run: _ask(run, "torch"), "xgboost": lambda run: _ask(run, "xgboost")}

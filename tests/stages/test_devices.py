@@ -64,6 +64,19 @@ def test_cuda_on_a_cluster_without_gpus_is_refused(tmp_path, client):
         tiny.write_study(tmp_path, device="cuda").run(client, progress=False)
 
 
+def test_a_cached_rerun_or_an_idle_update_starts_no_remote_cluster(tmp_path, monkeypatch):
+    study = tiny.write_study(tmp_path, device="auto")
+    monkeypatch.setattr(stage, "gpu_obstacle", lambda library: "there is no GPU")
+    first = study.run(progress=False)
+    monkeypatch.setattr("ogfcloud.stages.run.connect", lambda *_: pytest.fail("a cluster started"))
+    assert study.run("kubernetes", progress=False).id == first.id
+    assert study.update("kubernetes", progress=False) is None
+    with pytest.raises(
+        pytest.fail.Exception
+    ):  # other settings may bring fits, so workers are asked
+        tiny.write_study(tmp_path, name="other").run("kubernetes", progress=False)
+
+
 @without_gpu
 def test_cuda_without_a_gpu_is_refused(tmp_path):
     pytest.importorskip("torch")
@@ -89,6 +102,8 @@ def test_the_gpus_path_gives_the_cpus_result_under_other_addresses(tmp_path, mon
     on_gpu = study.run(progress=False)
     assert {"validate", "model", "map", "area", "aoa"} <= set(tiny.computed(study))
     assert not {"cube", "table"} & set(tiny.computed(study))
+    assert study.run(progress=False).id == on_gpu.id
+    assert not tiny.computed(study)
     np.testing.assert_allclose(on_gpu.held_out["score"], on_cpu.held_out["score"], atol=1e-5)
     for name in ("probability", "dissimilarity"):
         np.testing.assert_allclose(*(tiny.read_map(r, name) for r in (on_gpu, on_cpu)), atol=1e-4)
