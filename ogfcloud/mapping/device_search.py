@@ -24,7 +24,7 @@ class DeviceRows(NearestRows):
         self._device = torch.device(device)
         self._at_once = _CPU_VALUES if self._device.type == "cpu" else _GPU_VALUES
         self._frame = [self._upload(one) for one in (self._centre, self._unit_scale, self._axes)]
-        # The last run is filled up with copies of the last row, which lose every tie to it.
+        # The last run is filled up with copies of the last row.
         self._members = np.pad(np.arange(len(rows)), (0, -len(rows) % _RUN_ROWS), "edge")
         self._given = self._upload(self.rows[self._members])
         parts = self._given.split(self._at_once // (8 * rows.shape[1]) + 1)
@@ -90,7 +90,8 @@ class DeviceRows(NearestRows):
         limits = (guess + slack * (lengths + guess) + 1e-30 - lengths)[:, None].to(exact)
         point, run = (least <= limits).nonzero(as_tuple=True)
         pair, member = (runs[point, run] <= limits[point]).nonzero(as_tuple=True)
-        return point[pair], run[pair] * _RUN_ROWS + member
+        # A GPU's sums depend on where their terms lie in memory, so a copy might beat the last row.
+        return point[pair], (run[pair] * _RUN_ROWS + member).clamp_(max=len(self.rows) - 1)
 
     def _measure(self, points: Tensor, point: Tensor, row: Tensor) -> Tensor:
         """The squared distances of some pairs, in the unit scale."""
