@@ -6,11 +6,16 @@ from ogfcloud.result import Result
 
 
 def to_csv(table: pd.DataFrame) -> bytes:
-    """A CSV in which text that a spreadsheet would run as a formula starts with an apostrophe."""
-    formula = {r"^([=+\-@\t\r])": r"'\1"}
+    """A CSV in which text that a spreadsheet would run as a formula starts with an apostrophe.
+
+    Where decimals have commas, a spreadsheet splits at semicolons and so overlooks the quotes.
+    """
+    formula = {r'(^|[;\t\r\n])("*[=+\-@])': r"\1'\2"}
     header = table.columns.to_series().replace(formula, regex=True).tolist()
-    safe = table.replace(formula, regex=True)
-    return safe.to_csv(index=False, header=header, lineterminator="\n").encode()
+    plain = table.astype(dict.fromkeys(table.select_dtypes("category"), object))
+    safe = plain.replace(formula, regex=True)
+    # Python 3.11 quotes a carriage return in a cell only if the lines end with one.
+    return safe.to_csv(index=False, header=header, lineterminator="\r\n").encode()
 
 
 def csv_path(name: str) -> str:
