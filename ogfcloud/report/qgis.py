@@ -1,8 +1,6 @@
-"""QGIS styles: a ``.qml`` beside each raster, and a default style inside the GeoPackage."""
+"""QGIS styles: a ``.qml`` beside each raster and beside the GeoPackage."""
 
 import numpy as np
-import pandas as pd
-import pyogrio
 from matplotlib.colors import to_rgba_array
 
 from ogfcloud.report import styles
@@ -41,25 +39,6 @@ def write_styles(result: Result) -> None:
         return
     legend = styles.PIXEL_CLASSES | {"Unmapped": styles.UNKNOWN}
     rgba = np.rint(255 * to_rgba_array(list(legend.values()))).astype(int).tolist()
-    _embed(result, draw["categories"](_CLASS_OF_PARCEL, dict(zip(legend, rgba, strict=True))))
-
-
-def _embed(result: Result, style: str) -> None:
-    """QGIS looks for a layer's default style in the table `layer_styles`."""
-    file = result.path / "parcels.gpkg"
-    row = {
-        "f_table_catalog": "",
-        "f_table_schema": "",
-        "f_table_name": "parcels",
-        "f_geometry_column": pyogrio.read_info(file, layer="parcels")["geometry_name"],
-        "styleName": "Parcel classes",
-        "styleQML": str(style),
-        "styleSLD": "",
-        "useAsDefault": True,
-        "description": "Parcels by mapped class",
-        "owner": "",
-        "ui": "",
-        "update_time": pd.Timestamp(result.summary["created"]),
-    }
-    table = pd.DataFrame([row])
-    pyogrio.write_dataframe(table, file, layer="layer_styles", layer_options={"FID": "id"})
+    style = draw["categories"](_CLASS_OF_PARCEL, dict(zip(legend, rgba, strict=True)))
+    # Inside the GeoPackage it would be a second layer, about which other readers warn.
+    (result.path / "parcels.qml").write_text(style, encoding="utf-8")

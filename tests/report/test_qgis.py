@@ -3,8 +3,6 @@ from xml.etree import ElementTree
 import pyogrio
 import pytest
 
-from ogfcloud.vectors import choose_layer
-
 
 def test_every_raster_has_a_style_that_spans_its_scale(tiny_result):
     found = {
@@ -18,12 +16,8 @@ def test_every_raster_has_a_style_that_spans_its_scale(tiny_result):
         assert found[name].find(".//paletteEntry[@value='1']").get("label") == label
 
 
-def test_the_geopackage_holds_a_default_style_for_its_parcels(tiny_result):
-    file = tiny_result.path / "parcels.gpkg"
-    (style,) = pyogrio.read_dataframe(file, layer="layer_styles").itertuples()
-    assert (style.f_table_name, style.f_geometry_column) == ("parcels", "geom")
-    assert style.useAsDefault
-    classes = ElementTree.fromstring(style.styleQML).iter("category")
+def test_the_parcels_have_a_style_beside_them_and_are_their_files_only_layer(tiny_result):
+    classes = ElementTree.parse(tiny_result.path / "parcels.qml").iter("category")
     labels = {one.get("value"): one.get("label") for one in classes}
     assert labels == {"0": "Not old-growth", "1": "Old-growth", "2": "Unmapped"}
-    assert choose_layer(file, str(file), None)[1] == "parcels"
+    assert pyogrio.list_layers(tiny_result.path / "parcels.gpkg")[:, 0].tolist() == ["parcels"]
