@@ -58,6 +58,7 @@ def design_survey(
         record = {
             "format": FORMAT,
             "result": result.id,
+            "year": summary["year"],
             "simulated": summary["simulated"],
             "old_growth_ha": summary["old_growth_ha"],
             "margin": margin,

@@ -135,13 +135,20 @@ def _judged_map(survey: Survey, result: Result) -> tuple[pd.Series, dict[str, An
             f"{result.id} maps {mapped_ha:,.0f} ha and lacks {mapped.isna().sum():,} of the sites. "
             "Its accuracy is known only for the ground that both share."
         )
-    labels = now["label"].astype(float)
-    if learnt := (labels.notna() & (labels != sites["training_label"].astype(float))).sum():
+    # Taking away a label that a visit showed to be wrong teaches the model too.
+    was, label = (s.astype(float).fillna(-1) for s in (sites["training_label"], now["label"]))
+    years = survey.record["year"], result.summary["year"]
+    if learnt := (mapped.notna() & (label != was)).sum():
         mapped = sites["mapped_old_growth"].astype(float)
         name, hectares = survey.record["result"], survey.record["old_growth_ha"]
         notes.append(
-            f"Training labels are new or changed at {learnt:,} of the sites, which would flatter "
-            f"{result.id}. Accuracy is that of the map from which they were drawn."
+            f"Training labels are new, changed or removed at {learnt:,} of the sites, which would "
+            f"flatter {result.id}. Accuracy is that of the map from which they were drawn."
+        )
+    elif all(years) and years[0] != years[1]:
+        notes.append(
+            f"The survey was drawn from a map of {years[0]}, and {result.id} maps {years[1]}. The "
+            "hectares are as visited. Forest that differs from then counts as the map's error."
         )
     return mapped, {"result": name, "mapped_old_growth_ha": hectares}, notes
 

@@ -59,7 +59,8 @@ class Survey:
         return with_points(pd.DataFrame(self.record["sites"])).set_index("site")
 
     def __str__(self) -> str:
-        lines = [f"Survey {self.id}: {len(self.sites):,} sites, for ±{self.record['margin']:.0%}"]
+        percent = 100 * self.record["margin"]
+        lines = [f"Survey {self.id}: {len(self.sites):,} sites, for ±{percent:g}%"]
         for row in self.strata.itertuples():
             lines.append(f"  {row.Index:<12}{row.area_ha:>12,.0f} ha{row.sites:>7,} sites")
         lines += [f"Sites: {self.path}", f"Fill in: {self.sheet}"]

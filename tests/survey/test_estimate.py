@@ -1,11 +1,12 @@
 import json
+import shutil
 from pathlib import Path
 
 import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
-from ogfcloud import InputError, design_survey, estimate_survey
+from ogfcloud import InputError, Result, design_survey, estimate_survey
 from ogfcloud.cli_survey import app
 from tests import tiny
 from tests.survey.field import parcels_at, visit
@@ -139,6 +140,35 @@ def test_a_survey_outlives_its_map_and_judges_the_next(tmp_path):
     last = estimate_survey(study.run(progress=False))
     assert last.summary["result"] == first.id
     pd.testing.assert_frame_equal(last.classes, before.classes)
+
+
+def test_a_map_that_lost_a_sites_label_is_not_judged_by_the_survey(
+    survey, sheet, plain_result, tmp_path
+):
+    folder, parcels = shutil.copytree(plain_result.path, tmp_path / "next"), plain_result.parcels
+    labelled = survey.sites.dropna(subset="training_label")["parcel_id"].iloc[0]
+    label = parcels["label"].mask(parcels["parcel_id"] == labelled)
+    parcels.assign(label=label).to_file(folder / "parcels.gpkg", layer="parcels")
+    sheet.to_csv(tmp_path / "filled.csv", index=False)
+    found = estimate_survey(Result(folder), tmp_path / "filled.csv", output=survey.store.root)
+    assert "Accuracy is that of the map from which they were drawn" in str(found)
+
+
+def test_a_map_of_another_year_is_judged_with_a_note(plain_result, tmp_path):
+    def of_year(year):
+        folder = shutil.copytree(plain_result.path, tmp_path / str(year))
+        (folder / "summary.json").write_text(json.dumps(plain_result.summary | {"year": year}))
+        return Result(folder)
+
+    first, output = of_year(2020), tmp_path / "out"
+    survey = design_survey(first, output=output)
+    visit(survey).to_csv(survey.sheet, index=False)
+    assert estimate_survey(first, output=output).summary["notes"] == []
+    assert "drawn from a map of 2020" in str(estimate_survey(of_year(2023), output=output))
+
+
+def test_the_margin_is_printed_as_it_was_asked_for(plain_result, tmp_path):
+    assert "for ±12.5%" in str(design_survey(plain_result, margin=0.125, output=tmp_path))
 
 
 def test_the_commands_design_and_estimate(tmp_path):
