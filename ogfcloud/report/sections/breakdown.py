@@ -33,7 +33,8 @@ def blocks(result: Result) -> Iterator[Block]:
         }
         caption = (
             "Without a buffer. Compare strata by ROC-AUC, which does not move with prevalence. A "
-            "stratum of one class has no figure. The CSV has every feature set and buffer."
+            "stratum of one class has no figure, and it has no interval if either class lies in a "
+            "single bootstrap block. The CSV has every feature set and buffer."
         )
         files = [csv_path("stratum_metrics")]
         yield Table("The mapped model by stratum", pd.DataFrame(cells), files, caption)

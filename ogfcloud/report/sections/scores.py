@@ -55,7 +55,8 @@ def _reliability(curves: pd.DataFrame) -> Picture:
             "probability", "observed", data=rows, marker=".", label=label, **line_style(number)
         )
     caption = (
-        "The mapped model, with each fold calibrated on the others. This holds at the labels' "
+        "The mapped model, with each fold calibrated on the others. It is slightly optimistic, "
+        "because the hyper-parameters were chosen on all folds, and it holds at the labels' "
         "prevalence. A point with few parcels behind it is noisy: the CSV has the counts."
     )
     return Picture("Reliability", to_png(axes), [csv_path("reliability")], caption)
