@@ -15,6 +15,12 @@ def test_the_layer_that_holds_the_signal_drives_each_parcel_its_own_way(plain_re
     assert np.corrcoef(total, plain_result.parcels["score"])[0, 1] > 0.95
 
 
+def test_a_feature_set_in_another_order_keeps_each_layers_name(tmp_path):
+    study = tiny.write_study(tmp_path, feature_sets={"turned": ["noise", "height"]})
+    drivers = study.run(progress=False).table("drivers")
+    assert ((drivers["shap_height"] > 0) == tiny.make_parcels()["old"]).all()
+
+
 def test_tiles_that_cut_parcels_change_nothing(plain_result, tmp_path):
     result = tiny.write_study(tmp_path, grid={"tile_size": 128}).run(progress=False)
     for table in ("drivers", "distances"):
