@@ -14,6 +14,7 @@ from ogfcloud.stages.analyses.summaries import check_forest, summarise_with
 from ogfcloud.stages.aoa import assess_with
 from ogfcloud.stages.area import REPLICATES, area_interval
 from ogfcloud.stages.change import compare, same_parcels
+from ogfcloud.stages.devices import check_models
 from ogfcloud.stages.drivers import explain_with
 from ogfcloud.stages.inputs import Inputs
 from ogfcloud.stages.items import Found
@@ -43,6 +44,7 @@ def find_news(config: Config, previous: Result) -> Inputs | None:
         SavedModel(previous).check(inputs)
         for grid in (inputs.grid, inputs.aoa_grid):
             inputs.check_layers(config.predictors, grid)
+        check_models(config)
         check_forest(inputs)
         check_region(inputs)
     return inputs
