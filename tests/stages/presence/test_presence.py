@@ -209,7 +209,7 @@ def test_the_demo_recovers_each_regions_planted_driver(tmp_path):
         "feature_sets": {"selected": config.sets["selected"]},
         "models": ("random_forest",),
         "presences": config.presences.model_copy(update={"sets": {}}),
-        "validation": config.validation.model_copy(update={"buffers_km": (0,), "folds": 3}),
+        "validation": config.validation.model_copy(update={"buffers_km": (0.0,), "folds": 3}),
     }
     result = Study(config.model_copy(update=cheap)).run(progress=False)
     leading = result.table("importance").sort_values("importance").groupby("region")["band"].last()
@@ -251,13 +251,5 @@ def test_norways_old_stands_as_known_sites_rank_other_stands_by_age(real_data, t
         "validation": {"folds": 5, "buffers_km": [0, 0.5], "max_trees": 50},
     }
     result = Study.from_dict(settings, folder).run(progress=False)
-    print(
-        result.summary,
-        result.table("check_tests"),
-        result.table("checks"),
-        result.table("check_means")
-        .groupby("category", sort=False)["likelihood"]
-        .agg(["mean", "size"]),
-    )
     assert result.summary["roc_auc"][-1]["low"] > 0.7
     assert (result.table("check_tests").query("second == '120 or more'")["low"] > 0).sum() == 3

@@ -32,7 +32,7 @@ def blocks(result: Result) -> Iterator[Block]:
     view, samples = View.of(result.path / _FILE), result.table("samples")
     caption = "Higher is more like the known sites. White ground is not forest, or has no data."
     yield raster_map(result, view, _TITLE, styles.LIKELIHOOD, [_FILE], caption)
-    dots = shapely.buffer(shapely.points(samples[["x", "y"]]), _DOT_PIXELS * view.pixel_m, 3)
+    dots = shapely.buffer(shapely.points(samples[["x", "y"]]), _DOT_PIXELS * view.pixel_m)
     legend = {"Pseudo-absence": ORANGE, "Presence": BLUE}
     classes = [(dots[samples["label"] == k], colour) for k, colour in enumerate(legend.values())]
     caption = "A pseudo-absence is forest away from known sites. It may be valuable all the same."
