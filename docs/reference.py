@@ -18,9 +18,9 @@ INTRODUCTION = """\
 
 <!-- Written by `python -m docs.reference` from the docstrings of the settings. -->
 
-A study is one YAML file. The smallest names `output`, `grid`, `parcels` and `layers`. Relative paths
-start at the file's folder, an unknown or repeated key is an error, and a lone value stands for a
-list of one.
+A study is one YAML file. The smallest names `output`, `grid`, `parcels` and `layers`. Relative
+paths start at the file's folder, an unknown or repeated key is an error, and a lone value stands
+for a list of one.
 """
 
 
