@@ -11,6 +11,7 @@ NAMES = [
     "autocorrelation",
     "composite",
     "ingest",
+    "forests",
     "refits",
     *(["cnn"] if find_spec("torch") else []),
 ]
