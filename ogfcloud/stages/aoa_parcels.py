@@ -61,7 +61,7 @@ def assessed_at(
 ) -> np.ndarray:
     """The dissimilarity and the applicability at a mask of a tile's pixels; NaN if unknown."""
     rows, columns = np.nonzero(wanted)
-    x, y = geobox.transform @ (columns + 0.5, rows + 0.5)
+    y, x = geobox.coordinates["y"].values[rows], geobox.coordinates["x"].values[columns]
     values = np.full((2, len(rows)), np.nan)
     for window, address in assessed:
         here, cells = cells_at(window, x, y)

@@ -1,6 +1,7 @@
 """Stage `validate`: nested cross-validation of each feature set and model, at each buffer."""
 
 from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from itertools import product
 
@@ -77,7 +78,7 @@ def validate(run: Run) -> Validation:
     return validation
 
 
-def pool(run: Run, training: Training, records: dict[int, str | None]) -> np.ndarray:
+def pool(run: Run, training: Training, records: Mapping[int, str | None]) -> np.ndarray:
     """Join each fold's held-out parcel scores. A fold with no record gets NaN."""
     scores = np.full(len(training.folds), np.nan)
     for fold, address in records.items():
