@@ -1,7 +1,13 @@
 # High conservation value forest in Sweden, from known sites alone, after Bubnicki et al. (2024),
 # doi 10.1038/s43247-024-01325-7. It follows the paper's text, and does not claim its exact
-# predictors. Put your own files in data/, check the class codes against your land cover's legend,
-# then run `ogfcloud plan study.yaml`.
+# predictors. Put your own files in data/, check the class codes, then run
+# `ogfcloud plan study.yaml`.
+#
+# The codes are for the 2018 base layer of the national land cover (NMD). They agree with users'
+# copies of its legend, and were never run on the map itself. Check those marked CHECK against the
+# legend that came with your file. NMD 2023 has 200-228 for wetland in place of 2, and 411-413 and
+# 4211-4233 for open land in place of 41-42. It adds low mountain forest (23, 43, 230), which is
+# mapped only if you add it to shares.forest and relative_to.codes.
 name: sweden-hcvf
 output: out                        # a folder, or s3://bucket/prefix
 grid: {crs: EPSG:3006, resolution_m: 100}
@@ -36,17 +42,18 @@ layers:
   cover:
     source: landcover
     path: data/nmd.tif             # the national land cover, at 10 m
+    nodata: 0                      # ground outside the map, which the file may not mark
     shares:
-      forest: [111-118, 121-128]
+      forest: [111-117, 121-127]   # as in the paper, without logged ground
       broadleaf: [115-117, 125-127]
       logged: [118, 128]
-      open: 41-42
-      wetland: 2
+      open: 41-42                  # CHECK
+      wetland: 2                   # CHECK
       farmland: 3
       water: 61-62
     diversity:
       forest: [111-117, 121-127]
-      natural: [2, 41-42, 61-62, 111-117, 121-127]
+      natural: [2, 41-42, 61-62, 111-117, 121-127]     # CHECK
     distances: {roads: 53, built: 51-52}
     windows_km: &windows [0.3, 0.5, 1.1, 5.1, 10.1]
   height:
@@ -56,9 +63,9 @@ layers:
     windows_km: [0.3, 0.5, 1.1]
   change:
     source: landcover
-    path: data/lossyear.tif        # Global Forest Change: the year of loss, and gain as 1
-    merge: data/gain.tif
-    shares: {changed: 1-20}
+    path: data/lossyear.tif        # Global Forest Change; list the tiles if there are several
+    merge: data/gain.tif           # 0 is no change in both, so neither may mark it as nodata
+    shares: {changed: 1-20}        # loss in 2001-2020, or gain (1) in 2000-2012
     windows_km: *windows
   elevation: {source: statistics, path: data/dem.tif, windows_km: *windows}
   slope: {source: statistics, path: data/slope.tif, windows_km: *windows}      # gdaldem slope
@@ -80,4 +87,4 @@ map: {feature_set: selected, model: random_forest}
 
 validation:
   folds: 10
-  buffers_km: [0, 10]              # the paper has no buffer
+  buffers_km: [0, 12]              # the paper has none; height:relative_1100m draws on 11.2 km

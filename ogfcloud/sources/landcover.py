@@ -117,7 +117,7 @@ class LandCover(FineSource):
             yield np.where(unmapped, np.nan, steps * step_m)
 
     def _tally(self, reading: Reading, split: int) -> tuple[np.ndarray, np.ndarray]:
-        """Each class's area in each cell, and in each subcell a bit for each of `distances`."""
+        """Each class's area in each cell that is over half mapped, and `distances` as bits."""
         shape = reading.geobox.shape.yx
         areas = np.zeros((self._count, *shape), np.float32)
         flags = np.zeros(np.multiply(shape, split if self.distances else 0), np.uint8)
@@ -126,7 +126,9 @@ class LandCover(FineSource):
             bits[:-1][self._members(codes)] |= 1 << number
         for block in reading.blocks():
             classes = self._classes(block)
-            areas[:, *block.cells] = block.sum(classes, len(areas))[0]
+            own = block.sum(classes, len(areas))[0]
+            # Else one pixel would speak for its cell, as on a forest map whose 0 is nodata.
+            areas[:, *block.cells] = own * (own.sum(axis=0) > block.positions.sizes.prod(0) / 2)
             if self.distances:
                 subcells = tuple(slice(s.start * split, s.stop * split) for s in block.cells)
                 padded = np.ascontiguousarray(block.positions.padded)

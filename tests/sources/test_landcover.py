@@ -50,6 +50,16 @@ def test_shares_and_their_windows_leave_out_missing_pixels(path):
     assert found["shannon_trees"][0, 0] == pytest.approx(entropy(counts), rel=1e-6)
 
 
+def test_a_cell_that_is_not_over_half_mapped_is_missing_and_sways_no_window(tmp_path):
+    codes = np.zeros((10, 40), "uint8")
+    codes[0, 0] = codes[:5, 10:20] = codes[:6, 20:30] = 1
+    codes[:, 30:] = 2
+    path = write(tmp_path / "a.tif", codes, nodata=0)
+    found = bands(LandCover(path=path, shares={"forest": 1}, windows_km=0.3), make_grid(100, 400))
+    np.testing.assert_array_equal(found["forest"][0], [np.nan, np.nan, 1, 0])
+    assert found["forest_300m"][0, 2] == 0.5
+
+
 def test_distances_are_cell_means_of_scipy_s_at_the_source_s_pixels(path):
     expected = by_cell(np.minimum(ndimage.distance_transform_edt(CODES != 4, 10), 350))
     expected[5:7, 5] = np.nan

@@ -12,6 +12,7 @@ from ogfcloud.config import read_config
 from ogfcloud.demo import write_demo
 from ogfcloud.presets import write_preset
 from ogfcloud.stages.presence import bands
+from tests.sources.rasters import make_grid, read, write
 from tests.stages.presence.sites import FOREST_CELLS, STEP, valuable, write_study
 from tests.tiny import computed, read_map, write_raster
 
@@ -201,6 +202,22 @@ def test_the_preset_has_the_papers_eight_models_and_rules(tmp_path):
     for options in config.presences.sets.values():
         for layer, _, band in (name.partition(":") for name in options.bands):
             assert layer == "xy" or band in config.layers[layer].bands
+
+
+def test_the_preset_takes_no_clear_cut_for_forest_and_no_background_for_ground(tmp_path):
+    cover = read_config(write_preset(tmp_path, "sweden-hcvf")).layers["cover"]
+    codes = np.uint16([[111, 127, 118, 128, 0]]).repeat(10, axis=0).repeat(10, axis=1)
+    path = str(write(tmp_path / "nmd.tif", codes))
+    layout, patch = read(cover.model_copy(update={"path": (path,)}), make_grid(100, 500))
+    found = dict(zip(layout.bands, patch.values[:, 0], strict=True))
+    np.testing.assert_array_equal(found["forest"], [1, 1, 0, 0, np.nan])
+    np.testing.assert_array_equal(found["logged"], [0, 0, 1, 1, np.nan])
+
+
+def test_the_preset_has_a_buffer_as_wide_as_its_windows(tmp_path):
+    config = read_config(write_preset(tmp_path, "sweden-hcvf"))
+    widths_km = [getattr(layer, "widest_window_km", 0) for layer in config.layers.values()]
+    assert max(config.validation.buffers_km) >= max(widths_km) > 10
 
 
 def test_the_demo_recovers_each_regions_planted_driver(tmp_path):
