@@ -65,7 +65,7 @@ class ValidationSettings(Settings):
     """The number of spatial folds. Unused if the parcels bring their own; 10 with `presences`."""
     trials: int = Field(50, ge=1, le=10_000)
     """Hyper-parameter candidates per outer fold."""
-    buffers_km: Several[Buffer] = (0, 10)
+    buffers_km: Several[Buffer] = (0.0, 10.0)
     """Distances from the held-out fold within which training parcels are dropped. 0 always runs.
 
     `auto` stands for a distance that is chosen from the labels before any model is scored.

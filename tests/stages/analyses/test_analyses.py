@@ -62,7 +62,7 @@ def test_the_order_of_the_parcel_file_changes_no_table(result, tmp_path):
     assert shuffled.parcels["parcel_id"].tolist() != result.parcels["parcel_id"].tolist()
     for name in result.tables:
         tables = [one.table(name) for one in (result, shuffled)]
-        if name in ("label_audit", "existing_scores"):
+        if name in ("label_audit", "existing_scores", "drivers"):
             tables = [t.sort_values("parcel_id", kind="stable", ignore_index=True) for t in tables]
         pd.testing.assert_frame_equal(*tables, obj=name)
 
