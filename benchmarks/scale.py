@@ -55,10 +55,15 @@ def timed(
             seconds[name] = time.perf_counter() - start
             if show and seconds[name] >= 0.5:
                 core_s = time.process_time() - core_start
-                print(f"{name:<16}{seconds[name]:8.1f} s{core_s:8.1f} core-seconds", flush=True)
+                times = f"{seconds[name]:8.1f} s{core_s:8.1f} core-seconds"
+                print(f"{name:<16}{times}, peak so far {_peak_gb():.2f} GB", flush=True)
             if name == until:
                 break
     return run, seconds
+
+
+def _peak_gb() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
 
 
 def measure(study: Study) -> tuple[Run, dict]:
@@ -67,9 +72,10 @@ def measure(study: Study) -> tuple[Run, dict]:
     print(study.plan(), f"\nPlanned in {time.perf_counter() - start:.1f} s", flush=True)
     core_start = time.process_time()
     run, seconds = timed(study, show=True)
-    peak_gb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
     core_s = time.process_time() - core_start
-    print(f"In all {sum(seconds.values()):.0f} s, {core_s:.0f} core-seconds, peak {peak_gb:.2f} GB")
+    print(
+        f"In all {sum(seconds.values()):.0f} s, {core_s:.0f} core-seconds, peak {_peak_gb():.2f} GB"
+    )
     print(
         {key: value for key, value in run.findings.summary.items() if "_ha" in key or "auc" in key}
     )
