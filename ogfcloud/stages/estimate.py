@@ -82,7 +82,9 @@ class Estimate:
     def memory_bytes(self, threads: int) -> float:
         """The peak of a process that runs this many tasks at once."""
         inputs, strategy = self.inputs, strategy_of(self.inputs.config)
-        fit = self._rows(strategy.pixels) * (6 * self._widest + 64)
+        # A fit holds its rows as floats and as bins. `difficulty` holds several copies of them.
+        band_bytes = 20 if inputs.config.analyses.wants("difficulty") else 6
+        fit = self._rows(strategy.pixels) * (band_bytes * self._widest + 64)
         reference = self._distinct_rows * self._widest * 12
         # A CNN also keeps the pixels around the parcels, and its batches of patches.
         halo = max(MODELS[name].halo for name in inputs.config.models)
