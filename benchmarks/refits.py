@@ -37,7 +37,7 @@ REFITTED = replace(SEARCHED, n_bands=32, resolution_m=18)
 ANALYSES_OFF = dict.fromkeys(("pixel_metrics", "reliability"), False)
 
 
-def searches(folder: Path, seeds: range, trials: int) -> None:
+def searches(folder: Path, seeds: range, trials: int) -> bool:
     """Held-out skill of `fast` beside that of `paper`, with the same trials and limit on trees."""
     gaps = []
     for seed in seeds:
@@ -56,6 +56,7 @@ def searches(folder: Path, seeds: range, trials: int) -> None:
             )
         gaps.append(found["fast"] - found["paper"])
     print(f"fast less paper, mean of {len(gaps)} landscapes: {np.mean(gaps):+.3f}")
+    return np.mean(gaps) > -0.01
 
 
 def workers(folder: Path, trials: int) -> None:
@@ -71,7 +72,7 @@ def workers(folder: Path, trials: int) -> None:
     print(f"Two workers: {taken[1]:.1f} s; one: {taken[0]:.1f} s; {taken[0] / taken[1]:.2f}x")
 
 
-def sweep_and_area(folder: Path, landscape: Landscape, replicates: int) -> None:
+def sweep_and_area(folder: Path, landscape: Landscape, replicates: int) -> bool:
     """Both sides use the hyper-parameters that were tuned here, and the same draws of blocks."""
     study = landscape_study(
         landscape,
@@ -86,10 +87,12 @@ def sweep_and_area(folder: Path, landscape: Landscape, replicates: int) -> None:
     sweep = run.findings.tables["sweep"].query("feature_set == 'all' and buffer_km > 0")
     gap = np.abs(sweep["buffered"].to_numpy() - curve).max()
     _report("Buffer sweep", seconds["sweep"], plain_s, f"curves within {gap:.3f}")
+    curves_agree = gap < 0.01
     ends, plain_s = _plain_area(run, plain, replicates)
     ours = [run.findings.summary[f"old_growth_ha_{end}"] for end in ("low", "high")]
     gap = np.abs(np.divide(ours, ends) - 1).max()
     _report("Area bootstrap", seconds["area"], plain_s, f"interval ends within {gap:.1%}")
+    return curves_agree and gap < 0.03
 
 
 def plain_nested_cv(study: Study, fits: int = 6, trees: int = 12) -> None:
@@ -156,9 +159,10 @@ def main(quick: bool) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         landscape = replace(REFITTED, resolution_m=35) if quick else REFITTED
-        sweep_and_area(folder / "refits", landscape, 5 if quick else 30)
+        agree = sweep_and_area(folder / "refits", landscape, 5 if quick else 30)
         workers(folder / "workers", 2 if quick else 10)
-        searches(folder, range(1, 2 if quick else 5), 2 if quick else 8)
+        agree &= searches(folder, range(1, 2 if quick else 5), 2 if quick else 8)
+    assert agree or quick  # a quick run's few replicates and one landscape are too noisy to judge
 
 
 if __name__ == "__main__":

@@ -133,12 +133,13 @@ def whole_range(folder: Path, outline: str) -> None:
     summary = run.findings.summary
     cells = summary["applicable_ha"] + summary["not_applicable_ha"]
     print(f"{cells:,.0f} cells, {len(rows):,} distinct rows; off brute force by {worst:.1e}")
+    assert worst < 1e-6
     plain_s = cells * _brute_force_seconds_per_cell(rows.astype(np.float32))
     print(f"Plain, extrapolated: {plain_s:,.0f} s; {plain_s / seconds['aoa']:.0f}x")
 
 
 def _brute_force_seconds_per_cell(distinct: np.ndarray) -> float:
-    """Blocked matrix products on all cores, against 1.8 M rows with duplicates as in the paper."""
+    """Blocked matrix products (on all cores) and minima, against 1.8 M rows as in the paper."""
     queries, block, rows = distinct[:4096], distinct[:8192], 1_800_000
     norms, repeats = np.square(block).sum(axis=1), 20
     start = time.perf_counter()
@@ -150,7 +151,7 @@ def _brute_force_seconds_per_cell(distinct: np.ndarray) -> float:
 
 
 def region(folder: Path, millions: float) -> None:
-    """A model of 400 trees applied to a square of forest."""
+    """A small study's model, applied to a square of forest."""
     landscape = Landscape(n_parcels=600, n_labelled=300, extent_km=(6, 5))
     side_m = 10 * (millions * 1e6) ** 0.5
     folder.mkdir(parents=True, exist_ok=True)

@@ -53,7 +53,7 @@ layers:
   # The paper's version is a beta that may not cover the range; `plan` says so if it does not. For
   # the worldwide 1.1, write {source: tessera}. The licence is stated as CC0, CC BY and CC BY-SA.
   tessera: {source: tessera, format: npy, version: "2.0", variant: 2B-L~beta1}
-  forest: {source: worldcover, product: tree_cover}
+  forest: {source: worldcover, product: tree_cover, year: 2020}
 
 feature_sets:
   baseline_tessera: [terrain, roads, tessera]

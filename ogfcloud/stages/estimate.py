@@ -21,6 +21,8 @@ from ogfcloud.validation.search import Rung, Strategy
 
 LIBRARIES_BYTES = 650e6
 _BATCH_BYTES = 1e9
+_MAP_BYTES = 11  # a pixel's probability and class, in task records and in COGs
+_DIFFICULTY_TASKS = 3
 _START_S = 4.0
 _TASK_S = 0.012
 _READ_S = 12e-9  # a byte of imagery
@@ -58,9 +60,15 @@ class Estimate:
 
     @property
     def stored_bytes(self) -> float:
-        """The cubes and the pixel table, before compression."""
-        cubes = (_cells(grid) * self._bytes(layers, grid) for grid, layers in self._cubes.items())
-        return sum(cubes) + self._table_bytes
+        """The cubes, the pixel table and the region's map, before compression."""
+        inputs = self.inputs
+        cubes = (
+            _cells(grid) * inputs.found(layer, grid).coverage * self._bytes([layer], grid)
+            for grid, layers in self._cubes.items()
+            for layer in layers
+        )
+        region = _cells(inputs.region_grid) * _MAP_BYTES if inputs.config.aoa.map else 0
+        return sum(cubes) + self._table_bytes + region
 
     @property
     def read_bytes(self) -> float:
@@ -83,12 +91,16 @@ class Estimate:
         """The peak of a process that runs this many tasks at once."""
         inputs, strategy = self.inputs, strategy_of(self.inputs.config)
         # A fit holds its rows as floats and as bins. `difficulty` holds several copies of them.
-        band_bytes = 20 if inputs.config.analyses.wants("difficulty") else 6
-        fit = self._rows(strategy.pixels) * (band_bytes * self._widest + 64)
+        rows, bands = (
+            self._rows(strategy.pixels),
+            max(map(self._bands, inputs.config.sets.values())),
+        )
+        fit, copies = rows * (6 * bands + 64), rows * 14 * self._widest
+        copies *= min(threads, _DIFFICULTY_TASKS) * inputs.config.analyses.wants("difficulty")
         reference = self._distinct_rows * self._widest * 12
         # A CNN also keeps the pixels around the parcels, and its batches of patches.
         halo = max(MODELS[name].halo for name in inputs.config.models)
-        shared = LIBRARIES_BYTES + self._table_bytes * (1 + halo / 4) + reference
+        shared = LIBRARIES_BYTES + self._table_bytes * (1 + halo / 4) + reference + copies
         return shared + threads * (max(fit, self._tile_bytes) + bool(halo) * _BATCH_BYTES)
 
     @property
@@ -122,7 +134,10 @@ class Estimate:
         # A winner has, on the whole, half of the most trees.
         maps = 1 + config.map.area_replicates
         seconds += (folds + maps) * self._fit_s(full, wide, outer) / 2
-        mapped = inputs.parcels.frame.area.sum() / inputs.grid.resolution_m**2
+        mapped = (
+            shapely.area(self._in_area(inputs.parcels.frame.geometry.to_numpy())).sum()
+            / inputs.grid.resolution_m**2
+        )
         scored = mapped * maps + _cells(inputs.region_grid) * config.aoa.map
         seconds += scored * (wide * _DECODE_S + self._trees * _SCORE_S) / 2
         searched = _cells(inputs.aoa_grid) + self._distinct_rows
@@ -167,10 +182,13 @@ class Estimate:
     @cached_property
     def _pixels(self) -> np.ndarray:
         """About how many pixels each labelled parcel encloses."""
-        shapes = self.inputs.parcels.training_shapes[self.inputs.labelled]
+        shapes = self._in_area(self.inputs.parcels.training_shapes[self.inputs.labelled])
         step = self.inputs.grid.resolution_m
         cells = shapely.area(shapes) / step**2
         return np.maximum(cells - shapely.length(shapes) / step / 2, cells / 4)
+
+    def _in_area(self, shapes: np.ndarray) -> np.ndarray:
+        return shapes[shapely.STRtree(shapes).query(self.inputs.grid.area, "intersects")]
 
     def _rows(self, most: float) -> float:
         return float(np.minimum(self._pixels, most).sum())

@@ -11,6 +11,7 @@ from ogfcloud.runtime.lease import current_holder
 from ogfcloud.runtime.progress import read_status
 from ogfcloud.runtime.storage_errors import explained
 from ogfcloud.runtime.store import Store
+from ogfcloud.stages import check
 from ogfcloud.stages.inputs import Inputs
 from ogfcloud.stages.package import pack
 
@@ -43,7 +44,7 @@ class Job:
             raise InputError(f"The job {self.name} is already {state}. Follow it, or cancel it.")
         if holder := current_holder(store):
             raise InputError(f"{store.root} is being written by {holder}. Wait for it to end.")
-        inputs.check()
+        check(inputs)
         driver = manifest["spec"]["job"]["spec"]["containers"][0]
         # Kubernetes would take $(NAME) for a variable.
         driver["args"][:0] = ["run-submitted", store.root.replace("$", "$$"), pack(inputs)]

@@ -89,8 +89,9 @@ def _local_datasets(inputs: Inputs, places: list[tuple[tuple, str]]) -> dict[tup
         if keys[-1] == "catalog":
             raise _cannot_follow(keys, location)
     rasters, datasets = _local_rasters(inputs), {}
+    read = {*inputs.config.predictors, inputs.config.aoa.forest}
     for keys, location in places:
-        if keys[0] == "layers" and keys[1] not in inputs.config.predictors:
+        if keys[0] == "layers" and keys[1] not in read:
             continue
         if location.lower().endswith(".vrt") and location not in rasters:
             raise _cannot_follow(keys, location)
@@ -112,6 +113,7 @@ def _local_rasters(inputs: Inputs) -> dict[str, list[str]]:
     config = inputs.config
     wanted = [(layer, inputs.grid) for layer in config.predictors]
     wanted += [(one, inputs.aoa_grid) for name in config.mappable_sets for one in config.sets[name]]
+    wanted += [(config.aoa.forest, inputs.aoa_grid)] if config.aoa.forest else []
     return {
         asset["href"]: asset.get(EXTRA_FILES, [])
         for layer, grid in wanted

@@ -4,12 +4,14 @@ Imagery is streamed and never stored: the Carpathians' embeddings alone are 200 
 """
 
 from dataclasses import dataclass, replace
+from itertools import groupby
 
 import numpy as np
 import shapely
 from odc.geo.geobox import GeoBox
 
 from ogfcloud.cube.stack import Stack
+from ogfcloud.errors import some
 from ogfcloud.grid import Tile, touched_cells
 from ogfcloud.runtime.records import Record
 from ogfcloud.runtime.store import Store
@@ -64,7 +66,13 @@ def map_region_with(run: Run, model: Deployed, assessed: Assessed) -> None:
     near = assessed_near(grid, grid.tiles, assessed.cube.grid, assessed.records)
     scoring = Deployed(model.layers, model.address, model.pixel, model.parcel)
     tasks = {tile: _tile_task(run, tile, founds, scoring, near[tile]) for tile in grid.tiles}
-    cells = np.sum([part["cells"] for part in run.gather("region", [*tasks.values()], "cells")], 0)
+    parts = run.gather("region", [*tasks.values()], "cells", "faults")
+    cells = np.sum([part["cells"] for part in parts], axis=0)
+    faults = sorted({tuple(fault) for part in parts for fault in part["faults"]})
+    for fault, pairs in groupby(faults, key=lambda pair: pair[0]):
+        findings.notes.append(
+            f"In the region's map: {fault.format(some(item for _, item in pairs))}"
+        )
     hectares = {
         f"region_{name}_ha": count * grid.cell_ha
         for name, count in zip(_HECTARES, cells, strict=True)
@@ -91,6 +99,7 @@ def score_region_tile(
     cover = Stack([mask.layout], [mask.read(geobox, inside)])
     shares = cover.rows(np.arange(inside.size)).reshape(inside.shape)
     forest, scores = is_forest(shares, mask.name), np.full(inside.shape, np.nan, np.float32)
+    patches = []
     if forest.any():
         patches = [layer.read(geobox, forest) for layer in layers]
         stack = Stack([layer.layout for layer in layers], patches)
@@ -101,7 +110,8 @@ def score_region_tile(
     applicable = assessed_at(store, assessed, geobox, maps["old_growth"] == 1)[1]
     unmapped = inside & np.isnan(scores) & (forest | np.isnan(shares))
     return maps | {
-        "cells": [forest.sum(), unmapped.sum(), len(applicable), (applicable != 1).sum()]
+        "cells": [forest.sum(), unmapped.sum(), len(applicable), (applicable != 1).sum()],
+        "faults": sorted(fault for patch in patches for fault in patch.faults),
     }
 
 

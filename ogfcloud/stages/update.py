@@ -124,6 +124,9 @@ def _has_new_items(inputs: Inputs, previous: Result) -> bool:
     mapped = [name for name in SavedModel(previous).layers if name in inputs.config.predictors]
     wanted = [(layer, inputs.grid) for layer in inputs.config.predictors]
     wanted += [(layer, inputs.aoa_grid) for layer in mapped if inputs.config.aoa.area]
+    aoa = inputs.config.aoa
+    if aoa.forest and (aoa.map or inputs.config.analyses.summaries):
+        wanted.append((aoa.forest, inputs.aoa_grid))
     for layer, grid in wanted:
         try:
             listing = json.loads(previous.read(f"inputs/{inputs.listing(layer, grid)}.json"))

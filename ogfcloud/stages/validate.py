@@ -1,7 +1,6 @@
 """Stage `validate`: nested cross-validation of each feature set and model, at each buffer."""
 
-from collections.abc import Callable
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from itertools import product
 

@@ -77,3 +77,9 @@ def test_an_image_of_another_version_is_refused(write, tmp_path, monkeypatch):
     monkeypatch.setattr(package, "version", lambda _: "99")
     with pytest.raises(InputError, match="the image has 99"):
         Study.from_submission(study.config.output, path, tmp_path / "job")
+
+
+def test_a_forest_mask_travels_too(write, tmp_path):
+    tiny.write_raster(tmp_path / "sender/forest.tif", tiny.make_height() * 0 + 1)
+    study = write(layers={"f": {"source": "raster", "path": "forest.tif"}}, aoa={"forest": "f"})
+    assert send(study, tmp_path).cube(progress=False)["f"].min() == 1

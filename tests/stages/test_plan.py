@@ -22,6 +22,15 @@ def test_too_little_memory_is_refused_before_anything_is_written(tmp_path, monke
     assert not (tmp_path / "out").exists()
 
 
+def test_parcels_outside_the_area_need_no_memory(tmp_path):
+    study = tiny.write_study(tmp_path, area="area.gpkg")
+    west = tiny.make_parcels().query("strip == 1")
+    west.to_file(tmp_path / "area.gpkg")
+    with_others = study.plan().memory_bytes
+    west.to_file(tmp_path / "parcels.gpkg")
+    assert study.plan().memory_bytes == pytest.approx(with_others, abs=1)
+
+
 def test_too_little_disk_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=1000))
     with pytest.raises(InputError, match="output: the run stores about"):
@@ -42,7 +51,7 @@ def test_a_region_is_read_in_full_but_stored_only_coarsely(tmp_path, monkeypatch
     gpd.GeoSeries([square], crs=tiny.CRS).to_file(tmp_path / "range.gpkg")
     plan = study.plan()
     assert plan.read_bytes == pytest.approx(2 * 1.6e9 * (BANDS + 4), rel=0.01)
-    assert plan.stored_bytes == pytest.approx(16e6 * BANDS * 4, rel=0.02)
+    assert plan.stored_bytes == pytest.approx(16e6 * BANDS * 4 + 1.6e9 * 11, rel=0.02)
     assert plan.memory_bytes < 2e9
 
 

@@ -48,3 +48,11 @@ def test_the_region_is_scored_as_the_parcels_are_and_is_never_stored(tmp_path):
 def test_a_region_needs_a_forest_mask(tmp_path):
     with pytest.raises(InputError, match="`map` needs `forest`"):
         write_study(tmp_path, {"map": True})
+
+
+def test_a_changed_mask_is_news_to_an_update(tmp_path):
+    study = write_study(tmp_path)
+    study.run(progress=False)
+    assert study.update(progress=False) is None
+    tiny.write_raster(tmp_path / "forest.tif", np.ones((64, 288), "float32"))
+    assert study.update(progress=False).summary["region_forest_ha"] == 64 * 288 * 0.25
