@@ -13,6 +13,7 @@ NAMES = [
     "ingest",
     "forests",
     "refits",
+    "overhead",
     *(["cnn"] if find_spec("torch") else []),
 ]
 

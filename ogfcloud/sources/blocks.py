@@ -4,7 +4,6 @@ GDAL asks for each band's blocks in turn, and inflates them at a third of the sp
 """
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from itertools import product
 from typing import Any
 
@@ -33,8 +32,10 @@ class BlockFile(RasterFile):
     Other files, and overviews, are left to GDAL.
     """
 
+    _byte_order = b""
+
     def read_window(self, indexes: Sequence[int], rows: slice, columns: slice) -> np.ndarray:
-        if not (self._unpack and self._little_endian):
+        if not (self._unpack and self._little_endian()):
             return super().read_window(indexes, rows, columns)
         places = covering_blocks(rows, columns, self.block_shape)
         wanted = [(index, *place) for index, place in product(indexes, places)]
@@ -76,9 +77,11 @@ class BlockFile(RasterFile):
         self._unpack = _UNPACK.get(structure.get("COMPRESSION", "")) if plain else None
         self._differenced, self._last = predictor == "2", {}
 
-    @cached_property
     def _little_endian(self) -> bool:
-        return self.dtype.itemsize == 1 or read_bytes(self.address(), 0, 2) == b"II"
+        # Not a cached_property: on Python 3.11 all files would wait for each other's request.
+        if self.dtype.itemsize > 1 and not self._byte_order:
+            self._byte_order = bytes(read_bytes(self.address(), 0, 2))
+        return self.dtype.itemsize == 1 or self._byte_order == b"II"
 
     def _pixels(self, content: memoryview, unpack: Callable[[Any, int], bytes]) -> np.ndarray:
         size = self.block_shape[0] * self.block_shape[1] * self.dtype.itemsize
