@@ -16,7 +16,7 @@ lint: .venv/.tools
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# SIZE=--quick takes a few minutes, and the full size over an hour.
+# SIZE=--quick makes every comparison small.
 bench: .venv/.tools
 	$(INSTALL) --editable '.[bench]'
 	$(BIN)/python -m benchmarks $(SIZE)
