@@ -108,11 +108,6 @@ def train_final_model(run: Run) -> FinalModel:
     return model
 
 
-def pixel_records(validation: Validation, candidate: Candidate, buffer_km: float) -> list[str]:
-    """The records with each fold's held-out pixel scores."""
-    return [outer.records[buffer_km] for outer in validation.folds[candidate].values()]
-
-
 def held_out_pixels(store: Store, records: list[str], pixel_folds: np.ndarray) -> np.ndarray:
     """The held-out score of each row of the pixel table."""
     scores = np.empty(len(pixel_folds), np.float32)

@@ -48,6 +48,10 @@ class Validation:
         """The scores at the buffers that let every fold be trained."""
         return {key: self.scores[key] for key in self.replicates}
 
+    def pixel_records(self, candidate: Candidate, buffer_km: float) -> list[str]:
+        """The records with each fold's held-out pixel scores."""
+        return [outer.records[buffer_km] for outer in self.folds[candidate].values()]
+
 
 def validate(run: Run) -> Validation:
     """Tune and refit for each outer fold, then pool the held-out scores."""

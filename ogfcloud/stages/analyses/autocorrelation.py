@@ -14,7 +14,7 @@ from ogfcloud.runtime.store import Store
 from ogfcloud.runtime.tasks import Task, task
 from ogfcloud.stages.analyses import lattice
 from ogfcloud.stages.cube import build_cube
-from ogfcloud.stages.model import held_out_pixels, pixel_records
+from ogfcloud.stages.model import held_out_pixels
 from ogfcloud.stages.run import Run
 from ogfcloud.stages.table import build_table
 from ogfcloud.stages.validate import validate
@@ -81,7 +81,7 @@ def measure_autocorrelation(run: Run) -> None:
             Measure("pixel residual", "", names, lag_m, seed),
             next(iter(training.tables.values())),
             run.inputs.grid.geobox,
-            [pixel_records(validation, candidate, 0.0) for candidate in validation.folds],
+            [validation.pixel_records(candidate, 0.0) for candidate in validation.folds],
             training.folds,
             training.labels,
         )

@@ -8,7 +8,7 @@ from ogfcloud.runtime.records import Record
 from ogfcloud.runtime.store import Store
 from ogfcloud.runtime.tasks import task
 from ogfcloud.stages.analyses.refits import gather_tables, key_columns, stack
-from ogfcloud.stages.model import held_out_pixels, pixel_records, train_final_model
+from ogfcloud.stages.model import held_out_pixels, train_final_model
 from ogfcloud.stages.run import Run
 from ogfcloud.stages.table import build_table
 from ogfcloud.stages.validate import validate
@@ -33,7 +33,7 @@ def measure_pixels(run: Run) -> None:
     training, validation = run.get(build_table), run.get(validate)
     parcels = training.folds, training.labels, training.pixels
     tasks = {
-        key: task(pixel_skill, pixel_records(validation, *key), *parcels)
+        key: task(pixel_skill, validation.pixel_records(*key), *parcels)
         for key in validation.complete
     }
     run.findings.tables["pixel_metrics"] = gather_tables(run, "pixel_metrics", tasks)
