@@ -18,8 +18,8 @@ from benchmarks.synthetic import Synthetic, wave
 from benchmarks.timing import clock, report
 from ogfcloud import Study
 from ogfcloud.demo import Landscape
+from ogfcloud.engine.records import load
 from ogfcloud.mapping.blas import single_threaded_blas
-from ogfcloud.runtime.records import load
 from ogfcloud.sources import SOURCES
 from ogfcloud.stages.aoa import assess_applicability
 from ogfcloud.stages.run import Run

@@ -25,8 +25,8 @@ import xarray as xr
 
 from benchmarks.timing import compare
 from ogfcloud.cube.layer import Layer
+from ogfcloud.engine.store import Store
 from ogfcloud.grid import Grid
-from ogfcloud.runtime.store import Store
 from ogfcloud.sources.sentinel2 import Sentinel2
 from tests.providers.cogs import utm_geobox
 from tests.providers.sentinel2 import write_scene

@@ -16,7 +16,7 @@ import numpy as np
 from benchmarks.plain import Plain, parcel_means
 from benchmarks.studies import REDUCED, landscape_study, timed
 from benchmarks.timing import report
-from ogfcloud.runtime.records import load
+from ogfcloud.engine.records import load
 from ogfcloud.stages.fitting import PARCEL_WEIGHT
 from ogfcloud.stages.map import map_parcels
 from ogfcloud.stages.model import train_final_model

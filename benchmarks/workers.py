@@ -12,12 +12,12 @@ from pathlib import Path
 from benchmarks.studies import REDUCED, landscape_study, timed
 from benchmarks.timing import report
 from ogfcloud.demo import Landscape
-from ogfcloud.runtime.cluster import connect
-from ogfcloud.runtime.progress import Progress
-from ogfcloud.runtime.records import Record
-from ogfcloud.runtime.runner import Runner
-from ogfcloud.runtime.store import Store
-from ogfcloud.runtime.tasks import task
+from ogfcloud.engine.cluster import connect
+from ogfcloud.engine.progress import Progress
+from ogfcloud.engine.records import Record
+from ogfcloud.engine.runner import Runner
+from ogfcloud.engine.store import Store
+from ogfcloud.engine.tasks import task
 
 # As many labels as the paper's, and about as many bands as its Sentinel set.
 LARGE = replace(REDUCED, n_parcels=10_000, n_labelled=4825, n_bands=22, extent_km=(75, 22.5))

@@ -7,8 +7,8 @@ from typing import Any, Literal, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
-from ogfcloud.config import Config
-from ogfcloud.settings import Settings
+from ogfcloud.config.base import Settings
+from ogfcloud.config.study import Config
 from ogfcloud.sources import SOURCES
 from ogfcloud.sources.base import Source
 

@@ -11,10 +11,10 @@ import geopandas as gpd
 import numpy as np
 import pandas as pd
 
+from ogfcloud.engine.store import Store
 from ogfcloud.errors import InputError, suggest
-from ogfcloud.files import is_local
+from ogfcloud.io.files import is_local
 from ogfcloud.notebook import MapView, result_html
-from ogfcloud.runtime.store import Store
 
 DRIVER = "shap_"
 """In the table `drivers`, this stands before each layer's name."""

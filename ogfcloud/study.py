@@ -7,14 +7,14 @@ from typing import Any
 import geopandas as gpd
 import xarray as xr
 
-from ogfcloud.config import Config, parse_config, read_config
+from ogfcloud.config.study import Config, parse_config, read_config
+from ogfcloud.engine.cluster import ClusterLike
+from ogfcloud.engine.lease import require_free
+from ogfcloud.engine.progress import read_status
+from ogfcloud.engine.storage_errors import explained
+from ogfcloud.engine.store import Store
 from ogfcloud.errors import InputError, suggest
 from ogfcloud.result import Result
-from ogfcloud.runtime.cluster import ClusterLike
-from ogfcloud.runtime.lease import require_free
-from ogfcloud.runtime.progress import read_status
-from ogfcloud.runtime.storage_errors import explained
-from ogfcloud.runtime.store import Store
 from ogfcloud.stages import STAGES, check
 from ogfcloud.stages.cube import build_layers
 from ogfcloud.stages.display import study_html

@@ -5,8 +5,8 @@ import sys
 import pytest
 
 from ogfcloud import InputError, Study, cli
-from ogfcloud.runtime.lease import Lease
-from ogfcloud.runtime.store import Store
+from ogfcloud.engine.lease import Lease
+from ogfcloud.engine.store import Store
 from tests import tiny
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from ogfcloud.config import read_config
+from ogfcloud.config.study import read_config
 from ogfcloud.presets import write_preset
 
 

@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from ogfcloud import InputError, Result
-from ogfcloud.runtime.store import Store
+from ogfcloud.engine.store import Store
 
 
 @pytest.mark.parametrize("part", ["../..", "report.html"])

@@ -10,9 +10,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 from ogfcloud.cube.layer import Layer
 from ogfcloud.cube.stack import Stack
 from ogfcloud.cube.tiles import Cube, CubeTile
+from ogfcloud.engine.store import Store
 from ogfcloud.grid import Tile
 from ogfcloud.models.windows import Compact, Windows
-from ogfcloud.runtime.store import Store
 from ogfcloud.sources.base import Patch
 from ogfcloud.sources.warp import Window, spans
 

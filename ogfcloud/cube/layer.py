@@ -10,11 +10,11 @@ import zarr
 from odc.geo.xr import xr_coords
 from zarr.codecs import BloscCodec
 
+from ogfcloud.engine.keys import CACHE_FORMAT
+from ogfcloud.engine.store import Store
 from ogfcloud.errors import ReadError
 from ogfcloud.features.codes import to_values
 from ogfcloud.grid import Grid, Tile
-from ogfcloud.runtime.keys import CACHE_FORMAT
-from ogfcloud.runtime.store import Store
 from ogfcloud.sources.base import Layout, Patch
 from ogfcloud.sources.warp import Window
 

@@ -7,9 +7,9 @@ import pandas as pd
 import shapely
 from odc.geo.geobox import GeoBox
 
+from ogfcloud.engine.records import kept_in_memory, load, put
+from ogfcloud.engine.store import Store
 from ogfcloud.grid import Grid, Tile
-from ogfcloud.runtime.records import kept_in_memory, load, put
-from ogfcloud.runtime.store import Store
 
 
 def put_shapes(store: Store, shapes: np.ndarray) -> str:

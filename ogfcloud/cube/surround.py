@@ -9,9 +9,9 @@ from ogfcloud.cube.halo import HaloTile, make_windows
 from ogfcloud.cube.layer import Layer
 from ogfcloud.cube.stack import Stack
 from ogfcloud.cube.table import Table, join_layer, load_index, load_table, pixel_record
+from ogfcloud.engine.records import Record, kept_in_memory, load
+from ogfcloud.engine.store import Store
 from ogfcloud.models.windows import Windows
-from ogfcloud.runtime.records import Record, kept_in_memory, load
-from ogfcloud.runtime.store import Store
 from ogfcloud.sources.base import Patch
 
 

@@ -10,9 +10,9 @@ from ogfcloud.cube.layer import Layer
 from ogfcloud.cube.shapes import pixel_owners
 from ogfcloud.cube.stack import Stack
 from ogfcloud.cube.tiles import CubeTile
+from ogfcloud.engine.records import Record, kept_in_memory, load
+from ogfcloud.engine.store import Store
 from ogfcloud.parcels.pixels import enclosed_pixels
-from ogfcloud.runtime.records import Record, kept_in_memory, load
-from ogfcloud.runtime.store import Store
 from ogfcloud.sources.base import Patch
 
 

@@ -10,10 +10,10 @@ from odc.geo.geobox import GeoBox
 
 from ogfcloud.cube.layer import Layer
 from ogfcloud.cube.stack import Stack
+from ogfcloud.engine.records import load
+from ogfcloud.engine.store import Store
 from ogfcloud.errors import ReadError
 from ogfcloud.grid import Grid, Tile
-from ogfcloud.runtime.records import load
-from ogfcloud.runtime.store import Store
 from ogfcloud.sources.base import Patch
 
 

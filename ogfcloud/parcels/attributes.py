@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 import pandas as pd
 
 from ogfcloud.errors import InputError, some
-from ogfcloud.names import find_column, plain_text
+from ogfcloud.io.names import find_column, plain_text
+from ogfcloud.io.sheets import read_sheet
 from ogfcloud.parcels.columns import spellings
 from ogfcloud.parcels.settings import AttributeSettings
-from ogfcloud.sheets import read_sheet
 
 
 @dataclass(frozen=True)

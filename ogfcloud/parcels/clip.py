@@ -15,10 +15,10 @@ from rasterio.io import DatasetReader
 from rasterio.windows import Window, subdivide
 
 from ogfcloud.errors import InputError, ReadError, some
-from ogfcloud.files import is_local
+from ogfcloud.io.files import is_local
+from ogfcloud.io.vectors import read_vector, repair
 from ogfcloud.parcels.overlaps import subtract
 from ogfcloud.parcels.settings import ClipSettings, DisturbanceSettings, VectorFile
-from ogfcloud.vectors import read_vector, repair
 
 _WINDOW = 512  # cells a side; bounds the memory that a national raster with yearly bands takes
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ogfcloud.errors import InputError, some
-from ogfcloud.names import plain_text
+from ogfcloud.io.names import plain_text
 from ogfcloud.parcels.settings import LabelSettings, Value
 
 OLD, NOT_OLD, UNLISTED, BLANK = "old-growth", "not old-growth", "in neither list", "blank"

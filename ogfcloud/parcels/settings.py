@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from ogfcloud.settings import Location, Settings, Several
+from ogfcloud.config.base import Location, Settings, Several
 
 Value = bool | int | float | str
 """A value in a column, as a study file spells it."""

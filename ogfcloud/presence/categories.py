@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ogfcloud.errors import InputError, some, suggest
-from ogfcloud.names import plain_text
+from ogfcloud.io.names import plain_text
 from ogfcloud.parcels.columns import is_blank
 from ogfcloud.presence.checks import MAX_CATEGORIES
 

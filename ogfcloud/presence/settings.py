@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from pydantic import Field, model_validator
 
-from ogfcloud.settings import Location, Settings, Several
+from ogfcloud.config.base import Location, Settings, Several
 
 UNUSED: dict[str, Any] = {
     "parcels": True,

@@ -13,11 +13,12 @@ import pystac
 import shapely
 from pystac.utils import make_absolute_href
 
+from ogfcloud.config.base import Location
 from ogfcloud.errors import InputError, NoImageryError, some
 from ogfcloud.features.codes import to_values
 from ogfcloud.grid import Grid
-from ogfcloud.remote import version
-from ogfcloud.settings import Location
+from ogfcloud.io.remote import version
+from ogfcloud.io.vectors import on_disk
 from ogfcloud.sources.annual import annual_item, data_assets
 from ogfcloud.sources.base import Layout
 from ogfcloud.sources.blocks import BlockFile
@@ -25,7 +26,6 @@ from ogfcloud.sources.embedding import PIXEL_M, PUBLIC_BUCKET, Embedding, Piece
 from ogfcloud.sources.items import DATA, EDGE_M, area_in_degrees, check_local
 from ogfcloud.sources.spool import read_spooled
 from ogfcloud.sources.years import require_year
-from ogfcloud.vectors import on_disk
 
 BANDS = tuple(f"A{band:02}" for band in range(64))
 NODATA = -128

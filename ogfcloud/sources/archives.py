@@ -5,8 +5,8 @@ from zipfile import BadZipFile, ZipFile
 import fsspec
 
 from ogfcloud.errors import InputError, ReadError
-from ogfcloud.files import file_name
-from ogfcloud.remote import retrying, version
+from ogfcloud.io.files import file_name
+from ogfcloud.io.remote import retrying, version
 
 
 def zipped_rasters(location: str) -> list[str]:

@@ -9,8 +9,8 @@ import numpy as np
 import pystac
 from odc.geo.geobox import GeoBox
 
+from ogfcloud.config.base import Settings
 from ogfcloud.grid import Grid
-from ogfcloud.settings import Settings
 
 EXTRA_FILES = "ogfcloud:files"
 """Asset field that lists other local files which the asset needs, such as a VRT's members."""

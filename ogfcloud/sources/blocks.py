@@ -17,8 +17,8 @@ from numcodecs import zstd
 from tifffile import COMPRESSION, FILETYPE, PREDICTOR, TiffFile, TiffFileError
 
 from ogfcloud.errors import ReadError
-from ogfcloud.files import is_local
-from ogfcloud.remote import PagedFile, Span, map_requests, read_spans
+from ogfcloud.io.files import is_local
+from ogfcloud.io.remote import PagedFile, Span, map_requests, read_spans
 from ogfcloud.sources.assets import Header, RasterFile
 from ogfcloud.sources.warp import copy_overlap, covering_blocks
 

@@ -15,7 +15,7 @@ from pystac_client.stac_api_io import StacApiIO
 
 from ogfcloud.errors import InputError, NoImageryError, ReadError, some, suggest
 from ogfcloud.grid import Grid
-from ogfcloud.remote import http_status, may_pass, retrying
+from ogfcloud.io.remote import http_status, may_pass, retrying
 from ogfcloud.sources.items import area_in_degrees, meets
 
 Json = dict[str, Any]

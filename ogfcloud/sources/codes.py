@@ -8,8 +8,8 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import BeforeValidator, Field
 
+from ogfcloud.config.base import as_list
 from ogfcloud.errors import InputError, some
-from ogfcloud.settings import as_list
 
 MAX_CODE = 65_535
 

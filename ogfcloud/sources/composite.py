@@ -13,11 +13,11 @@ import pystac
 from odc.geo.geobox import GeoBox
 from pydantic import Field
 
+from ogfcloud.config.base import Location, Settings, Several
 from ogfcloud.errors import InputError
 from ogfcloud.features.composite import quantiles
-from ogfcloud.files import is_local
 from ogfcloud.grid import Grid
-from ogfcloud.settings import Location, Settings, Several
+from ogfcloud.io.files import is_local
 from ogfcloud.sources.assets import Band, RasterFile
 from ogfcloud.sources.bands import band_fields, declared_band, require_band, with_bands
 from ogfcloud.sources.base import Fault, Layout, Patch, Source

@@ -17,7 +17,7 @@ from ogfcloud.features.codes import to_values
 from ogfcloud.features.resample import average_codes
 from ogfcloud.features.seams import seam_jumps, seam_ratios
 from ogfcloud.grid import Grid
-from ogfcloud.remote import public_url
+from ogfcloud.io.remote import public_url
 from ogfcloud.sources.base import Layout, Patch, Source
 from ogfcloud.sources.positions import Lattice, anchor, in_degrees, transformer
 from ogfcloud.sources.warp import Method, Part, Patchwork, default_method, parts

@@ -12,11 +12,11 @@ from affine import Affine
 from odc.geo.geobox import GeoBox
 from pydantic import Field
 
+from ogfcloud.config.base import Location, Several
 from ogfcloud.errors import InputError, some
 from ogfcloud.features.cells import sum_by_class
 from ogfcloud.features.windows import Window
 from ogfcloud.grid import Grid
-from ogfcloud.settings import Location, Several
 from ogfcloud.sources.assets import Band
 from ogfcloud.sources.base import Layout, Patch, Source
 from ogfcloud.sources.codes import Sought

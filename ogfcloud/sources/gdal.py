@@ -16,8 +16,8 @@ from rasterio.errors import RasterioError, RasterioIOError
 from rasterio.session import DummySession
 
 from ogfcloud.errors import InputError, ReadError
-from ogfcloud.files import is_local
-from ogfcloud.remote import retrying
+from ogfcloud.io.files import is_local
+from ogfcloud.io.remote import retrying
 
 T = TypeVar("T")
 

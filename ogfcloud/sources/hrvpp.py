@@ -12,8 +12,8 @@ import pystac
 from odc.geo.geobox import GeoBox
 
 from ogfcloud.errors import InputError, NoImageryError, ReadError, some
-from ogfcloud.files import is_local
 from ogfcloud.grid import Grid
+from ogfcloud.io.files import is_local
 from ogfcloud.sources.annual import annual_item, data_assets
 from ogfcloud.sources.assets import Band, RasterFile
 from ogfcloud.sources.catalog import period

@@ -13,8 +13,8 @@ from odc.geo.geobox import GeoBox
 from rasterio.errors import NotGeoreferencedWarning
 
 from ogfcloud.errors import InputError, ReadError, some
-from ogfcloud.files import is_local
 from ogfcloud.grid import Grid
+from ogfcloud.io.files import is_local
 from ogfcloud.sources.archives import zipped_rasters
 from ogfcloud.sources.assets import RasterFile
 from ogfcloud.sources.base import EXTRA_FILES

@@ -9,9 +9,9 @@ import numpy as np
 from odc.geo.geobox import GeoBox
 from pydantic import Field, model_validator
 
+from ogfcloud.config.base import Location, Several
 from ogfcloud.features.cells import flag_subcells, mean_distance
 from ogfcloud.features.windows import ratio
-from ogfcloud.settings import Location, Several
 from ogfcloud.sources.codes import MAX_CODE, Codes, Sought, classify, seek
 from ogfcloud.sources.fine import Block, FineSource, Kilometres, Reading, cells_within
 from ogfcloud.sources.positions import pixel_size_m

@@ -12,9 +12,9 @@ import numpy as np
 import pyogrio
 from cachetools import LRUCache
 
-from ogfcloud import vectors
-from ogfcloud.files import is_local
-from ogfcloud.vectors import Bounds
+from ogfcloud.io import vectors
+from ogfcloud.io.files import is_local
+from ogfcloud.io.vectors import Bounds
 
 _GEOFABRIK_LAYERS = ("gis_osm_roads_free", "gis_osm_roads_free_1")
 

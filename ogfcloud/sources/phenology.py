@@ -9,11 +9,11 @@ import pystac
 from odc.geo.geobox import GeoBox
 from pydantic import model_validator
 
+from ogfcloud.config.base import Location, Several
 from ogfcloud.errors import InputError
 from ogfcloud.features.composite import ndvi
 from ogfcloud.features.phenology import MEASURES, season_measures
 from ogfcloud.grid import Grid
-from ogfcloud.settings import Location, Several
 from ogfcloud.sources import hrvpp
 from ogfcloud.sources.base import Layout, Patch
 from ogfcloud.sources.items import area_in_degrees

@@ -7,9 +7,9 @@ import pystac
 from odc.geo.geobox import GeoBox
 from pydantic import Field, model_validator
 
+from ogfcloud.config.base import Location, Several
 from ogfcloud.errors import InputError, suggest
 from ogfcloud.grid import Grid
-from ogfcloud.settings import Location, Several
 from ogfcloud.sources.assets import Band, RasterFile
 from ogfcloud.sources.base import Layout, Patch, Source
 from ogfcloud.sources.items import BAND_NAMES, USUAL_NODATA, file_items, open_files, unique_names

@@ -9,15 +9,15 @@ import shapely
 from odc.geo.geobox import GeoBox
 from pydantic import Field
 
+from ogfcloud.config.base import Location, Several
 from ogfcloud.errors import InputError, some
 from ogfcloud.features.distance import distance_to_lines
-from ogfcloud.files import fingerprint
 from ogfcloud.grid import Grid
-from ogfcloud.settings import Location, Several
+from ogfcloud.io.files import fingerprint
+from ogfcloud.io.vectors import Bounds
 from ogfcloud.sources.base import Layout, Patch, Source
 from ogfcloud.sources.items import BAND_NAMES, DATA, EDGE_M, UNDATED
 from ogfcloud.sources.lines import Lines, open_lines
-from ogfcloud.vectors import Bounds
 
 MAX_DISTANCE_M = 100_000
 """The distance of a pixel that has no road of a class any nearer."""

@@ -7,9 +7,9 @@ from typing import ClassVar, Literal
 import numpy as np
 import pystac
 
+from ogfcloud.config.base import Location
 from ogfcloud.errors import InputError, NoImageryError, some
 from ogfcloud.features.composite import quantiles
-from ogfcloud.settings import Location
 from ogfcloud.sources.base import Layout, add_note
 from ogfcloud.sources.catalog import PLANETARY_COMPUTER
 from ogfcloud.sources.composite import OVERPASS

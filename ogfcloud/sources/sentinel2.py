@@ -11,10 +11,10 @@ import pystac
 from pydantic import AfterValidator, Field
 from shapely.geometry import shape
 
+from ogfcloud.config.base import Location, Several
 from ogfcloud.errors import InputError, NoImageryError, some, suggest
 from ogfcloud.features.composite import ndvi, quantiles
 from ogfcloud.grid import Grid
-from ogfcloud.settings import Location, Several
 from ogfcloud.sources.assets import RasterFile
 from ogfcloud.sources.bands import declared_band
 from ogfcloud.sources.base import Layout, add_note

@@ -13,7 +13,7 @@ import numcodecs
 import numpy as np
 
 from ogfcloud.errors import InputError, ReadError
-from ogfcloud.remote import read_bytes, read_spans
+from ogfcloud.io.remote import read_bytes, read_spans
 from ogfcloud.sources.warp import copy_overlap, covering_blocks
 
 Json = dict[str, Any]

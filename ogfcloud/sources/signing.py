@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import requests
 
 from ogfcloud.errors import ReadError
-from ogfcloud.remote import http_status, may_pass, retrying
+from ogfcloud.io.remote import http_status, may_pass, retrying
 
 _TOKEN_SERVICE = "https://planetarycomputer.microsoft.com/api/sas/v1/token"
 _BLOB_DOMAIN = ".blob.core.windows.net"

@@ -10,10 +10,10 @@ import pystac
 from odc.geo.geobox import GeoBox
 from pydantic import Field
 
+from ogfcloud.config.base import Several
 from ogfcloud.errors import InputError
 from ogfcloud.grid import Grid
-from ogfcloud.remote import public_url
-from ogfcloud.settings import Several
+from ogfcloud.io.remote import public_url
 from ogfcloud.sources.assets import Band, RasterFile
 from ogfcloud.sources.base import Layout, Patch
 from ogfcloud.sources.catalog import EARTH_SEARCH, PLANETARY_COMPUTER

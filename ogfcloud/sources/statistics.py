@@ -6,9 +6,9 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
+from ogfcloud.config.base import Location, Settings, Several
 from ogfcloud.features.windows import ratio
 from ogfcloud.grid import Grid
-from ogfcloud.settings import Location, Settings, Several
 from ogfcloud.sources.codes import MAX_CODE, Codes, Sought, classify, seek
 from ogfcloud.sources.fine import FineSource, Kilometres, Reading, check_window
 

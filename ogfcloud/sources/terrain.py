@@ -12,10 +12,10 @@ from affine import Affine
 from odc.geo.geobox import GeoBox
 from pydantic import model_validator
 
+from ogfcloud.config.base import Location, Several
 from ogfcloud.features.terrain import heat_load_index, slope_and_aspect
 from ogfcloud.grid import Grid
-from ogfcloud.remote import public_url
-from ogfcloud.settings import Location, Several
+from ogfcloud.io.remote import public_url
 from ogfcloud.sources.assets import Band, RasterFile
 from ogfcloud.sources.bands import declared_band, require_band, with_bands
 from ogfcloud.sources.base import Layout, Patch, Source

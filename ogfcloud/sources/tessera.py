@@ -8,11 +8,11 @@ import numpy as np
 import pystac
 from pydantic import field_validator
 
+from ogfcloud.config.base import Location
 from ogfcloud.errors import InputError, NoImageryError, some
-from ogfcloud.files import file_name
 from ogfcloud.grid import Grid
-from ogfcloud.remote import MissingFileError, exists
-from ogfcloud.settings import Location
+from ogfcloud.io.files import file_name
+from ogfcloud.io.remote import MissingFileError, exists
 from ogfcloud.sources.base import Layout
 from ogfcloud.sources.embedding import PUBLIC_BUCKET, Embedding, Piece
 from ogfcloud.sources.items import EDGE_M, area_in_degrees

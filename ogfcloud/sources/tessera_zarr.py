@@ -9,8 +9,8 @@ from affine import Affine
 from odc.geo.geobox import GeoBox
 
 from ogfcloud.errors import InputError
-from ogfcloud.files import is_local
-from ogfcloud.remote import MissingFileError, map_requests, version
+from ogfcloud.io.files import is_local
+from ogfcloud.io.remote import MissingFileError, map_requests, version
 from ogfcloud.sources.annual import annual_item, data_assets
 from ogfcloud.sources.embedding import Piece, utm_zone
 from ogfcloud.sources.items import reproject

@@ -13,10 +13,10 @@ import shapely
 from odc.geo.geobox import GeoBox
 from pyogrio.errors import DataSourceError
 
+from ogfcloud.config.base import Location
 from ogfcloud.errors import InputError, ReadError, some
 from ogfcloud.grid import Grid
-from ogfcloud.remote import read_bytes
-from ogfcloud.settings import Location
+from ogfcloud.io.remote import read_bytes
 from ogfcloud.sources.annual import annual_item
 from ogfcloud.sources.assets import Band, RasterFile
 from ogfcloud.sources.base import Layout, Patch, Source

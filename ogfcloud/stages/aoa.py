@@ -8,13 +8,13 @@ from affine import Affine
 
 from ogfcloud.cube.table import load_index, load_table
 from ogfcloud.cube.tiles import Cube, CubeTile
+from ogfcloud.engine.records import Record, kept_in_memory, load
+from ogfcloud.engine.store import Store
+from ogfcloud.engine.tasks import task
 from ogfcloud.errors import InputError
 from ogfcloud.grid import Grid, Tile, cells_at
 from ogfcloud.mapping.applicability import Applicability
 from ogfcloud.models.devices import device
-from ogfcloud.runtime.records import Record, kept_in_memory, load
-from ogfcloud.runtime.store import Store
-from ogfcloud.runtime.tasks import task
 from ogfcloud.stages.aoa_parcels import assess_parcels
 from ogfcloud.stages.cube import build_cube, build_layers
 from ogfcloud.stages.devices import search_on_gpu

@@ -6,10 +6,10 @@ import numpy as np
 import shapely
 from odc.geo.geobox import GeoBox
 
+from ogfcloud.engine.records import Record, load
+from ogfcloud.engine.store import Store
+from ogfcloud.engine.tasks import task
 from ogfcloud.grid import Grid, Tile, cells_at
-from ogfcloud.runtime.records import Record, load
-from ogfcloud.runtime.store import Store
-from ogfcloud.runtime.tasks import task
 from ogfcloud.stages.map import Mapped
 from ogfcloud.stages.run import Run
 

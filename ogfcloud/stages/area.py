@@ -9,11 +9,11 @@ import pandas as pd
 from scipy.special import expit, logit
 
 from ogfcloud.cube.tiles import CubeTile
+from ogfcloud.engine.records import Record, load
+from ogfcloud.engine.store import Store
+from ogfcloud.engine.tasks import Job, task
 from ogfcloud.models.registry import MODELS
 from ogfcloud.result import Result, to_json
-from ogfcloud.runtime.records import Record, load
-from ogfcloud.runtime.store import Store
-from ogfcloud.runtime.tasks import Job, task
 from ogfcloud.stages.fitting import load_model, train_model
 from ogfcloud.stages.map import Mapped, map_parcels
 from ogfcloud.stages.model import Deployed, FinalModel, train_final_model

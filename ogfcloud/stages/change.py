@@ -5,11 +5,11 @@ import numpy as np
 import pandas as pd
 from odc.geo.geobox import GeoBox
 
+from ogfcloud.engine.records import Record, load
+from ogfcloud.engine.store import Store
+from ogfcloud.engine.tasks import task
 from ogfcloud.mapping.change import fall_threshold
 from ogfcloud.result import RESULTS, Result
-from ogfcloud.runtime.records import Record, load
-from ogfcloud.runtime.store import Store
-from ogfcloud.runtime.tasks import task
 from ogfcloud.sources.assets import Band, RasterFile
 from ogfcloud.sources.warp import warp
 from ogfcloud.stages.map import Mapped

@@ -14,12 +14,12 @@ from odc.geo.geobox import GeoBox
 
 from ogfcloud.cube.layer import Layer
 from ogfcloud.cube.tiles import Cube
+from ogfcloud.engine.keys import cache_key, digest
+from ogfcloud.engine.records import Record, load, save
+from ogfcloud.engine.store import Store
+from ogfcloud.engine.tasks import Task
 from ogfcloud.errors import some
 from ogfcloud.grid import Grid, Tile, touched_cells
-from ogfcloud.runtime.keys import cache_key, digest
-from ogfcloud.runtime.records import Record, load, save
-from ogfcloud.runtime.store import Store
-from ogfcloud.runtime.tasks import Task
 from ogfcloud.sources.base import Layout, Patch, Source
 from ogfcloud.sources.embedding import measure_seams, seam_table
 from ogfcloud.sources.warp import Window, spans

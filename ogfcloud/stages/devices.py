@@ -2,11 +2,11 @@
 
 from importlib.util import find_spec
 
-from ogfcloud.config import Config
+from ogfcloud.config.study import Config
+from ogfcloud.engine.gpus import declare_gpu, workers_have_gpu
 from ogfcloud.errors import InputError
 from ogfcloud.models.devices import ADD_TORCH, GpuLibrary, gpu_obstacle
 from ogfcloud.models.registry import MODELS
-from ogfcloud.runtime.gpus import declare_gpu, workers_have_gpu
 from ogfcloud.stages.run import Run
 from ogfcloud.stages.series import latest_of
 

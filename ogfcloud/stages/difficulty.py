@@ -9,11 +9,11 @@ import shapely
 
 from ogfcloud.cube.shapes import load_shapes, put_shapes
 from ogfcloud.cube.table import load_table
+from ogfcloud.engine.records import Record, load, put
+from ogfcloud.engine.store import Store
+from ogfcloud.engine.tasks import task
 from ogfcloud.mapping.density import local_point_density
 from ogfcloud.mapping.nearest import NearestRows
-from ogfcloud.runtime.records import Record, load, put
-from ogfcloud.runtime.store import Store
-from ogfcloud.runtime.tasks import task
 from ogfcloud.stages.aoa import assess_applicability, fit_reference, load_reference
 from ogfcloud.stages.fitting import Fit
 from ogfcloud.stages.map import map_parcels

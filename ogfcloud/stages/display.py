@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from ogfcloud.config import Config
+from ogfcloud.config.study import Config
 from ogfcloud.notebook import facts_html
 
 

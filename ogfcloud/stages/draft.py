@@ -17,7 +17,7 @@ from rasterio.windows import Window
 
 from ogfcloud.errors import InputError
 from ogfcloud.grid import Grid, Tile
-from ogfcloud.mapping.cog import write_cog
+from ogfcloud.io.cog import write_cog
 from ogfcloud.threads import cores
 
 # Rasterio raises a SystemError where GDAL fails and gives no reason.

@@ -3,13 +3,13 @@
 import numpy as np
 import pandas as pd
 
+from ogfcloud.engine.records import Record, load
+from ogfcloud.engine.store import Store
+from ogfcloud.engine.tasks import task
 from ogfcloud.models.boosters import read_trees
 from ogfcloud.models.boosting import BoostedTrees
 from ogfcloud.models.shapley import shapley_values
 from ogfcloud.result import DRIVER
-from ogfcloud.runtime.records import Record, load
-from ogfcloud.runtime.store import Store
-from ogfcloud.runtime.tasks import task
 from ogfcloud.stages.cube import build_cube
 from ogfcloud.stages.fitting import model_kind
 from ogfcloud.stages.map import Mapped, map_parcels

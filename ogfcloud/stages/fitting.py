@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ogfcloud.config import Config
+from ogfcloud.config.study import Config
 from ogfcloud.cube.stack import ROWS_AT_ONCE
 from ogfcloud.cube.table import Table, load_index
+from ogfcloud.engine.records import Record, kept_in_memory, load
+from ogfcloud.engine.store import Store
+from ogfcloud.engine.tasks import NeedsGpu
 from ogfcloud.errors import InputError
 from ogfcloud.models.base import Model, Parameters
 from ogfcloud.models.registry import MODELS
-from ogfcloud.runtime.records import Record, kept_in_memory, load
-from ogfcloud.runtime.store import Store
-from ogfcloud.runtime.tasks import NeedsGpu
 from ogfcloud.stages.table import Training
 from ogfcloud.validation.search import FAST_PIXELS, PAPER_PIXELS, Strategy
 

@@ -6,16 +6,16 @@ from functools import cached_property
 import numpy as np
 import shapely
 
-from ogfcloud.config import Config
+from ogfcloud.config.study import Config
+from ogfcloud.engine.store import Store
 from ogfcloud.errors import InputError, under_key
 from ogfcloud.grid import Grid
+from ogfcloud.io.vectors import read_area
 from ogfcloud.parcels.load import Parcels, load_parcels
-from ogfcloud.runtime.store import Store
 from ogfcloud.sources.base import Source
 from ogfcloud.sources.forest_share import ForestShare
 from ogfcloud.sources.raster import Raster
 from ogfcloud.stages.items import Found, find_items
-from ogfcloud.vectors import read_area
 
 AOA_OWN_GRID_PIXELS = 2_000_000
 AOA_RESOLUTION_M = 100.0

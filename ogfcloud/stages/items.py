@@ -14,11 +14,11 @@ import pystac
 import shapely
 from shapely.geometry import shape
 
+from ogfcloud.engine.keys import digest
+from ogfcloud.engine.store import Store
 from ogfcloud.errors import ReadError, redact, some
-from ogfcloud.files import fingerprint, is_local, with_sidecars
 from ogfcloud.grid import Grid, Tile
-from ogfcloud.runtime.keys import digest
-from ogfcloud.runtime.store import Store
+from ogfcloud.io.files import fingerprint, is_local, with_sidecars
 from ogfcloud.sources.base import EXTRA_FILES, NOTES, Layout, Source
 
 Item = dict[str, Any]

@@ -3,14 +3,14 @@
 import sys
 import time
 
+from ogfcloud.engine.keys import digest
+from ogfcloud.engine.kubernetes import POD_WAIT_S, Release, obstacle, require_shared, wait_until
+from ogfcloud.engine.lease import require_free
+from ogfcloud.engine.progress import read_status
+from ogfcloud.engine.storage_errors import explained
+from ogfcloud.engine.store import Store
 from ogfcloud.errors import InputError
 from ogfcloud.result import Result
-from ogfcloud.runtime.keys import digest
-from ogfcloud.runtime.kubernetes import POD_WAIT_S, Release, obstacle, require_shared, wait_until
-from ogfcloud.runtime.lease import require_free
-from ogfcloud.runtime.progress import read_status
-from ogfcloud.runtime.storage_errors import explained
-from ogfcloud.runtime.store import Store
 from ogfcloud.stages import check
 from ogfcloud.stages.inputs import Inputs
 from ogfcloud.stages.package import pack

@@ -9,11 +9,11 @@ import shapely
 from ogfcloud.cube.halo import with_halo
 from ogfcloud.cube.shapes import pixel_owners, put_shapes, tiles_with
 from ogfcloud.cube.tiles import CubeTile
+from ogfcloud.engine.records import Record, load
+from ogfcloud.engine.store import Store
+from ogfcloud.engine.tasks import task
 from ogfcloud.grid import Grid, Tile, touched_cells
 from ogfcloud.parcels.pixels import centre_pixels
-from ogfcloud.runtime.records import Record, load
-from ogfcloud.runtime.store import Store
-from ogfcloud.runtime.tasks import task
 from ogfcloud.stages.cube import build_cube
 from ogfcloud.stages.devices import on_gpu
 from ogfcloud.stages.fitting import load_model, model_kind

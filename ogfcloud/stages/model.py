@@ -4,12 +4,12 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 
+from ogfcloud.engine.records import Record, load
+from ogfcloud.engine.store import Store
+from ogfcloud.engine.tasks import task
 from ogfcloud.mapping.calibration import Platt
 from ogfcloud.models.registry import MODELS
 from ogfcloud.result import FORMAT, to_json
-from ogfcloud.runtime.records import Record, load
-from ogfcloud.runtime.store import Store
-from ogfcloud.runtime.tasks import task
 from ogfcloud.sources.base import Layout, Source
 from ogfcloud.stages.fitting import Candidate, Fit, plan_fit, score_fold, train_model
 from ogfcloud.stages.run import Run

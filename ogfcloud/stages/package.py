@@ -11,11 +11,11 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from ogfcloud.config import Config, parse_config
+from ogfcloud.config.study import Config, parse_config
+from ogfcloud.engine.keys import digest
+from ogfcloud.engine.store import Store
 from ogfcloud.errors import InputError
-from ogfcloud.files import is_local, with_sidecars
-from ogfcloud.runtime.keys import digest
-from ogfcloud.runtime.store import Store
+from ogfcloud.io.files import is_local, with_sidecars
 from ogfcloud.sources.base import EXTRA_FILES
 from ogfcloud.stages.inputs import Inputs
 from ogfcloud.stages.items import copy_to_store

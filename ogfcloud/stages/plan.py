@@ -8,10 +8,10 @@ from pathlib import Path
 import pandas as pd
 from dask.system import CPU_COUNT
 
+from ogfcloud.engine.machine import MEMORY_LIMIT
 from ogfcloud.errors import InputError
-from ogfcloud.files import is_local
+from ogfcloud.io.files import is_local
 from ogfcloud.notebook import facts_html
-from ogfcloud.runtime.machine import MEMORY_LIMIT
 from ogfcloud.stages import check
 from ogfcloud.stages.cube import layer_notes
 from ogfcloud.stages.devices import check_own_gpu

@@ -2,11 +2,11 @@
 
 import re
 
+from ogfcloud.engine.lease import FOLDER as LEASES
+from ogfcloud.engine.lease import Lease
+from ogfcloud.engine.store import Store
 from ogfcloud.errors import InputError
 from ogfcloud.result import RESULTS, SUMMARY, Result
-from ogfcloud.runtime.lease import FOLDER as LEASES
-from ogfcloud.runtime.lease import Lease
-from ogfcloud.runtime.store import Store
 from ogfcloud.stages.series import PUBLISHED, latest_of, results_of
 
 _KEYED = re.compile(r"\w+/([\w-]+-)?[0-9a-f]{32}(\.\w+$|(?=/))")

@@ -7,13 +7,13 @@ from typing import Any
 import geopandas as gpd
 
 from ogfcloud import __version__
+from ogfcloud.engine.keys import digest
+from ogfcloud.engine.records import load
 from ogfcloud.report import write_report
 from ogfcloud.report.catalog import write_catalog
 from ogfcloud.report.csvs import csv_path, to_csv
 from ogfcloud.report.qgis import write_styles
 from ogfcloud.result import FORMAT, LATEST, RESULTS, SUMMARY, Result, to_json
-from ogfcloud.runtime.keys import digest
-from ogfcloud.runtime.records import load
 from ogfcloud.stages.draft import draft_folder, write_checked_cog
 from ogfcloud.stages.run import Run
 from ogfcloud.stages.series import latest_of

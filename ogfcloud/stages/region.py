@@ -11,11 +11,11 @@ import shapely
 from odc.geo.geobox import GeoBox
 
 from ogfcloud.cube.stack import Stack
+from ogfcloud.engine.records import Record
+from ogfcloud.engine.store import Store
+from ogfcloud.engine.tasks import Task, task
 from ogfcloud.errors import some
 from ogfcloud.grid import Tile, touched_cells
-from ogfcloud.runtime.records import Record
-from ogfcloud.runtime.store import Store
-from ogfcloud.runtime.tasks import Task, task
 from ogfcloud.sources.base import Layout, Patch, Source
 from ogfcloud.stages.analyses.summaries import is_forest
 from ogfcloud.stages.aoa import Assessed, assess_applicability

@@ -7,14 +7,14 @@ from typing import Any, TypeVar
 
 import pandas as pd
 
+from ogfcloud.engine.cluster import ClusterLike, connect
+from ogfcloud.engine.lease import Lease
+from ogfcloud.engine.progress import Progress
+from ogfcloud.engine.records import Record, load
+from ogfcloud.engine.runner import Runner
+from ogfcloud.engine.tasks import Task
 from ogfcloud.grid import Grid, Tile
 from ogfcloud.result import LATEST, read_versioned
-from ogfcloud.runtime.cluster import ClusterLike, connect
-from ogfcloud.runtime.lease import Lease
-from ogfcloud.runtime.progress import Progress
-from ogfcloud.runtime.records import Record, load
-from ogfcloud.runtime.runner import Runner
-from ogfcloud.runtime.tasks import Task
 from ogfcloud.stages.inputs import Inputs
 from ogfcloud.stages.items import Found, Item, copy_to_store
 

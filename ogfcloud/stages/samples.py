@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from ogfcloud.cube.tiles import CubeTile
-from ogfcloud.runtime.records import Record, load
-from ogfcloud.runtime.store import Store
-from ogfcloud.runtime.tasks import task
+from ogfcloud.engine.records import Record, load
+from ogfcloud.engine.store import Store
+from ogfcloud.engine.tasks import task
 from ogfcloud.stages.map import Mapped
 from ogfcloud.stages.run import Run
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from ogfcloud.engine.records import put
 from ogfcloud.errors import InputError
 from ogfcloud.result import Result
-from ogfcloud.runtime.records import put
 from ogfcloud.stages.aoa import REFERENCE
 from ogfcloud.stages.inputs import Inputs
 from ogfcloud.stages.model import CARD, Calibration, Deployed, describe_layer

@@ -2,9 +2,9 @@
 
 import re
 
+from ogfcloud.engine.store import Store
 from ogfcloud.errors import InputError, some
 from ogfcloud.result import Result
-from ogfcloud.runtime.store import Store
 
 PUBLISHED = re.compile(r"\d{8}T\d{6}\.\d{3}Z-[0-9a-f]{8}")
 """How a run names a result's folder. The user may keep copies under other names beside it."""

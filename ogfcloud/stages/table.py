@@ -9,12 +9,12 @@ from ogfcloud.cube.halo import with_halo
 from ogfcloud.cube.shapes import load_shapes, put_shapes, tiles_with
 from ogfcloud.cube.surround import SurroundedTable, extract_rim
 from ogfcloud.cube.table import Table, extract_pixels
+from ogfcloud.engine.records import Record, load
+from ogfcloud.engine.store import Store
+from ogfcloud.engine.tasks import task
 from ogfcloud.errors import InputError, some
 from ogfcloud.grid import Tile
 from ogfcloud.models.registry import MODELS
-from ogfcloud.runtime.records import Record, load
-from ogfcloud.runtime.store import Store
-from ogfcloud.runtime.tasks import task
 from ogfcloud.stages.cube import build_cube
 from ogfcloud.stages.devices import on_gpu
 from ogfcloud.stages.run import Run

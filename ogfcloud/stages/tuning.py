@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from ogfcloud.engine.records import load
+from ogfcloud.engine.tasks import Job, Task, task
 from ogfcloud.models.base import Parameters
 from ogfcloud.models.registry import MODELS
-from ogfcloud.runtime.records import load
-from ogfcloud.runtime.tasks import Job, Task, task
 from ogfcloud.stages.fitting import Candidate, plan_fit, score_trial, strategy_of
 from ogfcloud.stages.run import Run
 from ogfcloud.stages.table import Training

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import pandas as pd
 import pystac
 
-from ogfcloud.config import Config
+from ogfcloud.config.study import Config
 from ogfcloud.errors import InputError, NoImageryError
 from ogfcloud.result import Result
 from ogfcloud.stages import STAGES, check

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from ogfcloud.cube.shapes import load_shapes
-from ogfcloud.runtime.records import Record, load
-from ogfcloud.runtime.store import Store
-from ogfcloud.runtime.tasks import Job, task
+from ogfcloud.engine.records import Record, load
+from ogfcloud.engine.store import Store
+from ogfcloud.engine.tasks import Job, task
 from ogfcloud.sources.fine import FineSource
 from ogfcloud.stages.fitting import Candidate, Fit, plan_fit, score_fold, strategy_of
 from ogfcloud.stages.run import Run

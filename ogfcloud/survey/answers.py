@@ -7,8 +7,8 @@ import pandas as pd
 from pyproj import Geod
 
 from ogfcloud.errors import InputError, some, suggest
-from ogfcloud.names import plain_text
-from ogfcloud.sheets import read_sheet
+from ogfcloud.io.names import plain_text
+from ogfcloud.io.sheets import read_sheet
 from ogfcloud.survey.record import Survey
 
 _ANSWERS = {

@@ -8,10 +8,10 @@ import geopandas as gpd
 import numpy as np
 import pandas as pd
 
+from ogfcloud.engine.keys import digest
+from ogfcloud.engine.storage_errors import explained
 from ogfcloud.report.csvs import to_csv
 from ogfcloud.result import FORMAT, Result, to_json
-from ogfcloud.runtime.keys import digest
-from ogfcloud.runtime.storage_errors import explained
 from ogfcloud.survey.ground import open_ground
 from ogfcloud.survey.ranking import rank_parcels
 from ogfcloud.survey.record import (

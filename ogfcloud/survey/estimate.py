@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ogfcloud.engine.keys import digest
+from ogfcloud.engine.storage_errors import explained
 from ogfcloud.errors import InputError, some
 from ogfcloud.report.csvs import to_csv
 from ogfcloud.result import FORMAT, Result, to_json
-from ogfcloud.runtime.keys import digest
-from ogfcloud.runtime.storage_errors import explained
 from ogfcloud.survey.answers import read_answers
 from ogfcloud.survey.estimators import estimate_area
 from ogfcloud.survey.ground import open_ground

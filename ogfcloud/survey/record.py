@@ -9,10 +9,10 @@ from typing import Any
 import geopandas as gpd
 import pandas as pd
 
+from ogfcloud.engine.store import Store
 from ogfcloud.errors import InputError
-from ogfcloud.files import is_local
+from ogfcloud.io.files import is_local
 from ogfcloud.result import FORMAT, RESULTS, Result
-from ogfcloud.runtime.store import Store
 
 SURVEYS, RANKINGS = "surveys", "rankings"
 RECORD, SHEET = "design.json", "sheet.csv"

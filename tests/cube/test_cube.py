@@ -8,8 +8,8 @@ from ogfcloud import InputError
 from ogfcloud.cube.layer import Layer
 from ogfcloud.cube.stack import Stack
 from ogfcloud.cube.table import PixelIndex
+from ogfcloud.engine.store import Store
 from ogfcloud.grid import Grid
-from ogfcloud.runtime.store import Store
 from ogfcloud.sources.base import Layout, Patch
 from tests import tiny
 

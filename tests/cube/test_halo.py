@@ -11,10 +11,10 @@ from ogfcloud.cube.shapes import put_shapes
 from ogfcloud.cube.surround import SurroundedTable, extract_rim
 from ogfcloud.cube.table import extract_pixels, load_index
 from ogfcloud.cube.tiles import Cube
+from ogfcloud.engine.records import put
+from ogfcloud.engine.store import Store
 from ogfcloud.errors import ReadError
 from ogfcloud.grid import Grid
-from ogfcloud.runtime.records import put
-from ogfcloud.runtime.store import Store
 from ogfcloud.sources.base import Layout, Patch
 
 HALO, X, Y = 3, 4_321_000, 3_210_000

@@ -4,9 +4,9 @@ import pytest
 import shapely
 from odc.geo.geobox import GeoBox
 
+from ogfcloud.io.vectors import polygons_only
 from ogfcloud.parcels.overlaps import remove_overlaps
 from ogfcloud.parcels.pixels import centre_pixels, enclosed_pixels
-from ogfcloud.vectors import polygons_only
 
 WEST, SOUTH = 500_000, 5_000_000
 GEOBOX = GeoBox.from_bbox((WEST, SOUTH, WEST + 400, SOUTH + 300), "EPSG:32635", resolution=10)

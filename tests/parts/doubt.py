@@ -1,7 +1,7 @@
 """An example of a stage: the hectares whose probability lies between 0.1 and 0.9."""
 
-from ogfcloud.runtime.records import load
-from ogfcloud.runtime.tasks import task
+from ogfcloud.engine.records import load
+from ogfcloud.engine.tasks import task
 from ogfcloud.stages.map import map_parcels
 
 

@@ -19,9 +19,9 @@ import distributed.utils
 from distributed import LocalCluster, Worker
 
 from ogfcloud import InputError, Study
-from ogfcloud.runtime.progress import STATUS, Progress
-from ogfcloud.runtime.runner import Runner
-from ogfcloud.runtime.store import Store
+from ogfcloud.engine.progress import STATUS, Progress
+from ogfcloud.engine.runner import Runner
+from ogfcloud.engine.store import Store
 from ogfcloud.threads import limit_cores
 from tests.services.processes import call
 

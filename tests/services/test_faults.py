@@ -14,8 +14,8 @@ import shapely
 from botocore.retries.standard import ExponentialBackoff
 
 from ogfcloud import InputError, Result, Study
+from ogfcloud.engine.store import Store
 from ogfcloud.grid import Grid
-from ogfcloud.runtime.store import Store
 from ogfcloud.stages.draft import draft_folder, write_checked_cog
 from tests import tiny
 from tests.services import mishaps

@@ -8,7 +8,7 @@ ABANDON_A_CLUSTER = """
 import subprocess, sys
 subprocess.run([sys.executable, "-c", '''
 import os
-from ogfcloud.runtime import gateway
+from ogfcloud.engine import gateway
 gateway.IDLE_TIMEOUT_S = 3
 with gateway.gateway_cluster(1):
     os._exit(7)

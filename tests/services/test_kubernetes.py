@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from ogfcloud import InputError
-from ogfcloud.runtime.cluster import connect
-from ogfcloud.runtime.lease import current_holder
-from ogfcloud.runtime.store import Store
+from ogfcloud.engine.cluster import connect
+from ogfcloud.engine.lease import current_holder
+from ogfcloud.engine.store import Store
 from tests import tiny
 from tests.services import storage
 from tests.services.kubernetes import move_to_bucket
@@ -114,7 +114,7 @@ def test_a_cluster_whose_driver_is_killed_deletes_itself(kube, bucket):
     kube.install(idleTimeoutSeconds=5)
     code = f"""
 import os
-from ogfcloud.runtime import kubernetes, store
+from ogfcloud.engine import kubernetes, store
 with kubernetes.kubernetes_cluster(1, store.Store("{bucket}")):
     os._exit(7)
 """

@@ -6,10 +6,10 @@ import pytest
 from botocore.retries.standard import ExponentialBackoff
 
 from ogfcloud import InputError
-from ogfcloud.runtime import lease
-from ogfcloud.runtime.store import Store
+from ogfcloud.engine import lease
+from ogfcloud.engine.store import Store
 from tests import tiny
-from tests.runtime.race import count_winners
+from tests.engine.race import count_winners
 
 
 def test_a_run_gives_the_local_result_and_a_rerun_computes_nothing(bucket, tmp_path, plain_result):

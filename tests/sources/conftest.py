@@ -1,6 +1,6 @@
 import pytest
 
-from ogfcloud import remote
+from ogfcloud.io import remote
 from tests.servers import serve
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from ogfcloud.errors import ReadError
-from ogfcloud.remote import ATTEMPTS, public_url
+from ogfcloud.io.remote import ATTEMPTS, public_url
 from ogfcloud.sources.assets import Band, RasterFile
 from tests.sources.rasters import write
 

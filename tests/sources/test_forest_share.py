@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from ogfcloud import InputError
-from ogfcloud.config import parse_config
+from ogfcloud.config.study import parse_config
 from ogfcloud.sources.forest_share import ForestShare
 from ogfcloud.sources.raster import Raster
 from ogfcloud.stages.inputs import Inputs

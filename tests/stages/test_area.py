@@ -8,7 +8,7 @@ import pytest
 import xgboost
 from sklearn.metrics import f1_score
 
-from ogfcloud.runtime.records import load
+from ogfcloud.engine.records import load
 from ogfcloud.stages.area import bootstrap_area, stored_replicates
 from ogfcloud.stages.inputs import Inputs
 from ogfcloud.stages.map import map_parcels

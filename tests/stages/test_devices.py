@@ -9,13 +9,13 @@ import pytest
 from distributed import Client, LocalCluster, get_worker
 
 from ogfcloud import InputError
+from ogfcloud.engine import gpus, tasks
+from ogfcloud.engine.progress import Progress
+from ogfcloud.engine.records import load
+from ogfcloud.engine.runner import Runner
+from ogfcloud.engine.store import Store
 from ogfcloud.models import devices
 from ogfcloud.models.boosting import BoostedTrees
-from ogfcloud.runtime import gpus, tasks
-from ogfcloud.runtime.progress import Progress
-from ogfcloud.runtime.records import load
-from ogfcloud.runtime.runner import Runner
-from ogfcloud.runtime.store import Store
 from ogfcloud.stages import devices as stage
 from tests import tiny
 

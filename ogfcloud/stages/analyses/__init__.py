@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from ogfcloud.config import Config
+from ogfcloud.config.study import Config
 from ogfcloud.stages.analyses import (
     autocorrelation,
     breakdown,

@@ -8,9 +8,9 @@ from odc.geo.geobox import GeoBox
 
 from ogfcloud.cube.shapes import load_shapes
 from ogfcloud.cube.table import Table, load_index
-from ogfcloud.runtime.records import Record, load
-from ogfcloud.runtime.store import Store
-from ogfcloud.runtime.tasks import Task, task
+from ogfcloud.engine.records import Record, load
+from ogfcloud.engine.store import Store
+from ogfcloud.engine.tasks import Task, task
 from ogfcloud.stages.analyses import lattice
 from ogfcloud.stages.cube import build_cube
 from ogfcloud.stages.model import held_out_pixels

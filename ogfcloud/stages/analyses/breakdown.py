@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from ogfcloud.cube.table import Table, load_table
+from ogfcloud.engine.records import Record
+from ogfcloud.engine.store import Store
+from ogfcloud.engine.tasks import task
 from ogfcloud.mapping.summaries import UNKNOWN
-from ogfcloud.runtime.records import Record
-from ogfcloud.runtime.store import Store
-from ogfcloud.runtime.tasks import task
 from ogfcloud.stages.analyses.refits import key_columns, stack
 from ogfcloud.stages.cube import build_cube
 from ogfcloud.stages.run import Run

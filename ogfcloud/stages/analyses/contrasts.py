@@ -4,7 +4,7 @@ from itertools import combinations
 
 import pandas as pd
 
-from ogfcloud.config import Config
+from ogfcloud.config.study import Config
 from ogfcloud.stages.fitting import Candidate
 from ogfcloud.stages.run import Run
 from ogfcloud.stages.table import build_table

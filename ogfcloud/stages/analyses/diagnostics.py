@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from ogfcloud.engine.records import load
 from ogfcloud.models.registry import MODELS
-from ogfcloud.runtime.records import load
 from ogfcloud.stages.run import Run
 from ogfcloud.stages.table import build_table
 from ogfcloud.stages.validate import validate

@@ -7,11 +7,11 @@ import pandas as pd
 
 from ogfcloud.cube.shapes import pixel_owners
 from ogfcloud.cube.tiles import CubeTile
+from ogfcloud.engine.records import Record, load
+from ogfcloud.engine.store import Store
+from ogfcloud.engine.tasks import task
 from ogfcloud.mapping.summaries import agreement
 from ogfcloud.parcels.pixels import enclosed_pixels
-from ogfcloud.runtime.records import Record, load
-from ogfcloud.runtime.store import Store
-from ogfcloud.runtime.tasks import task
 from ogfcloud.stages.analyses.breakdown import find_strata, measure_strata
 from ogfcloud.stages.analyses.other_maps import Reader, open_map
 from ogfcloud.stages.map import map_parcels

@@ -12,11 +12,11 @@ from rasterio.io import MemoryFile
 
 from ogfcloud.cube.layer import Layer
 from ogfcloud.cube.tiles import Cube, CubeTile
+from ogfcloud.engine.keys import digest
+from ogfcloud.engine.records import Record, load, save
+from ogfcloud.engine.store import Store
+from ogfcloud.engine.tasks import task
 from ogfcloud.features.components import leading_components
-from ogfcloud.runtime.keys import digest
-from ogfcloud.runtime.records import Record, load, save
-from ogfcloud.runtime.store import Store
-from ogfcloud.runtime.tasks import task
 from ogfcloud.stages.run import Run
 
 COMPONENTS = 5

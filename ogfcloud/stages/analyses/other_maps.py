@@ -8,22 +8,22 @@ import pystac
 import shapely
 from odc.geo.geobox import GeoBox
 
-from ogfcloud.analysis_settings import ExistingMap
+from ogfcloud.config.analyses import ExistingMap
 from ogfcloud.cube.shapes import pixel_owners, put_shapes
+from ogfcloud.engine.keys import digest
+from ogfcloud.engine.records import load, put
+from ogfcloud.engine.store import Store
 from ogfcloud.errors import InputError, some, under_key
 from ogfcloud.grid import Grid
-from ogfcloud.names import find_column
+from ogfcloud.io.names import find_column
+from ogfcloud.io.vectors import read_vector, require_polygons
 from ogfcloud.parcels.columns import is_blank, is_one_of
 from ogfcloud.parcels.pixels import centre_pixels
-from ogfcloud.runtime.keys import digest
-from ogfcloud.runtime.records import load, put
-from ogfcloud.runtime.store import Store
 from ogfcloud.sources.base import Layout
 from ogfcloud.sources.raster import Raster
 from ogfcloud.stages.inputs import Inputs
 from ogfcloud.stages.items import Item, copy_to_store, find_items
 from ogfcloud.stages.run import Run
-from ogfcloud.vectors import read_vector, require_polygons
 
 _GLANCE_CELLS = 256
 _ROUNDING = 1e-6

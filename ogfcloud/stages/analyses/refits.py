@@ -6,7 +6,7 @@ from typing import TypeVar
 import numpy as np
 import pandas as pd
 
-from ogfcloud.runtime.tasks import Task, task
+from ogfcloud.engine.tasks import Task, task
 from ogfcloud.stages.fitting import Candidate, Fit, score_fold
 from ogfcloud.stages.run import Run
 from ogfcloud.stages.table import Training

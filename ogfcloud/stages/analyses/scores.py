@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
+from ogfcloud.engine.records import Record
+from ogfcloud.engine.store import Store
+from ogfcloud.engine.tasks import task
 from ogfcloud.mapping.calibration import cross_calibrate, reliability
-from ogfcloud.runtime.records import Record
-from ogfcloud.runtime.store import Store
-from ogfcloud.runtime.tasks import task
 from ogfcloud.stages.analyses.refits import gather_tables, key_columns, stack
 from ogfcloud.stages.model import held_out_pixels, train_final_model
 from ogfcloud.stages.run import Run

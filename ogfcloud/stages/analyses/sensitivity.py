@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from ogfcloud.cube.shapes import load_shapes
-from ogfcloud.runtime.records import Record
-from ogfcloud.runtime.store import Store
-from ogfcloud.runtime.tasks import Task, task
+from ogfcloud.engine.records import Record
+from ogfcloud.engine.store import Store
+from ogfcloud.engine.tasks import Task, task
 from ogfcloud.stages.analyses.refits import key_columns, pooled_scores, refit
 from ogfcloud.stages.fitting import Candidate, Fit
 from ogfcloud.stages.run import Run

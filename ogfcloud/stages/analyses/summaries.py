@@ -5,12 +5,12 @@ import pandas as pd
 import pystac
 
 from ogfcloud.cube.tiles import CubeTile
+from ogfcloud.engine.records import Record, load
+from ogfcloud.engine.store import Store
+from ogfcloud.engine.tasks import task
 from ogfcloud.errors import InputError, some
 from ogfcloud.grid import Tile
 from ogfcloud.mapping.summaries import applicable_cells, hectares_by_type
-from ogfcloud.runtime.records import Record, load
-from ogfcloud.runtime.store import Store
-from ogfcloud.runtime.tasks import task
 from ogfcloud.sources.raster import Raster
 from ogfcloud.stages.analyses.other_maps import from_0_to_1, glance
 from ogfcloud.stages.aoa import Assessed, assess_applicability

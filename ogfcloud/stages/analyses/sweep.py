@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 from odc.geo.geobox import GeoBox
 
-from ogfcloud.config import Config
+from ogfcloud.config.study import Config
 from ogfcloud.cube.layer import Layer
-from ogfcloud.runtime.records import Record, load
-from ogfcloud.runtime.store import Store
-from ogfcloud.runtime.tasks import task
+from ogfcloud.engine.records import Record, load
+from ogfcloud.engine.store import Store
+from ogfcloud.engine.tasks import task
 from ogfcloud.sources.coordinates import Coordinates
 from ogfcloud.stages.analyses.refits import pooled_scores, refit, stack
 from ogfcloud.stages.fitting import Candidate

@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from ogfcloud.runtime.records import Record, load
-from ogfcloud.runtime.store import Store
-from ogfcloud.runtime.tasks import Task, task
+from ogfcloud.engine.records import Record, load
+from ogfcloud.engine.store import Store
+from ogfcloud.engine.tasks import Task, task
 from ogfcloud.stages.aoa import add_aoa_rasters, assess_tile, fit_reference
 from ogfcloud.stages.devices import search_on_gpu
 from ogfcloud.stages.presence.forest import ForestTile, find_forest, forest_tiles

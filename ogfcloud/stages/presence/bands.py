@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 
 from ogfcloud.cube.table import Table
+from ogfcloud.engine.records import Record
+from ogfcloud.engine.store import Store
+from ogfcloud.engine.tasks import task
 from ogfcloud.errors import InputError
 from ogfcloud.models.base import Parameters
 from ogfcloud.models.registry import MODELS
 from ogfcloud.presence.pruning import prune
-from ogfcloud.runtime.records import Record
-from ogfcloud.runtime.store import Store
-from ogfcloud.runtime.tasks import task
 from ogfcloud.stages.fitting import Candidate
 from ogfcloud.stages.presence.inputs import inputs_of
 from ogfcloud.stages.presence.samples import Scope

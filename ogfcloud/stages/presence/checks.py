@@ -7,10 +7,10 @@ import shapely
 from odc.geo.geobox import GeoBox
 
 from ogfcloud.cube.shapes import load_shapes, put_shapes
+from ogfcloud.engine.records import Record
+from ogfcloud.engine.store import Store
+from ogfcloud.engine.tasks import Task, task
 from ogfcloud.presence.checks import compare_categories, plot_means, stand_means
-from ogfcloud.runtime.records import Record
-from ogfcloud.runtime.store import Store
-from ogfcloud.runtime.tasks import Task, task
 from ogfcloud.stages.presence.forest import Placed, mosaic, place
 from ogfcloud.stages.presence.inputs import inputs_of
 from ogfcloud.stages.presence.map import map_likelihood

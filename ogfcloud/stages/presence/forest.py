@@ -8,13 +8,13 @@ import shapely
 
 from ogfcloud.cube.shapes import pixel_owners, put_shapes
 from ogfcloud.cube.tiles import CubeTile
+from ogfcloud.engine.records import Record, load
+from ogfcloud.engine.store import Store
+from ogfcloud.engine.tasks import task
 from ogfcloud.errors import InputError
 from ogfcloud.grid import Tile, touched_cells
 from ogfcloud.parcels.pixels import centre_pixels
 from ogfcloud.presence.sampling import is_forest
-from ogfcloud.runtime.records import Record, load
-from ogfcloud.runtime.store import Store
-from ogfcloud.runtime.tasks import task
 from ogfcloud.stages.analyses.other_maps import from_0_to_1
 from ogfcloud.stages.cube import build_cube
 from ogfcloud.stages.presence.inputs import inputs_of

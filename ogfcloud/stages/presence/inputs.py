@@ -6,16 +6,16 @@ import geopandas as gpd
 import numpy as np
 import shapely
 
-from ogfcloud.config import Config
+from ogfcloud.config.study import Config
 from ogfcloud.errors import InputError, some, suggest, under_key
 from ogfcloud.grid import Grid
-from ogfcloud.names import find_column
+from ogfcloud.io.names import find_column
+from ogfcloud.io.vectors import polygons_only, read_vector, require_polygons
 from ogfcloud.presence.categories import categorise, names_in
 from ogfcloud.presence.settings import Check, Shapes
 from ogfcloud.sources.fine import FineSource
 from ogfcloud.stages.inputs import Inputs
 from ogfcloud.stages.run import Run
-from ogfcloud.vectors import polygons_only, read_vector, require_polygons
 
 ALL = "all"
 """The name of the whole area, where it is one region."""

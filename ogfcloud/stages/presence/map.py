@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ogfcloud.engine.records import Record
+from ogfcloud.engine.store import Store
+from ogfcloud.engine.tasks import task
 from ogfcloud.grid import Tile
-from ogfcloud.runtime.records import Record
-from ogfcloud.runtime.store import Store
-from ogfcloud.runtime.tasks import task
 from ogfcloud.stages.fitting import load_model
 from ogfcloud.stages.presence.forest import ForestTile, find_forest, forest_tiles
 from ogfcloud.stages.presence.model import Fitted, mapped_models

@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 
 from ogfcloud.cube.table import Table
+from ogfcloud.engine.records import Record, load
+from ogfcloud.engine.store import Store
+from ogfcloud.engine.tasks import task
 from ogfcloud.models.registry import MODELS
 from ogfcloud.presence.dependence import partial_dependence
 from ogfcloud.result import FORMAT, PRESENCE_ONLY, to_json
-from ogfcloud.runtime.records import Record, load
-from ogfcloud.runtime.store import Store
-from ogfcloud.runtime.tasks import task
 from ogfcloud.stages.fitting import Candidate, Fit, load_model, plan_fit, train_model
 from ogfcloud.stages.model import CARD, describe_layer
 from ogfcloud.stages.presence.bands import Choice, choose_bands, default_parameters

@@ -9,12 +9,12 @@ from odc.geo.geobox import GeoBox
 
 from ogfcloud.cube.shapes import load_shapes, put_shapes
 from ogfcloud.cube.table import Table
+from ogfcloud.engine.records import Record
+from ogfcloud.engine.store import Store
+from ogfcloud.engine.tasks import task
 from ogfcloud.errors import InputError
 from ogfcloud.presence.folds import square_folds, squares
 from ogfcloud.presence.sampling import draw_samples
-from ogfcloud.runtime.records import Record
-from ogfcloud.runtime.store import Store
-from ogfcloud.runtime.tasks import task
 from ogfcloud.stages.cube import build_cube
 from ogfcloud.stages.presence.forest import Placed, find_forest, mosaic, place
 from ogfcloud.stages.presence.inputs import ALL, inputs_of

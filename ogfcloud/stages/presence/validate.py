@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from ogfcloud.cube.shapes import put_shapes
+from ogfcloud.engine.records import Record, load
+from ogfcloud.engine.store import Store
+from ogfcloud.engine.tasks import Job, task
 from ogfcloud.presence.metrics import METRICS, THRESHOLD, resampled
-from ogfcloud.runtime.records import Record, load
-from ogfcloud.runtime.store import Store
-from ogfcloud.runtime.tasks import Job, task
 from ogfcloud.stages.fitting import Candidate
 from ogfcloud.stages.presence.bands import choose_bands, default_parameters
 from ogfcloud.stages.presence.inputs import inputs_of

@@ -8,7 +8,7 @@ import rasterio
 from sklearn.metrics import roc_auc_score
 
 from ogfcloud import InputError, Study, design_survey, estimate_survey
-from ogfcloud.config import read_config
+from ogfcloud.config.study import read_config
 from ogfcloud.demo import write_demo
 from ogfcloud.presets import write_preset
 from ogfcloud.stages.presence import bands

@@ -9,11 +9,11 @@ from typing import Any, TypeVar
 
 from distributed import Client, Future, KilledWorker, as_completed
 
+from ogfcloud.engine.gpus import RESOURCE
+from ogfcloud.engine.progress import Progress
+from ogfcloud.engine.store import Store
+from ogfcloud.engine.tasks import Job, Task, execute
 from ogfcloud.errors import InputError
-from ogfcloud.runtime.gpus import RESOURCE
-from ogfcloud.runtime.progress import Progress
-from ogfcloud.runtime.store import Store
-from ogfcloud.runtime.tasks import Job, Task, execute
 
 T = TypeVar("T")
 

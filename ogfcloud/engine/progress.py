@@ -9,9 +9,9 @@ from typing import Any
 
 from tqdm import tqdm
 
+from ogfcloud.engine.lease import current_holder
+from ogfcloud.engine.store import STORE_ERRORS, Store
 from ogfcloud.errors import redact
-from ogfcloud.runtime.lease import current_holder
-from ogfcloud.runtime.store import STORE_ERRORS, Store
 
 STATUS = "status.json"
 _BAR = "{desc:<15} {percentage:3.0f}%|{bar:16}| {elapsed} spent, {remaining} left{postfix}"

@@ -17,16 +17,16 @@ from pydantic import (
     model_validator,
 )
 
-from ogfcloud.analysis_settings import AnalysisSettings, Kilometres
+from ogfcloud.config.analyses import AnalysisSettings, Kilometres
+from ogfcloud.config.base import Location, Settings, Several
+from ogfcloud.config.file import read_study_file
 from ogfcloud.errors import InputError, suggest
 from ogfcloud.models.base import SearchName
 from ogfcloud.models.registry import MODELS
 from ogfcloud.parcels.settings import ParcelSettings
 from ogfcloud.presence.settings import UNUSED, PresenceSettings, with_defaults
-from ogfcloud.settings import Location, Settings, Several
 from ogfcloud.sources import SOURCES
 from ogfcloud.sources.base import Source
-from ogfcloud.study_file import read_study_file
 
 
 def _parse_buffer(value: Any) -> float | str:

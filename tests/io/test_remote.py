@@ -2,10 +2,10 @@ import geopandas as gpd
 import pytest
 import shapely
 
-from ogfcloud import remote
 from ogfcloud.errors import ReadError
-from ogfcloud.files import fingerprint, with_sidecars
-from ogfcloud.vectors import read_vector
+from ogfcloud.io import remote
+from ogfcloud.io.files import fingerprint, with_sidecars
+from ogfcloud.io.vectors import read_vector
 from tests.servers import serve
 
 STANDS = gpd.GeoDataFrame({"age": [140]}, geometry=[shapely.box(0, 0, 9, 9)], crs="EPSG:3035")

@@ -9,8 +9,8 @@ import pytest
 import shapely
 
 from ogfcloud.errors import InputError
-from ogfcloud.names import find_column
-from ogfcloud.vectors import read_area, read_vector
+from ogfcloud.io.names import find_column
+from ogfcloud.io.vectors import read_area, read_vector
 from tests.parcels.forest import CRS, SOUTH, WEST, strip, write
 
 NAMES = ["bătrân", "tânăr"]

@@ -8,8 +8,8 @@ import aiohttp
 import dask.config
 from distributed import Client, Scheduler
 
+from ogfcloud.engine.extras import import_extra
 from ogfcloud.errors import InputError
-from ogfcloud.runtime.extras import import_extra
 
 WORKERS = 4
 IDLE_TIMEOUT_S = 1800

@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 
 from ogfcloud import InputError
-from ogfcloud.runtime.lease import EXPIRY_S, Lease, current_holder
-from ogfcloud.runtime.store import Store
-from tests.runtime.race import count_winners
+from ogfcloud.engine.lease import EXPIRY_S, Lease, current_holder
+from ogfcloud.engine.store import Store
+from tests.engine.race import count_winners
 
 FIRST = "lease/000000000001.json"
 

@@ -12,9 +12,9 @@ import cachetools
 import numpy as np
 import pandas as pd
 
+from ogfcloud.engine.keys import digest
+from ogfcloud.engine.store import Store
 from ogfcloud.errors import ReadError
-from ogfcloud.runtime.keys import digest
-from ogfcloud.runtime.store import Store
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -2,7 +2,7 @@ import openpyxl
 import pytest
 
 from ogfcloud.errors import InputError
-from ogfcloud.sheets import read_sheet
+from ogfcloud.io.sheets import read_sheet
 
 CLEAN = 'id,age,note\n007,120,"steep, wet"\n008,,\n'
 ROWS = [["007", "120", "steep, wet"], ["008", "", ""]]

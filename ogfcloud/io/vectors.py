@@ -17,9 +17,9 @@ import shapely
 from pyogrio.errors import DataLayerError, DataSourceError
 
 from ogfcloud.errors import InputError, ReadError, some, suggest
-from ogfcloud.files import file_name, is_local
-from ogfcloud.names import plain_text
-from ogfcloud.remote import download, exists
+from ogfcloud.io.files import file_name, is_local
+from ogfcloud.io.names import plain_text
+from ogfcloud.io.remote import download, exists
 
 Bounds = tuple[float, float, float, float]
 """West, south, east and north."""

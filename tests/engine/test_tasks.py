@@ -3,10 +3,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import psutil
 
+from ogfcloud.engine.records import load
+from ogfcloud.engine.store import Store
+from ogfcloud.engine.tasks import execute, task
 from ogfcloud.models.boosting import BoostedTrees
-from ogfcloud.runtime.records import load
-from ogfcloud.runtime.store import Store
-from ogfcloud.runtime.tasks import execute, task
 
 
 def fit_and_count_new_threads(store):

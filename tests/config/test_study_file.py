@@ -3,7 +3,7 @@
 import pytest
 
 from ogfcloud import InputError, Study
-from ogfcloud.config import read_config
+from ogfcloud.config.study import read_config
 from tests.parcels.forest import listed, write
 
 LAYERS = "layers: {a: {source: raster, path: a.tif}}"

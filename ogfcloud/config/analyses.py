@@ -4,8 +4,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
+from ogfcloud.config.base import Location, Settings, Several
 from ogfcloud.parcels.settings import Value
-from ogfcloud.settings import Location, Settings, Several
 
 Kilometres = Annotated[float, Field(ge=0, le=1000)]
 

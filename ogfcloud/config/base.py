@@ -18,7 +18,7 @@ from pydantic import (
 )
 
 from ogfcloud.errors import redact, suggest
-from ogfcloud.files import is_local
+from ogfcloud.io.files import is_local
 
 T = TypeVar("T")
 

@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from botocore import exceptions as boto
 from s3fs import S3FileSystem
 
+from ogfcloud.engine.store import STORE_ERRORS, Store
 from ogfcloud.errors import InputError
-from ogfcloud.files import is_local
-from ogfcloud.runtime.store import STORE_ERRORS, Store
+from ogfcloud.io.files import is_local
 
 _KEYS = "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
 _ENDPOINT = "AWS_ENDPOINT_URL for a store other than Amazon's"

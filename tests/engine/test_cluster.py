@@ -7,9 +7,9 @@ import pytest
 from distributed import LocalCluster
 
 from ogfcloud import InputError
-from ogfcloud.runtime import cluster
-from ogfcloud.runtime.progress import Progress
-from ogfcloud.runtime.store import Store
+from ogfcloud.engine import cluster
+from ogfcloud.engine.progress import Progress
+from ogfcloud.engine.store import Store
 from tests import tiny
 
 BUCKET = Store("s3://never-reached")

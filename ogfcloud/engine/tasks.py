@@ -6,10 +6,10 @@ from typing import Any, TypeVar
 
 import xgboost
 
+from ogfcloud.engine.keys import cache_key
+from ogfcloud.engine.records import Record, save
+from ogfcloud.engine.store import Store
 from ogfcloud.models.devices import use_device
-from ogfcloud.runtime.keys import cache_key
-from ogfcloud.runtime.records import Record, save
-from ogfcloud.runtime.store import Store
 from ogfcloud.threads import limit_cores
 
 T = TypeVar("T")

@@ -11,8 +11,8 @@ from bs4 import UnicodeDammit
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
 from ogfcloud.errors import InputError, ReadError, some, suggest
-from ogfcloud.files import file_name
-from ogfcloud.names import plain_text
+from ogfcloud.io.files import file_name
+from ogfcloud.io.names import plain_text
 
 _SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _NOT_TEXT = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"SQLite", b"PAR1")  # how other tables begin

@@ -4,7 +4,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 from ogfcloud import InputError
-from ogfcloud.runtime.lease import Lease
+from ogfcloud.engine.lease import Lease
 
 
 def count_winners(store, *, rounds, contenders=8):

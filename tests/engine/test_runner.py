@@ -7,13 +7,13 @@ import pytest
 import shapely
 
 from ogfcloud import InputError
-from ogfcloud.runtime.cluster import connect
-from ogfcloud.runtime.keys import digest
-from ogfcloud.runtime.progress import Progress
-from ogfcloud.runtime.records import load, save
-from ogfcloud.runtime.runner import IN_FLIGHT_PER_THREAD, Runner
-from ogfcloud.runtime.store import Store
-from ogfcloud.runtime.tasks import task
+from ogfcloud.engine.cluster import connect
+from ogfcloud.engine.keys import digest
+from ogfcloud.engine.progress import Progress
+from ogfcloud.engine.records import load, save
+from ogfcloud.engine.runner import IN_FLIGHT_PER_THREAD, Runner
+from ogfcloud.engine.store import Store
+from ogfcloud.engine.tasks import task
 from ogfcloud.threads import cores
 
 

@@ -12,7 +12,7 @@ from aiohttp import ClientError as HttpError
 from botocore.exceptions import BotoCoreError, ClientError, InvalidConfigError
 from fsspec import AbstractFileSystem
 
-from ogfcloud.files import is_local
+from ogfcloud.io.files import is_local
 
 STORE_ERRORS = (OSError, BotoCoreError, ClientError, HttpError)
 """What a store raises. On S3, botocore has by then retried whatever might pass."""

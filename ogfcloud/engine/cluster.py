@@ -18,12 +18,12 @@ from distributed.comm import CommClosedError
 from distributed.deploy import Cluster
 from threadpoolctl import threadpool_limits
 
+from ogfcloud.engine.gateway import gateway_cluster
+from ogfcloud.engine.kubernetes import kubernetes_cluster
+from ogfcloud.engine.records import free_memory
+from ogfcloud.engine.storage_errors import explain
+from ogfcloud.engine.store import STORE_ERRORS, Store
 from ogfcloud.errors import InputError
-from ogfcloud.runtime.gateway import gateway_cluster
-from ogfcloud.runtime.kubernetes import kubernetes_cluster
-from ogfcloud.runtime.records import free_memory
-from ogfcloud.runtime.storage_errors import explain
-from ogfcloud.runtime.store import STORE_ERRORS, Store
 
 ClusterLike = Client | Cluster | str
 

@@ -6,7 +6,7 @@ from pathlib import Path, PurePath
 from urllib.parse import urlsplit
 
 from ogfcloud.errors import ReadError
-from ogfcloud.remote import version
+from ogfcloud.io.remote import version
 
 # Files that GDAL reads beside the one that is named.
 _SIDECARS = ".aux.xml .cpg .dbf .msk .msk.ovr .ovr .prj .shx .tfw .wld .xml"

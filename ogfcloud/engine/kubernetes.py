@@ -11,10 +11,10 @@ from typing import Any
 import yaml
 from distributed import Client
 
+from ogfcloud.engine.extras import import_extra
+from ogfcloud.engine.store import Store
 from ogfcloud.errors import InputError
-from ogfcloud.files import is_local
-from ogfcloud.runtime.extras import import_extra
-from ogfcloud.runtime.store import Store
+from ogfcloud.io.files import is_local
 
 Manifest = dict[str, Any]
 

@@ -16,8 +16,8 @@ from typing import Any
 
 import psutil
 
+from ogfcloud.engine.store import STORE_ERRORS, Store
 from ogfcloud.errors import InputError
-from ogfcloud.runtime.store import STORE_ERRORS, Store
 
 FOLDER = "lease"
 HEARTBEAT_S = 15
