@@ -10,8 +10,8 @@ import shapely
 from ogfcloud.errors import InputError, some
 from ogfcloud.io.vectors import read_vector, require_polygons
 from ogfcloud.parcels import columns
-from ogfcloud.parcels.attributes import Attributes
 from ogfcloud.parcels.clip import clip_shapes
+from ogfcloud.parcels.columns import Attributes
 from ogfcloud.parcels.overlaps import cut_to_area, remove_overlaps, share
 from ogfcloud.parcels.rules import gather_evidence, label_by_rules
 from ogfcloud.parcels.settings import ClipSettings, LabelSettings, ParcelSettings, RuleSettings

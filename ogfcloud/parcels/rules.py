@@ -13,8 +13,7 @@ from ogfcloud.io.files import file_name
 from ogfcloud.io.names import find_column
 from ogfcloud.io.vectors import read_vector, require_polygons
 from ogfcloud.parcels.ages import match_plan, nearest_age, read_ages
-from ogfcloud.parcels.attributes import Attributes
-from ogfcloud.parcels.columns import is_blank, is_one_of, list_values
+from ogfcloud.parcels.columns import Attributes, is_blank, is_one_of, list_values
 from ogfcloud.parcels.overlaps import cut_to_area, remove_overlaps, share, shared_ground
 from ogfcloud.parcels.settings import PlanSettings, RuleSettings, VectorFile
 
