@@ -215,35 +215,6 @@ def _resumable() -> Iterator[None]:
 
 
 def _show(result: "Result | None", *, otherwise: str = "") -> None:
-    if result is None:
-        typer.echo(otherwise)
-        return
-    (_show_ranking if result.presence_only else _show_area)(result.summary)
-    for note in result.summary["notes"]:
-        typer.echo(f"Note: {note}")
-    typer.echo(f"Report: {result.report}")
+    from ogfcloud.report.headline import as_text
 
-
-def _show_ranking(summary: dict) -> None:
-    simulated = ", in simulated data" if summary["simulated"] else ""
-    typer.echo(f"Forest ranked by likelihood: {summary['mapped_forest_ha']:,.0f} ha{simulated}")
-    _show_skill("ROC AUC", summary["roc_auc"], chance=0.5)
-
-
-def _show_area(summary: dict) -> None:
-    low, high = summary["old_growth_ha_low"], summary["old_growth_ha_high"]
-    interval = "" if low is None else f" (95% interval {low:,.0f} to {high:,.0f})"
-    simulated = ", in simulated data" if summary["simulated"] else ""
-    typer.echo(f"Old-growth: {summary['old_growth_ha']:,.0f} ha{interval}{simulated}")
-    _show_skill("PR-AUC", summary["pr_auc"], chance=summary["prevalence"])
-    if "parcels_declined" in summary:
-        typer.echo(f"Old-growth parcels whose score fell: {summary['parcels_declined']:,}")
-
-
-def _show_skill(metric: str, by_buffer: list[dict], *, chance: float) -> None:
-    for skill in by_buffer:
-        if skill["value"] is not None:
-            typer.echo(
-                f"{metric} with a {skill['buffer_km']:g} km buffer: {skill['value']:.2f} "
-                f"(chance is {chance:.2f})"
-            )
+    typer.echo(otherwise if result is None else as_text(result))

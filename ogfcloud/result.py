@@ -14,7 +14,7 @@ import pandas as pd
 from ogfcloud.engine.store import Store
 from ogfcloud.errors import InputError, suggest
 from ogfcloud.io.files import is_local
-from ogfcloud.notebook import MapView, result_html
+from ogfcloud.report.notebook import MapView, result_html
 
 DRIVER = "shap_"
 """In the table `drivers`, this stands before each layer's name."""
@@ -143,7 +143,7 @@ class Result:
         return f"Result({str(self.path)!r})"
 
     def _repr_html_(self) -> str:
-        return result_html(self.summary, self.report, presence_only=self.presence_only)
+        return result_html(self)
 
 
 def read_versioned(store: Store, path: str) -> Any:

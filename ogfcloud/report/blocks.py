@@ -54,6 +54,16 @@ class Card:
     text: str
     files: Sequence[str]
 
+    @property
+    def line(self) -> str:
+        """The figure on one line."""
+        return f"{self.title}: {self.figure} ({self.detail})"
+
+    @property
+    def facts(self) -> dict[str, str]:
+        """The rows as plain text."""
+        return {name: row.text if isinstance(row, Bar) else row for name, row in self.rows.items()}
+
 
 @dataclass(frozen=True)
 class Table:

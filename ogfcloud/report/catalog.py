@@ -11,7 +11,7 @@ from odc.geo.geom import Geometry
 from pystac import MediaType
 from rasterio.warp import transform_bounds
 
-from ogfcloud.report.csvs import csv_path
+from ogfcloud.report.tables import csv_path
 from ogfcloud.result import MAP, SUMMARY, Result
 
 _VERSION = "1.1.0"

@@ -1,4 +1,4 @@
-"""Put the sections together in one HTML file that needs no other file and no network."""
+"""Fill the templates: HTML pages that need no other file and no network, and styles for QGIS."""
 
 import gzip
 import json
@@ -8,27 +8,30 @@ from hashlib import sha256
 from importlib.resources import files
 from itertools import groupby
 
+import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib.colors import to_rgba_array
 
+from ogfcloud.report import styles
 from ogfcloud.report.blocks import Block, Explorer
 from ogfcloud.report.sections import SECTIONS
-from ogfcloud.report.sections.presence import PRESENCE_SECTIONS
 from ogfcloud.result import MAP, Result
 
-TEMPLATES = Environment(
+_TEMPLATES = Environment(
     loader=PackageLoader("ogfcloud.report"),
     autoescape=True,
     undefined=StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
 )
-TEMPLATES.filters |= {
+_TEMPLATES.filters |= {
     "base64": lambda content: b64encode(content).decode(),
     "sha256": lambda text: sha256(text.encode()).digest(),
     "gzipped_json": lambda value: gzip.compress(
         json.dumps(value, separators=(",", ":"), allow_nan=False).encode(), 4, mtime=0
     ),
 }
+_CLASS_OF_PARCEL = """if("old_growth" IS NULL, 2, if("old_growth", 1, 0))"""
 
 
 def write_report(result: Result) -> None:
@@ -39,8 +42,7 @@ def write_report(result: Result) -> None:
     result
         A result in a local folder.
     """
-    wanted = PRESENCE_SECTIONS if result.presence_only else SECTIONS
-    sections = {title: runs for title, section in wanted if (runs := _runs(section(result)))}
+    sections = {title: runs for title, section in SECTIONS if (runs := _runs(section(result)))}
     explorer = next(
         block
         for runs in sections.values()
@@ -57,7 +59,7 @@ def write_report(result: Result) -> None:
         "sheets": [_asset(name) for name in ("leaflet/leaflet.css", "report.css", "explorer.css")],
     }
     for name in ("report.html", MAP):
-        page = TEMPLATES.get_template(name).render(content)
+        page = _TEMPLATES.get_template(name).render(content)
         (result.path / name).write_text(page, encoding="utf-8")
 
 
@@ -68,3 +70,33 @@ def _asset(name: str) -> str:
 def _runs(blocks: Iterable[Block]) -> list[tuple[str, list[Block]]]:
     """Neighbouring blocks of one kind, under the name of the macro that draws them."""
     return [(kind.__name__.lower(), list(run)) for kind, run in groupby(blocks, type)]
+
+
+def write_styles(result: Result) -> None:
+    """Write a ``.qml`` beside each map, which gives it the report's colours in QGIS.
+
+    Parameters
+    ----------
+    result
+        A result in a local folder.
+    """
+    scales = styles.raster_scales(result)
+    legends = {"old_growth": styles.PIXEL_CLASSES, "applicable": styles.APPLICABILITY}
+    draw = _TEMPLATES.get_template("qgis.xml").module.__dict__
+    for file in result.path.glob("*.tif"):
+        if scale := scales.get(file.stem):
+            colours = scale.ramp.colours
+            values = np.linspace(scale.low, scale.high, len(colours)).tolist()
+            style = draw["continuous"](list(zip(values, colours, strict=True)))
+        elif legend := legends.get(file.stem.removeprefix("region_")):
+            style = draw["paletted"](legend)
+        else:
+            continue
+        file.with_suffix(".qml").write_text(style, encoding="utf-8")
+    if result.presence_only:
+        return
+    legend = styles.PIXEL_CLASSES | {"Unmapped": styles.UNKNOWN}
+    rgba = np.rint(255 * to_rgba_array(list(legend.values()))).astype(int).tolist()
+    style = draw["categories"](_CLASS_OF_PARCEL, dict(zip(legend, rgba, strict=True)))
+    # Inside the GeoPackage it would be a second layer, about which other readers warn.
+    (result.path / "parcels.qml").write_text(style, encoding="utf-8")

@@ -8,7 +8,7 @@ from matplotlib import colormaps
 from matplotlib.colors import Colormap, to_hex
 
 from ogfcloud.report.blocks import Ramp
-from ogfcloud.report.charts import COLOURS, PALE, RED, SKY
+from ogfcloud.report.pictures import COLOURS, PALE, RED, SKY
 from ogfcloud.result import Result
 
 OLD_GROWTH, OTHER, UNKNOWN = "#00583f", "#efd9a7", "#9aa4ad"
@@ -44,12 +44,20 @@ LIKELIHOOD = Scale(colormaps["YlGnBu"], 0, 1, ["0", "0.5", "1"])
 CHANGE = Scale(colormaps["RdBu"], -1, 1, ["-1", "0", "+1"])
 
 
-def dissimilarity_scale(result: Result) -> Scale:
-    """Blue within the threshold and red beyond it."""
-    threshold = result.summary["aoa_threshold"]
-    labels = ["0", f"{threshold:.3g}", f"{2 * threshold:.3g}+"]
-    # The threshold is 0 if every training pixel has a twin.
-    return Scale(colormaps["RdYlBu_r"], 0, max(2 * threshold, 1e-30), labels)
+def raster_scales(result: Result) -> dict[str, Scale]:
+    """The scale of each raster of continuous values that a result has, by the raster's name."""
+    summary = result.summary
+    scales = {"likelihood": LIKELIHOOD} if result.presence_only else {"probability": PROBABILITY}
+    if "aoa_threshold" in summary:
+        threshold = summary["aoa_threshold"]
+        labels = ["0", f"{threshold:.3g}", f"{2 * threshold:.3g}+"]
+        # Blue within the threshold and red beyond. It is 0 if every training pixel has a twin.
+        scales["dissimilarity"] = Scale(colormaps["RdYlBu_r"], 0, max(2 * threshold, 1e-30), labels)
+    if "compared_with" in summary:
+        scales["change"] = CHANGE
+    if "region_forest_ha" in summary:
+        scales["region_probability"] = PROBABILITY
+    return scales
 
 
 def mapped_classes(result: Result) -> Classes:

@@ -3,7 +3,7 @@
 import pandas as pd
 
 from ogfcloud.config.study import Config
-from ogfcloud.notebook import facts_html
+from ogfcloud.report.notebook import facts_html
 
 
 def study_html(config: Config) -> str:

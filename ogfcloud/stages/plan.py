@@ -11,7 +11,7 @@ from dask.system import CPU_COUNT
 from ogfcloud.engine.machine import MEMORY_LIMIT
 from ogfcloud.errors import InputError
 from ogfcloud.io.files import is_local
-from ogfcloud.notebook import facts_html
+from ogfcloud.report.notebook import facts_html
 from ogfcloud.stages import check
 from ogfcloud.stages.cube import layer_notes
 from ogfcloud.stages.devices import check_own_gpu

@@ -9,10 +9,9 @@ import geopandas as gpd
 from ogfcloud import __version__
 from ogfcloud.engine.keys import digest
 from ogfcloud.engine.records import load
-from ogfcloud.report import write_report
 from ogfcloud.report.catalog import write_catalog
-from ogfcloud.report.csvs import csv_path, to_csv
-from ogfcloud.report.qgis import write_styles
+from ogfcloud.report.page import write_report, write_styles
+from ogfcloud.report.tables import csv_path, to_csv
 from ogfcloud.result import FORMAT, LATEST, RESULTS, SUMMARY, Result, to_json
 from ogfcloud.stages.draft import draft_folder, write_checked_cog
 from ogfcloud.stages.run import Run

@@ -10,7 +10,7 @@ import pandas as pd
 
 from ogfcloud.engine.keys import digest
 from ogfcloud.engine.storage_errors import explained
-from ogfcloud.report.csvs import to_csv
+from ogfcloud.report.tables import to_csv
 from ogfcloud.result import FORMAT, Result, to_json
 from ogfcloud.survey.ground import open_ground
 from ogfcloud.survey.ranking import rank_parcels

@@ -10,7 +10,7 @@ import pandas as pd
 from ogfcloud.engine.keys import digest
 from ogfcloud.engine.storage_errors import explained
 from ogfcloud.errors import InputError, some
-from ogfcloud.report.csvs import to_csv
+from ogfcloud.report.tables import to_csv
 from ogfcloud.result import FORMAT, Result, to_json
 from ogfcloud.survey.answers import read_answers
 from ogfcloud.survey.estimators import estimate_area

@@ -12,8 +12,8 @@ import shapely
 from PIL import Image
 
 from ogfcloud import InputError, Result
-from ogfcloud.report import styles, write_report
-from ogfcloud.report.explorer import layers, parcels
+from ogfcloud.report import explorer, styles
+from ogfcloud.report.page import write_report
 from tests import tiny
 
 MARKUP = '</script><img src=x onerror="console.error(1)"><b>&amp; 森林'
@@ -141,11 +141,12 @@ def test_change_and_the_region_are_layers_when_a_result_has_them(page, folder):
 
 
 def test_a_large_raster_is_bounded_and_is_finer_around_the_parcels(folder, monkeypatch):
-    monkeypatch.setattr(layers, "MOST_PIXELS", 10_000)
+    monkeypatch.setattr(explorer, "MOST_PIXELS", 10_000)
     values = np.zeros((640, 960), "float32")
     tiny.write_raster(folder / "dissimilarity.tif", values, nodata=-9999)
     result = Result(folder)
-    (layer,) = (one for one in layers.map_layers(result) if one.title == "Dissimilarity")
+    (block,) = explorer.blocks(result)
+    (layer,) = (one for one in block.layers if one.title == "Dissimilarity")
     assert [Image.open(io.BytesIO(image.png)).size for image in layer.images] == [
         (120, 80),
         (94, 62),
@@ -158,22 +159,11 @@ def test_outlines_keep_holes_parts_slivers_and_empty_shapes_in_step():
     ring = shapely.box(0, 0, 900, 900) - shapely.box(300, 300, 600, 600)
     pair = shapely.box(0, 0, 100, 100) | shapely.box(200, 0, 300, 100)
     shapes = np.array([ring, shapely.Polygon(), pair, shapely.box(0, 0, 500, 2)])
-    found = parcels.outlines(shapes, cell_m=16)
+    found = explorer.outlines(shapes, cell_m=16)
     assert found["rings"] == [2, 0, 2, 1]
     points = np.reshape(found["moves"], (-1, 2)).cumsum(axis=0) * found["step_m"]
     rings = np.split(points, np.cumsum(found["vertices"])[:-1])
     assert [shapely.Polygon(one).area for one in rings] == [810_000, 90_000, 10_000, 10_000, 1000]
-
-
-def test_a_result_shows_its_headlines_as_text(folder):
-    result = Result(folder)
-    result.summary |= {"name": "<b>", "notes": ["<i>"], "feature_set": "<u>"}
-    result.summary |= {"old_growth_ha": 2053.4, "old_growth_ha_low": 9, "old_growth_ha_high": 3e3}
-    shown = result._repr_html_()
-    assert "2,053.4 ha (95% interval: 9.0 ha to 3,000.0 ha)" in shown
-    assert "&lt;b&gt; (simulated data)" in shown
-    assert "not available" in shown  # the buffer that is too wide
-    assert not any(tag in shown for tag in ("<b>", "<i>", "<u>"))
 
 
 def test_a_result_without_its_map_says_so(folder):

@@ -10,7 +10,8 @@ import pytest
 from bs4 import BeautifulSoup
 from matplotlib.image import imread
 
-from ogfcloud.report import write_report
+from ogfcloud.report.headline import as_text
+from ogfcloud.report.page import write_report
 from ogfcloud.result import Result
 
 MARKUP = r"<b>$\frac$ & 森林</b>"
@@ -68,6 +69,20 @@ def test_it_opens_with_hectares_skill_and_applicability(folder):
         "Mind the gap.",
     ]:
         assert expected in opening
+
+
+def test_the_terminal_and_a_notebook_show_the_reports_headline(folder):
+    page = rewrite(folder, old_growth_ha=2053.4, old_growth_ha_low=9, old_growth_ha_high=3e3)
+    result = Result(folder)
+    result.summary |= {"name": MARKUP, "notes": [MARKUP]}
+    notebook = BeautifulSoup(result._repr_html_(), "html.parser")
+    assert not notebook.select("b")
+    for shown in (as_text(result), words(notebook)):
+        assert "Old-growth: 2,053 ha (95% interval: 9.0 to 3,000 ha)" in shown
+        assert f"{MARKUP} (simulated data)" in shown
+        assert shown.count(MARKUP) == 2
+        for part in page.section.select("article :is(h3, .figure, .detail, dt, dd)"):
+            assert words(part) in shown
 
 
 def test_it_loads_nothing_and_links_only_to_files_in_its_folder(tiny_result):

@@ -16,7 +16,7 @@ import rasterio
 
 from ogfcloud import Applicability, InputError, Result, Study, design_survey, estimate_survey
 from ogfcloud.models.registry import MODELS
-from ogfcloud.report.csvs import csv_path
+from ogfcloud.report.tables import csv_path
 from ogfcloud.result import FORMAT
 from tests.stored.write import rows_for
 from tests.tiny import read_map

@@ -1,27 +1,22 @@
 """The report's sections, in order.
 
 A section is a function that takes a `Result` and yields blocks. One that yields nothing, as each
-must when its tables are absent, is left out of the page.
+must where it does not apply or its tables are absent, is left out of the page.
 """
 
 from collections.abc import Callable, Iterator
 
+from ogfcloud.report import explorer, headline
 from ogfcloud.report.blocks import Block
 from ogfcloud.report.sections import (
-    area,
     autocorrelation,
     breakdown,
-    change,
     contrasts,
-    curves,
     difficulty,
     existing,
-    explore,
-    headline,
     importance,
     inputs,
     maps,
-    region,
     scores,
     sensitivity,
     skill,
@@ -29,26 +24,32 @@ from ogfcloud.report.sections import (
     sweep,
     tuning,
 )
+from ogfcloud.report.sections.presence import checks, drivers
+from ogfcloud.report.sections.presence.skill import correlations
 from ogfcloud.result import Result
 
 SECTIONS: list[tuple[str, Callable[[Result], Iterator[Block]]]] = [
     ("Summary", headline.blocks),
-    ("Change", change.blocks),
-    ("Explore", explore.blocks),
-    ("Maps", maps.blocks),
-    ("Region", region.blocks),
+    ("Change", maps.change),
+    ("Explore", explorer.blocks),
+    ("Maps", maps.overviews),
+    ("Region", maps.region),
     ("Hectares", summaries.blocks),
     ("Skill", skill.blocks),
+    ("Other models' maps", correlations),
+    ("Outside checks", checks.blocks),
     ("Is the validation as hard as the map?", difficulty.blocks),
     ("Contrasts", contrasts.blocks),
     ("Buffer sweep", sweep.blocks),
     ("Autocorrelation", autocorrelation.blocks),
-    ("Curves", curves.blocks),
+    ("Curves", skill.curves),
     ("Scores", scores.blocks),
     ("Folds and strata", breakdown.blocks),
     ("Existing maps", existing.blocks),
-    ("Area interval", area.blocks),
-    ("Band importance", importance.blocks),
+    ("Area interval", inputs.refits),
+    ("Band importance", inputs.bands),
+    ("Band importance", drivers.importance),
+    ("Partial dependence", drivers.dependence),
     ("Gain", importance.gain),
     ("Tuning", tuning.blocks),
     ("Sensitivity", sensitivity.blocks),

@@ -6,10 +6,18 @@ import numpy as np
 import pandas as pd
 
 from ogfcloud.report.blocks import Block, Picture, Table, Text
-from ogfcloud.report.charts import INK, chart, colour_key, line_style, to_png
-from ogfcloud.report.csvs import csv_path
-from ogfcloud.report.maps import View, paint_bands, read_overview
 from ogfcloud.report.numbers import percent, plain
+from ogfcloud.report.pictures import (
+    INK,
+    View,
+    chart,
+    colour_key,
+    line_style,
+    paint_bands,
+    read_overview,
+    to_png,
+)
+from ogfcloud.report.tables import csv_path
 from ogfcloud.result import Result
 from ogfcloud.validation.variogram import MODELS, fitted_curve
 

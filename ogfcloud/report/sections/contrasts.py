@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import pandas as pd
 
 from ogfcloud.report.blocks import Bar, Block, Table, Text
-from ogfcloud.report.csvs import csv_path
 from ogfcloud.report.numbers import MISSING, buffer, difference, p_value
+from ogfcloud.report.tables import csv_path
 from ogfcloud.result import Result
 
 

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from ogfcloud.report.blocks import Block, Picture, Table, Text
-from ogfcloud.report.charts import BLUE, GREY, INK, RED, chart, line_style, to_png
-from ogfcloud.report.csvs import csv_path
 from ogfcloud.report.numbers import buffer, count, percent
+from ogfcloud.report.pictures import BLUE, GREY, INK, RED, chart, line_style, to_png
+from ogfcloud.report.tables import csv_path
 from ogfcloud.result import Result
 
 _GROUPS = {"mapped": "Unlabelled parcels", "region": "The AOA's area"}

@@ -5,12 +5,11 @@ from collections.abc import Iterator
 import pandas as pd
 
 from ogfcloud.report.blocks import Block, Table, Text
-from ogfcloud.report.candidates import of_mapped
-from ogfcloud.report.csvs import csv_path
 from ogfcloud.report.numbers import buffer, count, estimate, hectares, percent
 from ogfcloud.report.sections.breakdown import roc_bars, strata
 from ogfcloud.report.sections.scores import histogram
 from ogfcloud.report.sections.skill import OTHER_METRICS
+from ogfcloud.report.tables import csv_path, of_mapped
 from ogfcloud.result import Result
 
 _OURS = "This study"

@@ -1,14 +1,59 @@
-"""What went into the run: folds, labels, layers and settings."""
+"""What went into the map: the model's bands, its refits, the folds, labels, layers and settings."""
 
+import json
 from collections.abc import Iterator
 
 import pandas as pd
 import yaml
+from matplotlib.ticker import MaxNLocator
 
-from ogfcloud.report.blocks import Block, Listing, Table, Text
-from ogfcloud.report.csvs import csv_path
+from ogfcloud.report.blocks import Bar, Block, Listing, Picture, Table, Text
 from ogfcloud.report.numbers import count, hectares, percent
+from ogfcloud.report.pictures import BLUE, INK, PALE, chart, to_png
+from ogfcloud.report.tables import csv_path, save_csv
 from ogfcloud.result import Result
+
+
+def refits(result: Result) -> Iterator[Block]:
+    """A histogram of the hectares that each refit maps."""
+    if "area_replicates" not in result.tables:
+        return
+    summary, areas = result.summary, result.table("area_replicates")["old_growth_ha"]
+    axes = chart("Hectares mapped as old-growth", "Refits")
+    low, high = summary["old_growth_ha_low"], summary["old_growth_ha_high"]
+    axes.axvspan(low, high, color=PALE, alpha=0.6, label="95% interval")
+    axes.hist(areas, bins=20, color=BLUE, edgecolor="white", linewidth=0.5)
+    axes.axvline(summary["old_growth_ha"], color=INK, label="This map")
+    axes.margins(y=0.3)
+    axes.xaxis.set_major_locator(MaxNLocator(5))
+    axes.xaxis.set_major_formatter("{x:,.10g}")
+    axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
+    caption = (
+        f"The model and its threshold were learnt {count(len(areas))} more times, from redrawn "
+        "blocks of labelled parcels. Errors that all refits share do not show here: only a field "
+        "survey of a random sample can correct the area for them."
+    )
+    yield Picture("Hectares by refit", to_png(axes), [csv_path("area_replicates")], caption)
+
+
+def bands(result: Result) -> Iterator[Block]:
+    """The bands, most important first."""
+    file = result.path / "model" / "model.json"
+    if result.presence_only or not file.exists():
+        return
+    card = json.loads(file.read_bytes())
+    table = pd.DataFrame({"band": card["bands"], "importance": card["importance"]})
+    table = table.sort_values("importance", ascending=False, kind="stable")
+    shares = table["importance"]
+    bars = [Bar(percent(share), share / shares.max()) for share in shares]
+    yield Table(
+        "Share of the mapped model's importance",
+        pd.DataFrame({"Band": table["band"], "Importance": bars}),
+        [save_csv(result, "importance", table)],
+        "These shares also weight the dissimilarity index. Bands that resemble each other split "
+        "their importance, and none is shown to be a cause.",
+        limit=15,
+    )
 
 
 def folds(result: Result) -> Iterator[Block]:

@@ -1,20 +1,100 @@
-"""The maps: what was predicted, what it was learnt from, and where it applies."""
+"""The maps: what was predicted, what it was learnt from, where it applies, and what changed."""
 
 from collections.abc import Iterator
 
+import pandas as pd
+import shapely
 from matplotlib.colors import ListedColormap
 
 from ogfcloud.report import styles
-from ogfcloud.report.blocks import Block, Picture, Text
-from ogfcloud.report.csvs import csv_path
-from ogfcloud.report.maps import View, paint_parcels, paint_values, read_overview
-from ogfcloud.result import Result
+from ogfcloud.report.blocks import Block, Card, Picture, Table, Text
+from ogfcloud.report.numbers import count, hectares, plain
+from ogfcloud.report.pictures import BLUE, ORANGE, View, paint_parcels, paint_values, read_overview
+from ogfcloud.report.tables import csv_path
+from ogfcloud.result import SUMMARY, Result
 
 _PARCELS = "parcels.gpkg"
+_DOT_PIXELS = 2.5
 
 
-def blocks(result: Result) -> Iterator[Block]:
-    """Maps of the parcels, then of the area of applicability, which may be far larger."""
+def overviews(result: Result) -> Iterator[Block]:
+    """Maps of the mapped ground, then of the area of applicability, which may be far larger."""
+    yield from (_likelihood if result.presence_only else _parcels)(result)
+    if "applicable_ha" not in result.summary:
+        return
+    view = View.of(result.path / "applicable.tif")
+    if scale := styles.raster_scales(result).get("dissimilarity"):
+        caption = (
+            "How unlike the nearest training pixel each cell is. Blue is within the threshold of "
+            f"{result.summary['aoa_threshold']:.3g}, and red is beyond it."
+        )
+        yield _raster_map(
+            result, view, "Dissimilarity index", scale, ["dissimilarity.tif"], caption
+        )
+    file, legend = "applicable.tif", styles.APPLICABILITY
+    png = paint_values(read_overview(result.path / file, view), ListedColormap([*legend.values()]))
+    caption = (
+        f"Assessed in cells of {result.summary['aoa_resolution_m']:g} m. A large area is shown by "
+        "the commoner class, which hides small patches."
+    )
+    yield Picture("Area of applicability", png, [file], caption, legend, scale_bar=view.scale_bar)
+
+
+def region(result: Result) -> Iterator[Block]:
+    """The region's hectares and its probabilities."""
+    if "region_forest_ha" not in result.summary:
+        return
+
+    def area(name: str) -> str:
+        return f"{hectares(result.summary[f'region_{name}_ha'])} ha"
+
+    rows = {
+        "Of this, outside the area of applicability": area("old_growth_not_applicable"),
+        "Unmapped (no data)": area("unmapped"),
+    }
+    text = (
+        "These are single pixels, where the headline counts whole parcels. The figure has no "
+        "interval and is not adjusted for map error. Skill was measured only where labels are."
+    )
+    title, detail = "Mapped as old-growth in the region", f"in {area('forest')} of forest"
+    yield Card(title, area("old_growth"), detail, rows, text, [SUMMARY])
+    files = ["region_probability.tif", "region_old_growth.tif"]
+    view = View.of(result.path / files[0])
+    caption = "White ground is not forest, or has no data."
+    yield _raster_map(result, view, "Probability in the region", styles.PROBABILITY, files, caption)
+
+
+def change(result: Result) -> Iterator[Block]:
+    """The list of parcels to check, and the change in each pixel's probability."""
+    if "declined" not in result.tables:
+        return
+    summary, parcels = result.summary, result.table("declined")
+    year = f", from imagery of {summary['compared_year']}" if summary["compared_year"] else ""
+    yield Text(
+        f"Compared with result {summary['compared_with']}{year}. Old-growth parcels whose score "
+        f"fell by more than noise explains ({summary['fall_threshold']:.2f}): "
+        f"{count(len(parcels))}, of {count(summary['declined_ha'])} ha."
+    )
+    if len(parcels):
+        cells = {
+            "Parcel": parcels["parcel_id"].astype(str),
+            "Hectares": parcels["mapped_ha"].map("{:,.1f}".format),
+            "Probability before": parcels["probability_before"].map(plain),
+            "Probability now": parcels["probability"].map(plain),
+            "Left the area of applicability": parcels["left_aoa"].map({True: "yes", False: "no"}),
+        }
+        caption = (
+            "A fall is a reason to look, not proof of felling: storms, beetles and bad imagery "
+            "cause them too. A small cut in a large parcel shows only on the map."
+        )
+        files = [csv_path("declined")]
+        yield Table("Parcels to check", pd.DataFrame(cells), files, caption, limit=50)
+    view = View.of(result.path / "change.tif", within=result.parcels.total_bounds)
+    caption = "Red pixels are less likely to be old-growth than before."
+    yield _raster_map(result, view, "Change in probability", styles.CHANGE, ["change.tif"], caption)
+
+
+def _parcels(result: Result) -> Iterator[Block]:
     view = View.of(result.path / "probability.tif", within=result.parcels.total_bounds)
     yield Text(
         "These are overviews, with grid north at the top: open the linked files in a GIS for "
@@ -28,13 +108,9 @@ def blocks(result: Result) -> Iterator[Block]:
         caption = "Each fold is tested by a model that was trained on the others."
         files = [_PARCELS, csv_path("folds")]
         yield _parcel_map(result, view, "Folds", styles.fold_classes(result), files, caption)
-    if "aoa_threshold" in result.summary:
-        view = View.of(result.path / "applicable.tif")
-        yield _dissimilarity(result, view)
-        yield applicability_map(result, view)
 
 
-def raster_map(
+def _raster_map(
     result: Result, view: View, title: str, scale: styles.Scale, files: list[str], caption: str
 ) -> Picture:
     """A picture of the first of some files, whose values are continuous."""
@@ -48,7 +124,9 @@ def _probability(result: Result, view: View) -> Picture:
         f"{result.summary['pixel_threshold']:.2f}."
     )
     files = ["probability.tif", "old_growth.tif"]
-    return raster_map(result, view, "Probability of old-growth", styles.PROBABILITY, files, caption)
+    return _raster_map(
+        result, view, "Probability of old-growth", styles.PROBABILITY, files, caption
+    )
 
 
 def _classes(result: Result, view: View) -> Picture:
@@ -69,24 +147,14 @@ def _parcel_map(
     return Picture(title, png, files, caption, legend, scale_bar=view.scale_bar)
 
 
-def _dissimilarity(result: Result, view: View) -> Picture:
-    caption = (
-        "How unlike the nearest training pixel each cell is. Blue is within the threshold of "
-        f"{result.summary['aoa_threshold']:.3g}, and red is beyond it."
-    )
-    scale = styles.dissimilarity_scale(result)
-    return raster_map(result, view, "Dissimilarity index", scale, ["dissimilarity.tif"], caption)
-
-
-def applicability_map(result: Result, view: View) -> Picture:
-    """A picture of where the model applies."""
-    file, legend = "applicable.tif", styles.APPLICABILITY
-    return Picture(
-        "Area of applicability",
-        paint_values(read_overview(result.path / file, view), ListedColormap([*legend.values()])),
-        [file],
-        f"Assessed in cells of {result.summary['aoa_resolution_m']:g} m. A large area is shown by "
-        "the commoner class, which hides small patches.",
-        legend,
-        scale_bar=view.scale_bar,
-    )
+def _likelihood(result: Result) -> Iterator[Block]:
+    file = "likelihood.tif"
+    view, samples = View.of(result.path / file), result.table("samples")
+    caption = "Higher is more like the known sites. White ground is not forest, or has no data."
+    yield _raster_map(result, view, "Relative likelihood", styles.LIKELIHOOD, [file], caption)
+    dots = shapely.buffer(shapely.points(samples[["x", "y"]]), _DOT_PIXELS * view.pixel_m)
+    legend = {"Pseudo-absence": ORANGE, "Presence": BLUE}
+    classes = [(dots[samples["label"] == k], colour) for k, colour in enumerate(legend.values())]
+    caption = "A pseudo-absence is forest away from known sites. It may be valuable all the same."
+    png = paint_parcels(classes, view)
+    yield Picture("Samples", png, ["samples.gpkg"], caption, legend, scale_bar=view.scale_bar)

@@ -5,10 +5,9 @@ from collections.abc import Iterator
 import pandas as pd
 
 from ogfcloud.report.blocks import Block, Picture, Table
-from ogfcloud.report.candidates import names, of_mapped
-from ogfcloud.report.charts import GREEN, GREY, ORANGE, chart, line_style, to_png
-from ogfcloud.report.csvs import csv_path
 from ogfcloud.report.numbers import percent, plain, score
+from ogfcloud.report.pictures import GREEN, GREY, ORANGE, chart, line_style, to_png
+from ogfcloud.report.tables import csv_path, names, of_mapped
 from ogfcloud.result import Result
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import pandas as pd
 
 from ogfcloud.report.blocks import Block, Table
-from ogfcloud.report.csvs import csv_path
 from ogfcloud.report.numbers import count, hectares, share_bar
+from ogfcloud.report.tables import csv_path
 from ogfcloud.result import Result
 
 _GROUPINGS = {"all": "All", "nearest_label": "Nearest training pixel", "elevation": "Elevation"}

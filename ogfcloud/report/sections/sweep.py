@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from ogfcloud.report.blocks import Block, Notes, Picture, Text
-from ogfcloud.report.charts import BLUE, GREY, INK, PALE, RED, chart, colour_key, to_png
-from ogfcloud.report.csvs import csv_path
+from ogfcloud.report.pictures import BLUE, GREY, INK, PALE, RED, chart, colour_key, to_png
+from ogfcloud.report.tables import csv_path
 from ogfcloud.result import Result
 
 _DISTANCE = "Buffer (km)"

@@ -5,9 +5,8 @@ from collections.abc import Iterator
 import pandas as pd
 
 from ogfcloud.report.blocks import Block, Table
-from ogfcloud.report.candidates import names
-from ogfcloud.report.csvs import csv_path
 from ogfcloud.report.numbers import difference, plain
+from ogfcloud.report.tables import csv_path, names
 from ogfcloud.result import Result
 
 _CANDIDATE = ["feature_set", "model"]

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import pandas as pd
 
 from ogfcloud.report.blocks import Block, Picture, Table
-from ogfcloud.report.charts import INK, chart, colour_key, to_png
-from ogfcloud.report.csvs import csv_path
 from ogfcloud.report.numbers import count, difference, p_value
+from ogfcloud.report.pictures import INK, chart, colour_key, to_png
+from ogfcloud.report.tables import csv_path
 from ogfcloud.result import Result
 
 

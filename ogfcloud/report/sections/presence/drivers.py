@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import pandas as pd
 
 from ogfcloud.report.blocks import Block, Picture, Table, Text
-from ogfcloud.report.charts import chart, colour_key, to_png
-from ogfcloud.report.csvs import csv_path
 from ogfcloud.report.numbers import share_bar
+from ogfcloud.report.pictures import chart, colour_key, to_png
+from ogfcloud.report.tables import csv_path
 from ogfcloud.result import Result
 
 _LEADING_BANDS = 6
@@ -16,6 +16,8 @@ _MOST_CHARTS = 12
 
 def importance(result: Result) -> Iterator[Block]:
     """Each region's leading bands."""
+    if "importance" not in result.tables:
+        return
     regions = result.table("importance").groupby("region", sort=False)
     rows = pd.concat(own.nlargest(_LEADING_BANDS, "importance") for _, own in regions)
     bars = rows["importance"].map(share_bar)
@@ -30,6 +32,8 @@ def importance(result: Result) -> Iterator[Block]:
 
 def dependence(result: Result) -> Iterator[Block]:
     """A chart for each leading band, with a line for each region in which it leads."""
+    if "partial_dependence" not in result.tables:
+        return
     curves = result.table("partial_dependence")
     colours = colour_key(curves["region"])
     shares = result.table("importance").groupby("band")["importance"].max()

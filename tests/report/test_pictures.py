@@ -8,7 +8,7 @@ from affine import Affine
 from matplotlib.colors import ListedColormap
 from matplotlib.image import imread
 
-from ogfcloud.report.maps import View, paint_parcels, paint_values, read_overview
+from ogfcloud.report.pictures import View, chart, paint_parcels, paint_values, read_overview, to_png
 
 VIEW = View(1000, 2000, 1900, 2450)
 RED, BLUE = [1, 0, 0, 1], [0, 0, 1, 1]
@@ -74,3 +74,12 @@ def test_a_large_raster_is_read_from_its_overview(raster):
         file.build_overviews([2])
         file.write(np.full((1, 900, 1800), 7, np.uint8))
     assert read_overview(raster, View.of(raster)).max() == 1
+
+
+def test_text_is_never_read_as_mathtext():
+    def draw(text):
+        axes = chart(text, text)
+        axes.barh([text], [1], label=text)
+        return to_png(axes)
+
+    assert draw(r"$\frac$") != draw("frac")

@@ -4,7 +4,7 @@ import re
 import pandas as pd
 import pytest
 
-from ogfcloud.report.csvs import to_csv
+from ogfcloud.report.tables import to_csv
 
 
 def test_formulas_are_disarmed_and_numbers_are_not():

@@ -1,1 +1,0 @@
-"""The data of the interactive map, which `templates/explorer.js` draws with Leaflet."""

@@ -1,0 +1,158 @@
+"""The headline: how much, how well, and where not, for the report, notebook and terminal."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from ogfcloud.report.blocks import Bar, Block, Card, Notes, Table
+from ogfcloud.report.numbers import MISSING, buffer, count, estimate_bar, hectares, percent, score
+from ogfcloud.report.tables import csv_path, save_csv
+
+if TYPE_CHECKING:
+    from ogfcloud.result import Result
+
+NOTES = "Read before using this map"
+_HECTARES = "figures/hectares.csv"
+
+
+def title(result: "Result") -> str:
+    """The result's name, and whether its forest is real."""
+    simulated = " (simulated data)" if result.summary["simulated"] else ""
+    return f"Result: {result.summary['name']}{simulated}"
+
+
+def cards(result: "Result") -> Iterator[Card]:
+    """The headline figures. They are taken from the summary, so no other file is read."""
+    summary, ranking = result.summary, result.presence_only
+    yield _ranked_forest(summary) if ranking else _old_growth(summary)
+    if "metrics" in result.tables:
+        yield _skill_on_squares(summary) if ranking else _skill_on_parcels(summary)
+    if "applicable_ha" in summary:
+        yield _applicability(summary, ranking=ranking)
+
+
+def as_text(result: "Result") -> str:
+    """The headline and the notes, for a terminal."""
+    lines = [title(result)]
+    for card in cards(result):
+        lines += [card.line, *(f"  {name}: {text}" for name, text in card.facts.items())]
+    lines += [f"Note: {note}" for note in result.summary["notes"]]
+    return "\n".join([*lines, f"Report: {result.report}"])
+
+
+def blocks(result: "Result") -> Iterator[Block]:
+    """The report's summary: the headline, the notes, and each region's model if there are such."""
+    areas = {key: value for key, value in result.summary.items() if "ha" in key.split("_")}
+    save_csv(result, "hectares", pd.DataFrame([areas]))
+    yield from cards(result)
+    if result.summary["notes"]:
+        yield Notes(NOTES, result.summary["notes"])
+    if "regions" in result.tables:
+        table = result.table("regions")
+        cells = {
+            "Region": table["region"],
+            "Presences": table["presences"].map(count),
+            "Pseudo-absences": table["pseudo_absences"].map(count),
+            "Bands": table["bands"].map(count),
+            "Forest (ha)": table["forest_ha"].map(hectares),
+            "Model does not apply": (table["not_applicable_ha"] / table["forest_ha"]).map(percent),
+        }
+        yield Table("The mapped models", pd.DataFrame(cells), [csv_path("regions")])
+
+
+def _old_growth(summary: dict[str, Any]) -> Card:
+    low, high = summary["old_growth_ha_low"], summary["old_growth_ha_high"]
+    if low is None:
+        detail = "No interval was computed"
+        text = "This figure is not adjusted for map error."
+    else:
+        detail = f"95% interval: {hectares(low)} to {_ha(high)}"
+        text = (
+            f"The interval comes from {count(summary['area_replicates'])} refits of the model on "
+            "resampled parcels. It is not adjusted for map error: the true area may lie outside it."
+        )
+    rows = {
+        "Not old-growth": _ha(summary["not_old_growth_ha"]),
+        "Unmapped (no data)": _ha(summary["unmapped_ha"]),
+        "Old-growth parcels": (
+            f"{count(summary['parcels_old_growth'])} of {count(summary['parcels'])}"
+        ),
+        "Unmapped parcels": count(summary["parcels_unmapped"]),
+    }
+    if "parcels_declined" in summary:
+        rows["Old-growth parcels whose score fell"] = count(summary["parcels_declined"])
+    text += " Nothing is known about unmapped ground, or about ground outside the parcels."
+    return Card("Old-growth", _ha(summary["old_growth_ha"]), detail, rows, text, [_HECTARES])
+
+
+def _ranked_forest(summary: dict[str, Any]) -> Card:
+    rows = {
+        "Presences": count(summary["presences"]),
+        "Pseudo-absences": count(summary["pseudo_absences"]),
+        "Unmapped forest": _ha(summary["unmapped_forest_ha"]),
+    }
+    text = (
+        "The map gives each forest cell a relative likelihood: a higher value is more like the "
+        "known sites. No ground is known to lack value, so it only ranks cells. It cannot say how "
+        "much valuable forest there is, and 0.8 does not mean eight cells in ten."
+    )
+    figure = _ha(summary["mapped_forest_ha"])
+    detail = f"{summary['model']} on {summary['feature_set']}"
+    return Card("Forest ranked", figure, detail, rows, text, ["likelihood.tif", "samples.gpkg"])
+
+
+def _skill_on_parcels(summary: dict[str, Any]) -> Card:
+    chance = summary["prevalence"]
+    text = (
+        f"A perfect ranking scores 1. Guessing scores the prevalence: {percent(chance)} of the "
+        "tested parcels are old-growth. A buffer keeps training that far from the tested parcels, "
+        "to show skill on new ground. Brackets are 95% intervals."
+    )
+    return _skill("Skill on unseen parcels", "PR-AUC", summary["pr_auc"], text, chance=chance)
+
+
+def _skill_on_squares(summary: dict[str, Any]) -> Card:
+    text = (
+        "How often a presence outranks a pseudo-absence, in squares that the model never saw. A "
+        "buffer keeps training that far from the tested samples. Brackets are 95% intervals."
+    )
+    return _skill("Skill on unseen squares", "ROC-AUC", summary["roc_auc"], text, chance=0.5)
+
+
+def _skill(heading: str, metric: str, scores: list[dict], text: str, *, chance: float) -> Card:
+    """A metric at each buffer, beside what guessing would score."""
+    rows: dict[str, str | Bar] = {
+        buffer(row["buffer_km"]): estimate_bar(row["value"], row["low"], row["high"], chance=chance)
+        for row in scores
+    }
+    rows["Guessing"] = Bar(score(chance), chance, reference=chance)
+    # The widest buffer is the hardest test, so it is the figure to remember.
+    hardest = [row for row in scores if row["value"] is not None][-1]
+    detail = f"{metric}, {buffer(hardest['buffer_km']).lower()}"
+    return Card(heading, score(hardest["value"]), detail, rows, text, [csv_path("metrics")])
+
+
+def _applicability(summary: dict[str, Any], *, ranking: bool) -> Card:
+    inside, outside = summary["applicable_ha"], summary["not_applicable_ha"]
+    assessed = inside + outside
+    detail = f"{percent(outside / assessed)} of the ground assessed" if assessed else "No data"
+    rows = {"Model applies": _ha(inside), "Ground assessed": _ha(assessed)}
+    text = (
+        "This ground looks unlike anything that the model was trained on, so the measured skill "
+        "does not hold there."
+    )
+    if not ranking:
+        rows = {
+            "Old-growth on this ground": _ha(summary.get("old_growth_not_applicable_ha")),
+            **rows,
+        }
+        text += (
+            " All ground with data is assessed, in a parcel or not. The old-growth hectares are "
+            "not reduced for it."
+        )
+    return Card("Where the map does not apply", _ha(outside), detail, rows, text, [_HECTARES])
+
+
+def _ha(area_ha: float | None) -> str:
+    return MISSING if area_ha is None else f"{hectares(area_ha)} ha"
