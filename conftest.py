@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 if not find_spec("torch"):
     collect_ignore = [
-        "ogfcloud/models/network",
+        "ogfcloud/models/network.py",
         "ogfcloud/mapping/device_search.py",
         "tests/models/plain_cnn.py",
     ]

@@ -15,7 +15,7 @@ from libpysal.weights import DistanceBand
 from benchmarks.timing import clock, report
 from ogfcloud.threads import limit_cores
 from ogfcloud.validation.moran import morans_i
-from ogfcloud.validation.variogram import MODELS, variograms
+from ogfcloud.validation.variogram import VARIOGRAM_MODELS, variograms
 from tests.validation.landscapes import gaussian_fields
 
 DISTANCES_M = (5000, 10_000, 15_000, 20_000)
@@ -26,7 +26,7 @@ def scikit_gstat(points: np.ndarray, values: np.ndarray) -> np.ndarray:
     found = skgstat.Variogram(
         points, values, n_lags=40, maxlag=40_000, use_nugget=True, fit_method=None
     )
-    for model in MODELS:
+    for model in VARIOGRAM_MODELS:
         found.model = model
         found.fit(method="trf")
     return found.experimental

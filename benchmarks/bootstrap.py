@@ -11,14 +11,14 @@ import shapely
 from sklearn.metrics import average_precision_score, precision_recall_fscore_support, roc_auc_score
 
 from benchmarks.timing import compare
-from ogfcloud.validation.bootstrap import METRICS, draw_blocks, interval, resampled_metrics
-from ogfcloud.validation.folds import assign_blocks
+from ogfcloud.validation.bootstrap import assign_blocks, draw_blocks, interval
 from ogfcloud.validation.jackknife import (
     assign_zones,
     difference_interval,
     leave_out_zones,
-    skill_interval,
+    skill_intervals,
 )
+from ogfcloud.validation.metrics import METRICS, resampled_metrics
 from tests.validation.landscapes import gaussian_fields
 
 N_PARCELS = 4825
@@ -27,9 +27,10 @@ N_PARCELS = 4825
 def scikit_learn_loop(
     labels: np.ndarray,
     scores: np.ndarray,
-    predicted: np.ndarray,
     blocks: np.ndarray,
     counts: np.ndarray,
+    *,
+    predicted: np.ndarray,
 ) -> dict[str, np.ndarray]:
     """The plain form of `resampled_metrics`: stack each replicate's parcels, and score them."""
     results = np.full((len(counts), len(METRICS)), np.nan)
@@ -63,10 +64,10 @@ def coverage(*, range_m: float, studies: int, n_parcels: int, replicates: int) -
         scores = 2 * labels + np.array([a, b, a + extra_a / 2, b + extra_b / 2])
         zones, counts = assign_zones(shapes, labels), draw_blocks(20, replicates, seed=study)
         left_out = _figures([leave_out_zones(labels, one, zones) for one in scores])
-        drawn = _figures([resampled_metrics(labels, one, labels, blocks, counts) for one in scores])
+        drawn = _figures([resampled_metrics(labels, one, blocks, counts) for one in scores])
         for figure, values in left_out.items():
             found = (
-                skill_interval(values, labels)
+                skill_intervals(labels, scores[0], zones)["pr_auc"]
                 if figure == "PR-AUC"
                 else difference_interval(values)
             )
@@ -89,7 +90,7 @@ def main(quick: bool) -> None:
     rng = np.random.default_rng(0)
     labels = rng.random(N_PARCELS) < 0.21
     scores = rng.normal(2 * labels)
-    parcels = labels, scores, scores > 1, rng.integers(1, 21, N_PARCELS)
+    parcels = labels, scores, rng.integers(1, 21, N_PARCELS)
     counts = draw_blocks(20, 200 if quick else 5000)
 
     def check(ours: dict[str, np.ndarray], theirs: dict[str, np.ndarray]) -> None:
@@ -97,9 +98,9 @@ def main(quick: bool) -> None:
 
     compare(
         f"Block bootstrap, {N_PARCELS:,} simulated parcels, {len(counts):,} replicates",
-        lambda: resampled_metrics(*parcels, counts),
+        lambda: resampled_metrics(*parcels, counts, predicted=scores > 1),
         "scikit-learn loop",
-        lambda: scikit_learn_loop(*parcels, counts),
+        lambda: scikit_learn_loop(*parcels, counts, predicted=scores > 1),
         check,
         goal=100,
         repeats=1,

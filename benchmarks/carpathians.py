@@ -19,11 +19,10 @@ from benchmarks.timing import clock, report
 from ogfcloud import Study
 from ogfcloud.demo import Landscape
 from ogfcloud.engine.records import load
-from ogfcloud.mapping.blas import single_threaded_blas
 from ogfcloud.sources import SOURCES
 from ogfcloud.stages.aoa import assess_applicability
 from ogfcloud.stages.run import Run
-from ogfcloud.threads import map_slices
+from ogfcloud.threads import map_slices, single_threaded_blas
 
 OUTLINE = Path(__file__).parents[2] / "shared/data/carpathians.geojson"
 FAGARAS = 5_440_000, 2_590_000  # in EPSG:3035

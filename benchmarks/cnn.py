@@ -18,10 +18,9 @@ from benchmarks.timing import compare
 from ogfcloud.cube.halo import dense_batches, make_windows
 from ogfcloud.cube.stack import Stack
 from ogfcloud.mapping.device_search import DeviceRows
-from ogfcloud.models.cnn import Cnn
+from ogfcloud.models.cnn import Cnn, Windows
 from ogfcloud.models.devices import use_device
-from ogfcloud.models.network.training import Trainer
-from ogfcloud.models.windows import Windows
+from ogfcloud.models.network import Trainer
 from ogfcloud.sources.base import Layout, Patch
 from ogfcloud.threads import limit_cores
 from tests.models.plain_cnn import plain_network, with_weights

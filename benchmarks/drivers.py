@@ -5,8 +5,8 @@ import time
 import numpy as np
 import xgboost
 
-from ogfcloud.models.boosters import read_trees
 from ogfcloud.models.shapley import shapley_values
+from ogfcloud.models.trees import read_trees
 from ogfcloud.threads import limit_cores
 
 BANDS, TREES, OUR_ROWS, THEIR_ROWS = 134, 400, 4096, 64

@@ -28,7 +28,7 @@ from rasterio.windows import Window
 from benchmarks.timing import compare
 from ogfcloud.cube.layer import Layer
 from ogfcloud.engine.store import Store
-from ogfcloud.features.codes import to_values
+from ogfcloud.features.embeddings import to_values
 from ogfcloud.grid import Grid
 from ogfcloud.sources.alphaearth import AlphaEarth
 from ogfcloud.sources.base import Patch

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import ndimage
 
 from benchmarks.timing import compare
-from ogfcloud.features.windows import Window
+from ogfcloud.features.windows import MovingWindow
 
 
 def scipy_mean(values: np.ndarray, cells: int) -> np.ndarray:
@@ -26,11 +26,11 @@ def main(quick: bool = False) -> None:
     side = 612  # A tile with the widest window's halo.
     values = np.random.default_rng(0).random((side, side))
     values[values < 0.05] = np.nan
-    print(f"Window means of {side} x {side} simulated cells")
+    print(f"MovingWindow means of {side} x {side} simulated cells")
     for cells in (3, 101) if quick else (3, 5, 11, 51, 101):
         compare(
             f"  {cells} cells",
-            partial(Window(cells).mean, values),
+            partial(MovingWindow(cells).mean, values),
             "uniform_filter",
             partial(scipy_mean, values, cells),
             np.testing.assert_allclose,

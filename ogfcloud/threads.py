@@ -6,15 +6,21 @@ avoided because its default layer aborts when two Dask threads enter it at once.
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
+from functools import cache
+from threading import Lock
 from typing import TypeVar
 
 from dask.system import CPU_COUNT
+from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
 
 _cores: ContextVar[int] = ContextVar("cores", default=CPU_COUNT)
+_lock = Lock()
+_limit = ExitStack()
+_holders = 0
 
 
 def cores() -> int:
@@ -43,3 +49,31 @@ def map_slices(function: Callable[[slice], T], length: int, step: int) -> list[T
         return [function(rows) for rows in slices]
     with ThreadPoolExecutor(cores()) as pool:
         return list(pool.map(function, slices))
+
+
+@contextmanager
+def single_threaded_blas() -> Iterator[None]:
+    """Hold BLAS at one thread, while our own threads share out the work.
+
+    The setting is the whole process's, so the first thread in sets it and the last one out
+    restores it. Plain `threadpool_limits` blocks that overlap would restore the wrong value.
+    """
+    global _holders
+    with _lock:
+        if _holders == 0:
+            _limit.enter_context(_blas().limit(limits=1))
+        _holders += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _holders -= 1
+            if _holders == 0:
+                _limit.close()
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    import numpy  # noqa: F401  Its BLAS must be loaded to be found.
+
+    return ThreadpoolController().select(user_api="blas")

@@ -12,7 +12,7 @@ from ogfcloud.cube.stack import Stack
 from ogfcloud.cube.tiles import Cube, CubeTile
 from ogfcloud.engine.store import Store
 from ogfcloud.grid import Tile
-from ogfcloud.models.windows import Compact, Windows
+from ogfcloud.models.cnn import CompactPixels, Windows
 from ogfcloud.sources.base import Patch
 from ogfcloud.sources.warp import Window, spans
 
@@ -116,5 +116,5 @@ def make_windows(
         patches = [part.patches[layer] for part in parts]
         values = np.ascontiguousarray(np.hstack([patch.values for patch in patches]).T)
         scales = [patch.scale for patch in patches if patch.scale is not None]
-        layers.append(Compact(values, np.hstack(scales) if scales else None, layout.codebook))
+        layers.append(CompactPixels(values, np.hstack(scales) if scales else None, layout.codebook))
     return Windows(layers, places[index], wanted)

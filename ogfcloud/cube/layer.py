@@ -13,7 +13,7 @@ from zarr.codecs import BloscCodec
 from ogfcloud.engine.keys import CACHE_FORMAT
 from ogfcloud.engine.store import Store
 from ogfcloud.errors import ReadError
-from ogfcloud.features.codes import to_values
+from ogfcloud.features.embeddings import to_values
 from ogfcloud.grid import Grid, Tile
 from ogfcloud.sources.base import Layout, Patch
 from ogfcloud.sources.warp import Window

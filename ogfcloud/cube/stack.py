@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ogfcloud.features.codes import to_values
+from ogfcloud.features.embeddings import to_values
 from ogfcloud.sources.base import Layout, Patch
 
 ROWS_AT_ONCE = 65_536

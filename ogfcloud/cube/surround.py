@@ -11,7 +11,7 @@ from ogfcloud.cube.stack import Stack
 from ogfcloud.cube.table import Table, join_layer, load_index, load_table, pixel_record
 from ogfcloud.engine.records import Record, kept_in_memory, load
 from ogfcloud.engine.store import Store
-from ogfcloud.models.windows import Windows
+from ogfcloud.models.cnn import Windows
 from ogfcloud.sources.base import Patch
 
 

@@ -1,12 +1,14 @@
 """Kernels that take values from a (band, y, x) block at given positions.
 
 `centres` is (2, y, x): the row and column of each output pixel, where pixel k spans k to k + 1 and
-the block starts at (`top`, `left`). Outputs are filled beforehand, and keep that value wherever
-the block has nothing to give.
+the block starts at (`top`, `left`), or at `corner`. `sizes` is each one's extent in rows and
+columns. An `out` is filled beforehand, and keeps that value wherever the block has nothing to give.
 """
 
 import numpy as np
 from numba import njit
+
+_SLIVER = 2.0**-13  # of a pixel: positions are rounded, so a thinner overlap is not real
 
 
 @njit(nogil=True, cache=True)
@@ -193,3 +195,43 @@ def mode(
         for k in range(seen):
             if areas[k] > most or (areas[k] == most and classes[k] < out[band, y, x]):
                 out[band, y, x], most = classes[k], areas[k]
+
+
+@njit(nogil=True, cache=True)
+def sum_by_class(
+    classes: np.ndarray,
+    values: np.ndarray | None,
+    corner: tuple[int, int],
+    centres: np.ndarray,
+    sizes: np.ndarray,
+    n_classes: int,
+) -> np.ndarray:
+    """For each class, its area in each cell, then the sums of `values` and of their squares.
+
+    A pixel counts by how much of it lies in the cell, and not at all if its value is NaN. A class
+    is a number from 0, or -1 where missing.
+
+    Returns
+    -------
+    numpy.ndarray
+        (3, class, y, x), or without values (1, class, y, x).
+    """
+    sums = np.zeros((centres.shape[1], centres.shape[2], n_classes, 1 if values is None else 3))
+    for y in range(centres.shape[1]):
+        for x in range(centres.shape[2]):
+            y0, y1 = span(centres[0, y, x] - corner[0], sizes[0, y, x], classes.shape[0])
+            x0, x1 = span(centres[1, y, x] - corner[1], sizes[1, y, x], classes.shape[1])
+            dy, dx = min(_SLIVER, sizes[0, y, x] / 4), min(_SLIVER, sizes[1, y, x] / 4)
+            for i in range(int(y0 + dy), int(np.ceil(y1 - dy)) if y1 else 0):
+                tall = min(i + 1, y1) - max(i, y0)
+                for j in range(int(x0 + dx), int(np.ceil(x1 - dx)) if x1 else 0):
+                    kind, area = classes[i, j], tall * (min(j + 1, x1) - max(j, x0))
+                    if kind < 0:
+                        continue
+                    if values is not None:
+                        if np.isnan(values[i, j]):
+                            continue
+                        sums[y, x, kind, 1] += area * values[i, j]
+                        sums[y, x, kind, 2] += area * values[i, j] * values[i, j]
+                    sums[y, x, kind, 0] += area
+    return sums.transpose(3, 2, 0, 1)

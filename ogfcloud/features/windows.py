@@ -8,14 +8,14 @@ from scipy.special import entr
 
 
 @dataclass(frozen=True)
-class Window:
+class MovingWindow:
     """A square of cells, centred on each cell of a (y, x) array in turn.
 
     NaN, and all that lies beyond the array, is left out.
 
     Examples
     --------
-    >>> Window(3).mean(np.array([[1, 2, np.nan, 8]]))
+    >>> MovingWindow(3).mean(np.array([[1, 2, np.nan, 8]]))
     array([[1.5, 1.5, 5. , 8. ]])
     """
 
@@ -41,7 +41,7 @@ class Window:
     def variance(self, means: np.ndarray, variances: np.ndarray) -> np.ndarray:
         """The variance of all the ground in the window: that within cells and that between them.
 
-        >>> Window(3).variance(np.array([[2.0, 6.0]]), np.array([[1.0, 3.0]]))
+        >>> MovingWindow(3).variance(np.array([[2.0, 6.0]]), np.array([[1.0, 3.0]]))
         array([[6., 6.]])
         """
         between = self.mean(means**2) - self.mean(means) ** 2
@@ -58,7 +58,7 @@ class Window:
 
         Examples
         --------
-        >>> Window(1).shannon(np.array([[[0.2, 0.9, 0]], [[0.2, 0, 0]]])) / np.log(2)
+        >>> MovingWindow(1).shannon(np.array([[[0.2, 0.9, 0]], [[0.2, 0, 0]]])) / np.log(2)
         array([[1., 0., 0.]])
         """
         total, entropy = np.zeros((2, *shares.shape[1:]))
@@ -86,7 +86,7 @@ class Window:
         Pines of 10 and 20 m, and a birch of 5 m.
 
         >>> areas, sums = np.array([[[[1, 1, 0]], [[0, 0, 1]]], [[[10, 20, 0]], [[0, 0, 5]]]])
-        >>> Window(3).anomaly(areas, sums)
+        >>> MovingWindow(3).anomaly(areas, sums)
         array([[-5.,  5.,  0.]])
         """
         excess, covered = np.zeros((2, *areas.shape[1:]))

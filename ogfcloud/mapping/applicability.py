@@ -9,9 +9,8 @@ from numpy.typing import ArrayLike
 
 from ogfcloud.errors import InputError, some, suggest
 from ogfcloud.mapping.band_table import CHUNK_ROWS, BandTable, positions
-from ogfcloud.mapping.blas import single_threaded_blas
 from ogfcloud.mapping.nearest import NearestRows, distances
-from ogfcloud.threads import map_slices
+from ogfcloud.threads import map_slices, single_threaded_blas
 
 _RULES = ("whisker", "fence")
 _FORMAT_VERSION = 1

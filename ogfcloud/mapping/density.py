@@ -6,8 +6,7 @@ from numpy.typing import ArrayLike
 from ogfcloud.errors import InputError
 from ogfcloud.mapping.applicability import Applicability
 from ogfcloud.mapping.band_table import BandTable
-from ogfcloud.mapping.blas import single_threaded_blas
-from ogfcloud.threads import map_slices
+from ogfcloud.threads import map_slices, single_threaded_blas
 
 _QUERY_ROWS, _TRAIN_ROWS = 512, 1024
 # Under `whisker` the threshold is itself a distance, and rounding must not decide that tie.

@@ -51,8 +51,8 @@ class Model(ABC, Generic[Rows]):
 
     @classmethod
     @abstractmethod
-    def shorten(cls, parameters: Parameters, share: float, *, hurry: bool) -> Parameters:
-        """Cut training to a share of its steps. With `hurry`, larger steps make up for that."""
+    def shorten(cls, parameters: Parameters, share: float, *, rescale: bool) -> Parameters:
+        """Cut training to a share of its steps. With `rescale`, larger steps make up for that."""
 
     @classmethod
     @abstractmethod

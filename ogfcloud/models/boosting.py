@@ -80,16 +80,16 @@ class BoostedTrees(Model[np.ndarray]):
         }
 
     @classmethod
-    def shorten(cls, parameters: Parameters, share: float, *, hurry: bool) -> Parameters:
-        """Fewer trees, and with `hurry` a higher learning rate.
+    def shorten(cls, parameters: Parameters, share: float, *, rescale: bool) -> Parameters:
+        """Fewer trees, and with `rescale` a higher learning rate.
 
-        >>> BoostedTrees.shorten({"n_estimators": 400, "learning_rate": 0.05}, 0.25, hurry=True)
+        >>> BoostedTrees.shorten({"n_estimators": 400, "learning_rate": 0.05}, 0.25, rescale=True)
         {'n_estimators': 100, 'learning_rate': 0.2}
         """
         rate = parameters["learning_rate"]
         return parameters | {
             "n_estimators": math.ceil(parameters["n_estimators"] * share),
-            "learning_rate": min(rate / share, _LARGEST_RATE) if hurry else rate,
+            "learning_rate": min(rate / share, _LARGEST_RATE) if rescale else rate,
         }
 
     @classmethod

@@ -3,9 +3,10 @@
 import json
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from importlib.metadata import distributions
 from importlib.util import find_spec
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from optuna.distributions import BaseDistribution
@@ -15,7 +16,6 @@ from optuna.distributions import IntDistribution as Int
 from ogfcloud.errors import InputError
 from ogfcloud.models.base import Model, Parameters, SearchName
 from ogfcloud.models.devices import ADD_TORCH
-from ogfcloud.models.windows import Windows
 
 Weights = dict[str, np.ndarray]
 
@@ -24,6 +24,30 @@ FAST_EPOCHS = 16
 _STOPS = tuple(eighth / 8 for eighth in range(1, 9))
 # Without the build's tag, such as +cpu: a driver needs no CUDA libraries for its workers' sake.
 _TORCH_VERSION = next((one.version.split("+")[0] for one in distributions(name="torch")), "none")
+
+
+class CompactPixels(NamedTuple):
+    """One layer's pixels, in the type in which the cube stores them."""
+
+    values: np.ndarray
+    """(pixel, band): float32, or int8 codes that stand for ``codebook[code + 128] * scale``."""
+    scale: np.ndarray | None = None
+    codebook: Sequence[float] | None = None
+
+
+@dataclass(frozen=True)
+class Windows:
+    """Equal squares of an image. A model scores the cells that lie a halo inside their edges.
+
+    A training patch is a window with one such cell, and a block of a map is one with thousands.
+    """
+
+    layers: Sequence[CompactPixels]
+    """Pixels that have every band."""
+    index: np.ndarray
+    """(window, y, x) int32: each cell's pixel, or -1 where there is no data."""
+    wanted: np.ndarray | None = None
+    """A (window, y, x) mask of the inner cells whose scores are returned. Default: all."""
 
 
 class Cnn(Model[Windows]):
@@ -78,13 +102,13 @@ class Cnn(Model[Windows]):
         return {"channels": 32, "learning_rate": 1e-2, "weight_decay": 0.01, "dropout": 0.1}
 
     @classmethod
-    def shorten(cls, parameters: Parameters, share: float, *, hurry: bool) -> Parameters:
-        """Stop early, or with `hurry` run the whole schedule in fewer epochs.
+    def shorten(cls, parameters: Parameters, share: float, *, rescale: bool) -> Parameters:
+        """Stop early, or with `rescale` run the whole schedule in fewer epochs.
 
-        >>> Cnn.shorten({"epochs": 16, "horizon": 16}, 0.25, hurry=False)
+        >>> Cnn.shorten({"epochs": 16, "horizon": 16}, 0.25, rescale=False)
         {'epochs': 4, 'horizon': 16}
         """
-        cut = ["epochs", "horizon"] if hurry else ["epochs"]
+        cut = ["epochs", "horizon"] if rescale else ["epochs"]
         return parameters | {name: math.ceil(parameters[name] * share) for name in cut}
 
     @classmethod
@@ -99,7 +123,7 @@ class Cnn(Model[Windows]):
         seed: int,
     ) -> Self:
         """Train on one patch for each label."""
-        from ogfcloud.models.network.training import Trainer
+        from ogfcloud.models.network import Trainer
 
         trainer = Trainer(rows, labels, weights, parameters, seed)
         stages = {}
@@ -126,7 +150,7 @@ class Cnn(Model[Windows]):
 
     def score_stages(self, rows: Windows, shares: Sequence[float]) -> np.ndarray:
         """Scores from the weights that were kept at each eighth of training."""
-        from ogfcloud.models.network.scoring import score_windows
+        from ogfcloud.models.network import score_windows
 
         return score_windows(rows, [self.stages[share] for share in shares])
 

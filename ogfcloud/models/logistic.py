@@ -47,7 +47,7 @@ class Logistic(Model[np.ndarray]):
         return {"C": 1.0}
 
     @classmethod
-    def shorten(cls, parameters: Parameters, share: float, *, hurry: bool) -> Parameters:
+    def shorten(cls, parameters: Parameters, share: float, *, rescale: bool) -> Parameters:
         """It is always fitted in full."""
         return parameters
 

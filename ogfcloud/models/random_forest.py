@@ -12,8 +12,8 @@ from optuna.distributions import BaseDistribution
 from optuna.distributions import IntDistribution as Int
 
 from ogfcloud.models.base import Model, Parameters, SearchName, as_shares
-from ogfcloud.models.forests import Forest
 from ogfcloud.models.scorer import TreeScorer
+from ogfcloud.models.trees import BaggedTrees
 from ogfcloud.threads import cores
 
 TREES = 500
@@ -32,7 +32,7 @@ class RandomForest(Model[np.ndarray]):
     suffix = ".npz"
     balanced = True
 
-    def __init__(self, forest: Forest) -> None:
+    def __init__(self, forest: BaggedTrees) -> None:
         self.forest = forest
 
     @classmethod
@@ -53,7 +53,7 @@ class RandomForest(Model[np.ndarray]):
         return {"min_samples_leaf": 1, "max_features": math.isqrt(n_bands)}
 
     @classmethod
-    def shorten(cls, parameters: Parameters, share: float, *, hurry: bool) -> Parameters:
+    def shorten(cls, parameters: Parameters, share: float, *, rescale: bool) -> Parameters:
         """Fewer trees."""
         return parameters | {"n_estimators": math.ceil(parameters["n_estimators"] * share)}
 
@@ -73,12 +73,12 @@ class RandomForest(Model[np.ndarray]):
 
         estimator = BalancedRandomForestClassifier(**parameters, random_state=seed, n_jobs=cores())
         estimator.fit(rows, labels, sample_weight=weights)
-        return cls(replace(Forest.from_estimator(estimator), band_names=list(bands)))
+        return cls(replace(BaggedTrees.from_estimator(estimator), band_names=list(bands)))
 
     @classmethod
     def from_bytes(cls, content: bytes) -> Self:
         """Load the trees' arrays."""
-        return cls(Forest.from_bytes(content))
+        return cls(BaggedTrees.from_bytes(content))
 
     def to_bytes(self) -> bytes:
         """The trees as NumPy arrays."""

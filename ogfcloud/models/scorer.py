@@ -10,11 +10,8 @@ from scipy.special import expit
 from xgboost import Booster, XGBModel
 
 from ogfcloud.errors import InputError, some
-from ogfcloud.models.binning import BLOCK
-from ogfcloud.models.boosters import fitted_booster, read_trees
-from ogfcloud.models.forests import Forest, ForestClassifier
-from ogfcloud.models.kernels import TreeSum
-from ogfcloud.models.trees import Trees
+from ogfcloud.models.kernels import BLOCK, TreeSum
+from ogfcloud.models.trees import BaggedTrees, ForestClassifier, Trees, fitted_booster, read_trees
 from ogfcloud.threads import map_slices
 
 _ROWS_PER_CALL = 8 * BLOCK
@@ -30,7 +27,7 @@ class TreeScorer:
     booster
         A ``Booster``, or a fitted ``XGBClassifier``, of trees with numeric splits and a logistic
         objective. A classifier that stopped early is scored at its best round, as it predicts.
-        Or a fitted random forest of scikit-learn or imbalanced-learn, or a stored `Forest`.
+        Or a fitted random forest of scikit-learn or imbalanced-learn, or a stored `BaggedTrees`.
 
     Attributes
     ----------
@@ -56,7 +53,7 @@ class TreeScorer:
     array([0.119, 0.881], dtype=float32)
     """
 
-    def __init__(self, booster: Booster | XGBModel | ForestClassifier | Forest) -> None:
+    def __init__(self, booster: Booster | XGBModel | ForestClassifier | BaggedTrees) -> None:
         trees, self.band_names = _trees_and_names(booster)
         self._boosted = isinstance(booster, Booster | XGBModel)
         self.n_trees = len(trees.sizes)
@@ -130,8 +127,8 @@ def _trees_and_names(model: Any) -> tuple[Trees, Sequence[str] | None]:
         booster = fitted_booster(model)
         return read_trees(booster), booster.feature_names
     if isinstance(model, ForestClassifier):
-        model = Forest.from_estimator(model)
-    if not isinstance(model, Forest):
+        model = BaggedTrees.from_estimator(model)
+    if not isinstance(model, BaggedTrees):
         raise InputError(
             f"TreeScorer cannot score a {type(model).__name__}. Give it an xgboost Booster or "
             "XGBClassifier, or a RandomForestClassifier."

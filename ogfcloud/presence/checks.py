@@ -1,7 +1,8 @@
 """Check a map against stands and plots whose category is known from the ground."""
 
+from collections.abc import Sequence
 from functools import cache
-from itertools import combinations
+from itertools import combinations, pairwise
 from typing import Any
 
 import numpy as np
@@ -11,15 +12,70 @@ from numpy.typing import ArrayLike
 from odc.geo.geobox import GeoBox
 from scipy.stats import studentized_range
 
-from ogfcloud.errors import InputError
+from ogfcloud.errors import InputError, some, suggest
 from ogfcloud.features.windows import ratio
-from ogfcloud.presence.tiles import tiles_near
+from ogfcloud.io.names import plain_text
+from ogfcloud.parcels.columns import is_blank
+from ogfcloud.presence.sampling import tiles_near
 from ogfcloud.validation.jackknife import standard_error
 
 MAX_CATEGORIES = 20
 
 _NO_SPREAD = 1e-9
 _CROSS = np.array([(0, 0), (-1, 0), (1, 0), (0, -1), (0, 1)])
+
+
+def names_in(values: pd.Series) -> pd.Categorical:
+    """Sorted names, as first spelt. Case and stray spaces make no new one, and blanks are missing.
+
+    >>> names_in(pd.Series(["South", " south", "", "North"])).tolist()
+    ['South', 'South', nan, 'North']
+    >>> names_in(pd.Series([10.0, None, 2.0])).categories.tolist()
+    ['2', '10']
+    """
+    values = values.convert_dtypes()
+    texts = {value: str(value).strip() for value in values.dropna().unique()}
+    first = {plain_text(text): text for text in reversed(texts.values())}
+    names = {value: first[plain_text(text)] for value, text in sorted(texts.items()) if text}
+    return pd.Categorical(values.astype(object).map(names), list(dict.fromkeys(names.values())))
+
+
+def categorise(
+    values: pd.Series, *, order: Sequence[str], breaks: Sequence[float], origin: str
+) -> pd.Categorical:
+    """The categories of stands or plots: those named in `order`, those between `breaks`, or all.
+
+    >>> categorise(pd.Series([79, 80]), order=[], breaks=[80], origin="stands.gpkg").tolist()
+    ['under 80', '80 or more']
+    """
+    values = values.mask(is_blank(values))
+    kinds = _between(values, breaks, origin) if breaks else names_in(values)
+    if order:
+        known = {plain_text(name): name for name in kinds.categories}
+        for name in order:
+            if plain_text(name) not in known:
+                raise InputError(
+                    f"{origin} has no {values.name} of {name!r}. {suggest(name, known.values())}"
+                )
+        kinds = kinds.set_categories(list(dict.fromkeys(known[plain_text(one)] for one in order)))
+    if not 2 <= len(kinds.categories) <= MAX_CATEGORIES:
+        raise InputError(
+            f"{values.name} in {origin} gives {len(kinds.categories):,} categories, and from 2 to "
+            f"{MAX_CATEGORIES} can be compared. Divide numbers with `breaks`, or choose by `order`."
+        )
+    return kinds
+
+
+def _between(values: pd.Series, breaks: Sequence[float], origin: str) -> pd.Categorical:
+    numbers = pd.to_numeric(values, errors="coerce")
+    if len(words := names_in(values[numbers.isna()]).categories):
+        raise InputError(
+            f"`breaks` needs numbers, and {values.name} in {origin} holds {some(words)}. Use "
+            "`order` for categories."
+        )
+    middle = [f"{low:g} to under {high:g}" for low, high in pairwise(breaks)]
+    names = [f"under {breaks[0]:g}", *middle, f"{breaks[-1]:g} or more"]
+    return pd.Categorical(pd.cut(numbers, [-np.inf, *breaks, np.inf], right=False, labels=names))
 
 
 def stand_means(

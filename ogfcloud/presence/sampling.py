@@ -1,23 +1,27 @@
-"""Draw presences inside known sites, and pseudo-absences from the forest away from them."""
+"""Draw presences in known sites and pseudo-absences away from them, and deal them into folds."""
 
 import math
+from collections.abc import Iterator
 
 import geopandas as gpd
 import numpy as np
 import shapely
 from affine import Affine
-from odc.geo.geobox import GeoBox
+from numpy.typing import ArrayLike
+from odc.geo.geobox import GeoBox, GeoboxTiles
 from scipy import ndimage
 
-from ogfcloud.errors import InputError
+from ogfcloud.errors import InputError, some
 from ogfcloud.features.distance import distance_to_lines
 from ogfcloud.parcels.pixels import centre_pixels
-from ogfcloud.presence.tiles import tiles_near
 from ogfcloud.threads import map_slices
+from ogfcloud.validation.folds import Folds
+from ogfcloud.validation.metrics import as_binary
 
 _SUBCELLS = 10
 _STRIP_CELLS = 2**22
 _DRAWS_AT_ONCE = 4096
+TILE_CELLS = 256
 
 
 def is_forest(share: np.ndarray) -> np.ndarray:
@@ -173,3 +177,70 @@ def _mostly_inside(shapes: np.ndarray, tile: GeoBox) -> np.ndarray:
     )
     columns = covered.view(np.uint8).reshape(height, _SUBCELLS, -1).sum(axis=1, dtype=np.uint8)
     return columns.reshape(height, width, -1).sum(axis=2) > _SUBCELLS**2 / 2
+
+
+def squares(x: ArrayLike, y: ArrayLike, square_m: float = 20_000) -> np.ndarray:
+    """Number from 1 the squares that hold points. Their edges lie on multiples of `square_m`.
+
+    >>> squares([1000, 19_000, 21_000], [0, 0, 0])
+    array([1, 1, 2])
+    """
+    corners = np.floor(np.column_stack([x, y]) / square_m)
+    return np.unique(corners, axis=0, return_inverse=True)[1] + 1
+
+
+def square_folds(
+    square: np.ndarray, labels: ArrayLike, n_folds: int = 10, *, seed: int = 42
+) -> Folds:
+    """Deal squares out at random, the same number to each fold as nearly as can be.
+
+    Parameters
+    ----------
+    square : (n,) array
+        Each sample's square, from `squares`.
+    labels : (n,) array
+        1 for a presence, 0 for a pseudo-absence.
+    n_folds, seed : int
+
+    References
+    ----------
+    Valavi et al. (2019), blockCV. Methods in Ecology and Evolution 10, 225-232.
+
+    Examples
+    --------
+    >>> sorted(square_folds(np.array([1, 1, 2, 2]), [1, 0, 1, 0], 2).ids.tolist())
+    [1, 1, 2, 2]
+    """
+    present, (names, position) = as_binary(labels), np.unique(square, return_inverse=True)
+    if not 2 <= n_folds <= len(names):
+        raise InputError(
+            f"Cannot make {n_folds} folds from samples in {len(names)} squares. There must be at "
+            "least 2 folds, and a square for each: use smaller squares or fewer folds."
+        )
+    ids = np.random.default_rng(seed).permutation(len(names))[position] % n_folds + 1
+    notes = []
+    for name, chosen in ("presences", present), ("pseudo-absences", ~present):
+        count = len(np.unique(ids[chosen]))
+        if count < 2:
+            raise InputError(
+                f"The {name} fall in fewer than 2 folds, which leaves none to train on when those "
+                "are held out. Use smaller squares, or add sites in more places."
+            )
+        if count < n_folds:
+            notes.append(f"{n_folds - count} of {n_folds} folds have no {name}.")
+    return Folds(ids, notes)
+
+
+def tiles_near(
+    polygons: np.ndarray, geobox: GeoBox, *, reach_m: float = 0
+) -> Iterator[tuple[tuple[slice, slice], np.ndarray]]:
+    """The rows and columns of each tile that has polygons within reach, and their positions."""
+    if len(flat := np.flatnonzero(shapely.get_dimensions(polygons) != 2)):
+        raise InputError(
+            f"The shapes at positions {some(flat)} are not polygons. Buffer them or drop them."
+        )
+    index, tiles = shapely.STRtree(polygons), GeoboxTiles(geobox, (TILE_CELLS, TILE_CELLS))
+    for row, column in np.ndindex(tiles.shape.yx):
+        near = index.query(shapely.box(*tiles[row, column].boundingbox.buffered(reach_m)))
+        if len(near):
+            yield tiles.roi[row, column], near

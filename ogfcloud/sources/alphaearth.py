@@ -15,7 +15,7 @@ from pystac.utils import make_absolute_href
 
 from ogfcloud.config.base import Location
 from ogfcloud.errors import InputError, NoImageryError, some
-from ogfcloud.features.codes import to_values
+from ogfcloud.features.embeddings import to_values
 from ogfcloud.grid import Grid
 from ogfcloud.io.remote import version
 from ogfcloud.io.vectors import on_disk

@@ -15,7 +15,7 @@ from pydantic import Field
 
 from ogfcloud.config.base import Location, Settings, Several
 from ogfcloud.errors import InputError
-from ogfcloud.features.composite import quantiles
+from ogfcloud.features.series import quantiles
 from ogfcloud.grid import Grid
 from ogfcloud.io.files import is_local
 from ogfcloud.sources.assets import Band, RasterFile

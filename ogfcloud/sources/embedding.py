@@ -13,9 +13,8 @@ import pandas as pd
 import pystac
 from odc.geo.geobox import GeoBox
 
-from ogfcloud.features.codes import to_values
+from ogfcloud.features.embeddings import seam_jumps, seam_ratios, to_values
 from ogfcloud.features.resample import average_codes
-from ogfcloud.features.seams import seam_jumps, seam_ratios
 from ogfcloud.grid import Grid
 from ogfcloud.io.remote import public_url
 from ogfcloud.sources.base import Layout, Patch, Source

@@ -14,8 +14,8 @@ from pydantic import Field
 
 from ogfcloud.config.base import Location, Several
 from ogfcloud.errors import InputError, some
-from ogfcloud.features.cells import sum_by_class
-from ogfcloud.features.windows import Window
+from ogfcloud.features.resample import sum_by_class
+from ogfcloud.features.windows import MovingWindow
 from ogfcloud.grid import Grid
 from ogfcloud.sources.assets import Band
 from ogfcloud.sources.base import Layout, Patch, Source
@@ -83,10 +83,10 @@ class Reading:
             self.unseen.difference_update(seen)
             yield block
 
-    def window(self, width_km: float) -> Window:
+    def window(self, width_km: float) -> MovingWindow:
         """A moving window over the tile and halo. A width of 0 is the cell itself."""
         _, row, column = anchor(self.geobox)
-        return Window(2 * cells_within(500 * width_km, self.geobox) + 1, (row, column))
+        return MovingWindow(2 * cells_within(500 * width_km, self.geobox) + 1, (row, column))
 
     def trim(self, plane: np.ndarray) -> np.ndarray:
         """A plane without its halo."""

@@ -10,7 +10,7 @@ from odc.geo.geobox import GeoBox
 from pydantic import Field, model_validator
 
 from ogfcloud.config.base import Location, Several
-from ogfcloud.features.cells import flag_subcells, mean_distance
+from ogfcloud.features.distance import flag_subcells, mean_distance
 from ogfcloud.features.windows import ratio
 from ogfcloud.sources.codes import MAX_CODE, Codes, Sought, classify, seek
 from ogfcloud.sources.fine import Block, FineSource, Kilometres, Reading, cells_within

@@ -11,8 +11,7 @@ from pydantic import model_validator
 
 from ogfcloud.config.base import Location, Several
 from ogfcloud.errors import InputError
-from ogfcloud.features.composite import ndvi
-from ogfcloud.features.phenology import MEASURES, season_measures
+from ogfcloud.features.series import MEASURES, ndvi, season_measures
 from ogfcloud.grid import Grid
 from ogfcloud.sources import hrvpp
 from ogfcloud.sources.base import Layout, Patch

@@ -9,7 +9,7 @@ import pystac
 
 from ogfcloud.config.base import Location
 from ogfcloud.errors import InputError, NoImageryError, some
-from ogfcloud.features.composite import quantiles
+from ogfcloud.features.series import quantiles
 from ogfcloud.sources.base import Layout, add_note
 from ogfcloud.sources.catalog import PLANETARY_COMPUTER
 from ogfcloud.sources.composite import OVERPASS

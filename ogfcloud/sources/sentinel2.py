@@ -13,7 +13,7 @@ from shapely.geometry import shape
 
 from ogfcloud.config.base import Location, Several
 from ogfcloud.errors import InputError, NoImageryError, some, suggest
-from ogfcloud.features.composite import ndvi, quantiles
+from ogfcloud.features.series import ndvi, quantiles
 from ogfcloud.grid import Grid
 from ogfcloud.sources.assets import RasterFile
 from ogfcloud.sources.bands import declared_band

@@ -22,9 +22,9 @@ from ogfcloud.stages.run import Run
 from ogfcloud.stages.samples import sample_parcels
 from ogfcloud.stages.table import build_table
 from ogfcloud.stages.validate import validate
-from ogfcloud.validation.breakdown import jackknife_skill
 from ogfcloud.validation.buffers import training_mask
 from ogfcloud.validation.difficulty import match_buffers, nearest_distances
+from ogfcloud.validation.jackknife import jackknife_skill
 
 MOST_CASES = 2000
 """Of each group. A share of that many is right to about 2 points."""

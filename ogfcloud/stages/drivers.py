@@ -6,9 +6,9 @@ import pandas as pd
 from ogfcloud.engine.records import Record, load
 from ogfcloud.engine.store import Store
 from ogfcloud.engine.tasks import task
-from ogfcloud.models.boosters import read_trees
 from ogfcloud.models.boosting import BoostedTrees
 from ogfcloud.models.shapley import shapley_values
+from ogfcloud.models.trees import read_trees
 from ogfcloud.result import DRIVER
 from ogfcloud.stages.cube import build_cube
 from ogfcloud.stages.fitting import model_kind

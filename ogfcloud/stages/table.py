@@ -18,8 +18,9 @@ from ogfcloud.models.registry import MODELS
 from ogfcloud.stages.cube import build_cube
 from ogfcloud.stages.devices import on_gpu
 from ogfcloud.stages.run import Run
+from ogfcloud.validation.bootstrap import assign_blocks
 from ogfcloud.validation.buffers import fold_distances
-from ogfcloud.validation.folds import assign_blocks, assign_folds
+from ogfcloud.validation.folds import assign_folds
 from ogfcloud.validation.jackknife import assign_zones
 
 

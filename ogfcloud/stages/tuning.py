@@ -86,11 +86,11 @@ class _Search:
                 "round": self.strategy.rungs.index(one.rung) + 1,
                 "pr_auc": one.value,
                 "chosen": one is best,
-                **model.shorten(one.parameters, one.stop, hurry=False),
+                **model.shorten(one.parameters, one.stop, rescale=False),
             }
             for one in history
         )
-        parameters = model.shorten(best.parameters, best.stop, hurry=False)
+        parameters = model.shorten(best.parameters, best.stop, rescale=False)
         return Tuning(parameters, best.value, best.threshold, trials)
 
     def _seed(self) -> int:
@@ -111,7 +111,7 @@ class _Search:
             self.run.config,
             self.training,
             self.candidate,
-            MODELS[self.candidate.model].shorten(request.parameters, rung.share, hurry=True),
+            MODELS[self.candidate.model].shorten(request.parameters, rung.share, rescale=True),
             ~np.isin(self.training.folds, [outer, request.fold]),
             (request.fold,) if outer == NO_FOLD else (outer, request.trial, request.fold),
         )

@@ -16,10 +16,8 @@ from ogfcloud.stages.fitting import Candidate, Fit, plan_fit, score_fold, strate
 from ogfcloud.stages.run import Run
 from ogfcloud.stages.table import Training, build_table
 from ogfcloud.stages.tuning import Tuning, tune
-from ogfcloud.validation.auto_buffer import choose_buffer_km
-from ogfcloud.validation.bootstrap import METRICS
-from ogfcloud.validation.buffers import training_mask, widest_buffer_m
-from ogfcloud.validation.jackknife import leave_out_zones, skill_interval
+from ogfcloud.validation.buffers import choose_buffer_km, training_mask, widest_buffer_m
+from ogfcloud.validation.jackknife import skill_intervals
 
 
 @dataclass(frozen=True)
@@ -166,10 +164,9 @@ def _describe(run: Run, training: Training, validation: Validation) -> None:
         key = {**candidate._asdict(), "buffer_km": km}
         held_out.append(parcels.assign(**key, score=scores))
         predicted = classify(training, validation.folds[candidate], scores)
-        found = leave_out_zones(training.labels, scores, training.zones, predicted=predicted)
-        for metric in METRICS:
-            figures = skill_interval(found[metric], training.labels)._asdict()
-            metrics.append({**key, "metric": metric, **figures, "note": gaps[km]})
+        found = skill_intervals(training.labels, scores, training.zones, predicted=predicted)
+        for metric, skill in found.items():
+            metrics.append({**key, "metric": metric, **skill._asdict(), "note": gaps[km]})
     outers = [(c, k, o) for c, folds in validation.folds.items() for k, o in folds.items()]
     findings.tables |= {
         "held_out": pd.concat(held_out, ignore_index=True).astype({"label": "int64"}),

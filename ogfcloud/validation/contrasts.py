@@ -57,7 +57,7 @@ def contrasts(
 
     References
     ----------
-    As for `skill_interval` and `holm`.
+    As for `skill_intervals` and `holm`.
 
     Examples
     --------

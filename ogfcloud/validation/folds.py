@@ -1,4 +1,4 @@
-"""Spatial folds for cross-validation, and spatial blocks for the bootstrap."""
+"""Spatial folds for cross-validation."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,16 +13,15 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from sklearn.model_selection import BaseCrossValidator
 
-from ogfcloud.errors import InputError, some
+from ogfcloud.errors import InputError
 from ogfcloud.grid import MAX_DISTORTION
 from ogfcloud.validation.buffers import fold_distances, training_mask
 from ogfcloud.validation.metrics import as_binary
-from ogfcloud.validation.partition import rotating_grids, shares
+from ogfcloud.validation.partition import centres_and_areas, rotating_grids, shares
 
 TOLERANCE = 0.25
 """How far a fold's area or old-growth area may be from an equal share and count as balanced."""
 
-_PARCELS_PER_BLOCK = 2
 _REPROJECT = "Use `parcels.to_crs(parcels.estimate_utm_crs())`."
 _CLASSES = {True: "old-growth", False: "other"}
 
@@ -72,7 +71,7 @@ def assign_folds(shapes: np.ndarray, labels: np.ndarray, n_folds: int, *, seed: 
     """
     old = as_binary(labels)
     _check_counts(old, n_folds)
-    centres, areas = _centres_and_areas(shapes)
+    centres, areas = centres_and_areas(shapes)
     weights = np.column_stack([areas, areas * old])
 
     def folds_of(groups: np.ndarray) -> tuple[np.ndarray, float]:
@@ -98,39 +97,6 @@ def assign_folds(shapes: np.ndarray, labels: np.ndarray, n_folds: int, *, seed: 
     if imbalance > TOLERANCE:
         notes.append(_imbalance_note(shares(ids, weights) / n_folds))
     return Folds(ids, notes)
-
-
-def assign_blocks(shapes: np.ndarray, n_blocks: int = 20, *, seed: int = 42) -> np.ndarray:
-    """Split parcels into compact blocks of equal area, which the bootstrap resamples.
-
-    Parameters
-    ----------
-    shapes : (n,) array of shapely geometries
-    n_blocks : int
-        A small study gets fewer: at most one block for every two parcels.
-    seed : int
-        Orders parcels that have equal coordinates.
-
-    Returns
-    -------
-    (n,) array
-        Each parcel's block, numbered from 1.
-
-    Examples
-    --------
-    >>> x = np.arange(4) * 20
-    >>> assign_blocks(shapely.box(x, 0, x + 10, 10))
-    array([1, 1, 2, 2])
-    """
-    if min(n_blocks, len(shapes)) < 2:
-        raise InputError(
-            f"The bootstrap needs at least 2 blocks and 2 parcels, not {n_blocks} and "
-            f"{len(shapes)}."
-        )
-    n_blocks = min(n_blocks, max(2, len(shapes) // _PARCELS_PER_BLOCK))
-    centres, areas = _centres_and_areas(shapes)
-    angles = range(0, 180, 30)
-    return rotating_grids(centres, areas[:, None], n_blocks, angles_deg=angles, seed=seed)[0]
 
 
 class SpatialFolds(BaseCrossValidator):
@@ -253,16 +219,6 @@ def _check_counts(old: np.ndarray, n_folds: int) -> None:
                 f"The labels have {count} {name} parcel{'s' * (count != 1)}. Label at least 2, so "
                 "that one is left to train on when the other is held out."
             )
-
-
-def _centres_and_areas(shapes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    if len(blank := np.flatnonzero(~np.isfinite(shapely.bounds(shapes)).all(axis=1))):
-        raise InputError(
-            f"The labelled parcels at positions {some(blank)} have no usable geometry. Drop them."
-        )
-    # The floor gives points, which have no area, an equal weight each.
-    areas = np.maximum(shapely.area(shapes), 1e-6)
-    return shapely.get_coordinates(shapely.centroid(shapes)), areas
 
 
 def _touching_groups(shapes: np.ndarray) -> np.ndarray:

@@ -8,11 +8,12 @@ their number. ``benchmarks/bootstrap.py`` measures how often each kind of interv
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import shapely
 from numpy.typing import ArrayLike
-from scipy.special import expit, logit, stdtr, stdtrit
+from scipy.special import betaincinv, expit, logit, stdtr, stdtrit
 
-from ogfcloud.validation.bootstrap import resampled_metrics
+from ogfcloud.validation.metrics import METRICS, RANKING_METRICS, as_binary, resampled_metrics
 from ogfcloud.validation.partition import rotating_grids
 
 ZONES = 6
@@ -65,13 +66,13 @@ def assign_zones(shapes: np.ndarray, labels: ArrayLike, *, seed: int = 42) -> np
 def leave_out_zones(
     labels: ArrayLike, scores: ArrayLike, zones: ArrayLike, *, predicted: ArrayLike | None = None
 ) -> dict[str, np.ndarray]:
-    """Compute each of `METRICS` on all parcels, and then without each zone that holds any.
+    """Compute the metrics on all parcels, and then without each zone that holds any.
 
     Parameters
     ----------
     labels, scores, zones : (n,) arrays
     predicted : (n,) bool array, optional
-        Whether each parcel was called old-growth. Only precision, recall and F1 use it.
+        Whether each parcel was called old-growth. With it come precision, recall and F1.
 
     Returns
     -------
@@ -87,38 +88,67 @@ def leave_out_zones(
     """
     names, zone = np.unique(zones, return_inverse=True)
     counts = 1 - np.eye(len(names) + 1, len(names), k=-1)
-    called = np.zeros(len(zone)) if predicted is None else predicted
-    return resampled_metrics(labels, scores, called, zone + 1, counts)
+    metrics = RANKING_METRICS if predicted is None else METRICS
+    return resampled_metrics(labels, scores, zone + 1, counts, predicted=predicted, metrics=metrics)
 
 
-def skill_interval(values: np.ndarray, labels: ArrayLike) -> Skill:
-    """The interval of a metric from 0 to 1, given its values from `leave_out_zones`.
+def skill_intervals(
+    labels: ArrayLike, scores: ArrayLike, zones: ArrayLike, *, predicted: ArrayLike | None = None
+) -> dict[str, Skill]:
+    """Each metric of `leave_out_zones`, which takes the same arguments, with its 95% interval.
 
-    It is symmetric in log-odds, so it stays in range and leans away from the nearer end. It is NaN
-    if a class lies in a single zone. A metric of exactly 0 or 1 is the same without any zone, so it
-    gets the exact binomial interval for as many trials as the rarer class has `labels`.
+    An interval is symmetric in log-odds, so it stays in range and leans away from the nearer end.
+    It is NaN if a class lies in a single zone.
+
+    Zones can agree by chance, as they must when a metric is 0 or 1. So the interval of a proportion
+    also holds the exact binomial interval for its own trials: the parcels called old-growth for
+    precision, those labelled so for recall, and those that are either for F1. An AUC of 0 or 1
+    gets that interval for as many trials as the rarer class has parcels.
 
     References
     ----------
     MacKinnon, Nielsen and Webb (2022), Leverage, influence, and the jackknife in clustered
-    regression models. arXiv:2205.03288.
+    regression models. arXiv:2205.03288. Clopper and Pearson (1934), Biometrika 26, 404-413.
 
     Examples
     --------
-    The standard error is 0.01, or 0.04 in log-odds, and t is 12.7 for two zones.
+    One parcel is called old-growth, and rightly, which says little about the next.
 
-    >>> np.round(skill_interval(np.array([0.5, 0.49, 0.51]), [1, 0]), 2)
-    array([0.5 , 0.38, 0.62])
+    >>> labels, zones = [1, 0] * 100, np.arange(200) // 40
+    >>> first = np.arange(200) == 0
+    >>> np.round(skill_intervals(labels, first, zones, predicted=first)["precision"], 3)
+    array([1.   , 0.025, 1.   ])
     """
-    value, error, freedom = float(values[0]), standard_error(values[1:]), len(values) - 2
-    reach = stdtrit(freedom, 0.975) * error
+    old, found = as_binary(labels), leave_out_zones(labels, scores, zones, predicted=predicted)
+    exact, rarer = {}, min(old.sum(), (~old).sum())
+    for name in RANKING_METRICS:
+        if found[name][0] in (0, 1):
+            exact[name] = _binomial_interval(found[name][0] * rarer, rarer)
+    if predicted is not None:
+        called = as_binary(predicted)
+        precision, recall, jaccard = (
+            _binomial_interval((old & called).sum(), trials.sum())
+            for trials in (called, old, old | called)
+        )
+        exact |= {"precision": precision, "recall": recall, "f1": 2 * jaccard / (1 + jaccard)}
+    return {name: _skill(values, exact.get(name, ())) for name, values in found.items()}
+
+
+def _skill(values: np.ndarray, exact: ArrayLike) -> Skill:
+    """A metric's jackknife interval, widened to hold the ends in `exact`."""
+    value, reach = float(values[0]), difference_interval(values).high - values[0]
     if np.isnan(reach):
         return Skill(value, np.nan, np.nan)
-    if not 0 < value < 1:
-        bound = float(0.025 ** (1 / np.unique(labels, return_counts=True)[1].min()))
-        return Skill(value, bound, value) if value else Skill(value, value, 1 - bound)
-    low, high = expit(logit(value) + np.array([-reach, reach]) / (value * (1 - value)))
-    return Skill(value, float(low), float(high))
+    ends = np.append(exact, value)
+    if 0 < value < 1:
+        ends = np.append(ends, expit(logit(value) + np.array([-reach, reach]) / (value - value**2)))
+    return Skill(value, float(ends.min()), float(ends.max()))
+
+
+def _binomial_interval(hits: float, trials: float) -> np.ndarray:
+    misses = trials - hits
+    low = betaincinv(hits, misses + 1, 0.025) if hits else 0
+    return np.array([low, betaincinv(hits + 1, misses, 0.975) if misses else 1])
 
 
 def difference_interval(values: np.ndarray) -> Difference:
@@ -144,3 +174,68 @@ def standard_error(left_out: np.ndarray) -> float:
     1.0
     """
     return float(np.sqrt((len(left_out) - 1) * left_out.var()))
+
+
+def jackknife_skill(labels: np.ndarray, scores: np.ndarray, zones: np.ndarray) -> dict[str, float]:
+    """PR-AUC and ROC-AUC as a table's columns, with a `_low` and a `_high` for each."""
+    found = skill_intervals(labels, scores, zones)
+    skill = {metric: one.value for metric, one in found.items()}
+    for metric, one in found.items():
+        skill |= {f"{metric}_low": one.low, f"{metric}_high": one.high}
+    return skill
+
+
+def skill_by_stratum(
+    labels: np.ndarray, scores: np.ndarray, strata: pd.DataFrame, *, zones: np.ndarray
+) -> pd.DataFrame:
+    """Measure skill among the parcels of each stratum.
+
+    ROC-AUC is the one to compare between strata, since PR-AUC moves with their prevalence.
+
+    Parameters
+    ----------
+    labels, scores : (n,) arrays
+    strata : DataFrame
+        A row for each parcel, and a column for each way of grouping them.
+    zones : (n,) array
+        From `assign_zones`.
+
+    Returns
+    -------
+    DataFrame
+        `by`, `stratum`, `parcels`, `prevalence`, and the figures of `jackknife_skill`, which are
+        NaN for a stratum of one class. The fewer zones a stratum spans, the wider its intervals.
+        It has none if a class lies in a single zone.
+
+    Examples
+    --------
+    >>> strata = pd.DataFrame({"type": ["beech", "beech", "fir", "fir"]})
+    >>> labels, scores = np.array([1, 0, 1, 0]), np.array([0.9, 0.1, 0.2, 0.8])
+    >>> found = skill_by_stratum(labels, scores, strata, zones=np.ones(4))
+    >>> found["roc_auc"].tolist()
+    [1.0, 0.0]
+    """
+    return pd.DataFrame(
+        {
+            "by": by,
+            "stratum": str(name),
+            "parcels": len(rows),
+            "prevalence": labels[rows].mean(),
+            **jackknife_skill(labels[rows], scores[rows], zones[rows]),
+        }
+        for by in strata
+        for name, rows in strata.groupby(by, observed=True).indices.items()
+    )
+
+
+def tertiles(values: ArrayLike, unit: str) -> pd.Categorical:
+    """Cut values into thirds of equal count, named by their ranges. Equal values stay together.
+
+    >>> tertiles([100, 200, 300, 400, 500, 600], " m").categories.tolist()
+    ['100 to 200 m', '300 to 400 m', '500 to 600 m']
+    """
+    series = pd.Series(values).round(1)
+    third = np.searchsorted(series.quantile([1 / 3, 2 / 3]), series)
+    spans = series.groupby(third).agg(["min", "max"])
+    names = [f"{low:,g} to {high:,g}{unit}" for low, high in spans.to_numpy()]
+    return pd.Categorical.from_codes(np.searchsorted(spans.index, third), names, ordered=True)

@@ -4,6 +4,9 @@ import math
 from collections.abc import Callable, Iterable
 
 import numpy as np
+import shapely
+
+from ogfcloud.errors import InputError, some
 
 _RunCost = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
@@ -142,3 +145,14 @@ def _fractions(weights: np.ndarray) -> np.ndarray:
     """Scale each column to sum to one, leaving a column of zeros as it is."""
     totals = weights.sum(axis=0)
     return weights / np.where(totals > 0, totals, 1)
+
+
+def centres_and_areas(shapes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Parcels as weighted points."""
+    if len(blank := np.flatnonzero(~np.isfinite(shapely.bounds(shapes)).all(axis=1))):
+        raise InputError(
+            f"The labelled parcels at positions {some(blank)} have no usable geometry. Drop them."
+        )
+    # The floor gives points, which have no area, an equal weight each.
+    areas = np.maximum(shapely.area(shapes), 1e-6)
+    return shapely.get_coordinates(shapely.centroid(shapes)), areas

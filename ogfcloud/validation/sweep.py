@@ -8,7 +8,7 @@ from ogfcloud.validation.jackknife import (
     Skill,
     difference_interval,
     leave_out_zones,
-    skill_interval,
+    skill_intervals,
 )
 
 
@@ -66,8 +66,8 @@ def compare_arms(
     """
     near, random = (leave_out_zones(labels, one, zones)["pr_auc"] for one in (buffered, control))
     figures: dict[str, Skill | Difference] = {
-        "buffered": skill_interval(near, labels),
-        "control": skill_interval(random, labels),
+        "buffered": skill_intervals(labels, buffered, zones)["pr_auc"],
+        "control": skill_intervals(labels, control, zones)["pr_auc"],
         "gap": difference_interval(near - random),
     }
     found: dict[str, float] = {}

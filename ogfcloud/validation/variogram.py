@@ -13,7 +13,7 @@ from ogfcloud.threads import map_slices
 
 N_LAGS = 40
 
-MODELS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+VARIOGRAM_MODELS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "spherical": lambda h: np.where(h < 1, 1.5 * h - 0.5 * h**3, 1),
     "exponential": lambda h: 1 - np.exp(-3 * h),
     "gaussian": lambda h: 1 - np.exp(-4 * h**2),
@@ -60,7 +60,8 @@ class Variograms:
 
 def fitted_curve(fit: pd.Series, distances_m: np.ndarray) -> np.ndarray:
     """The semivariance at some distances, under the model in a row of `Variograms.fits`."""
-    return fit["nugget"] + fit["partial_sill"] * MODELS[fit["model"]](distances_m / fit["range_m"])
+    shape = VARIOGRAM_MODELS[fit["model"]]
+    return fit["nugget"] + fit["partial_sill"] * shape(distances_m / fit["range_m"])
 
 
 def points_inside(shapes: np.ndarray) -> np.ndarray:
@@ -165,12 +166,12 @@ def _binned_squares(
 def _fit_models(semivariance: pd.DataFrame, lag_m: float) -> pd.DataFrame:
     ranges_m = np.arange(1, N_LAGS * _RANGES_PER_LAG + 1) * lag_m / _RANGES_PER_LAG
     scaled_lags = semivariance.index.to_numpy() / ranges_m[:, None]
-    curves = {model: shape(scaled_lags) for model, shape in MODELS.items()}
+    curves = {model: shape(scaled_lags) for model, shape in VARIOGRAM_MODELS.items()}
     fits = pd.DataFrame(
         [
             (variable, model, *_fit(gamma.to_numpy(), curves[model], ranges_m))
             for variable, gamma in semivariance.items()
-            for model in MODELS
+            for model in VARIOGRAM_MODELS
         ],
         columns=["variable", "model", *_FIT_COLUMNS],
     )

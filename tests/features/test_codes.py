@@ -1,7 +1,7 @@
 import numpy as np
 
 from ogfcloud.features import resample
-from ogfcloud.features.codes import to_values
+from ogfcloud.features.embeddings import to_values
 
 
 def test_the_average_of_codes_is_the_average_of_their_values():

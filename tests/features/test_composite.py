@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from ogfcloud.features.composite import quantiles
+from ogfcloud.features.series import quantiles
 
 
 @pytest.mark.filterwarnings("ignore:All-NaN")

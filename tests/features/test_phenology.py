@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from ogfcloud.features.phenology import MEASURES, season_measures
+from ogfcloud.features.series import MEASURES, season_measures
 
 DAYS = np.arange(0, 365, 5)
 SEASON = np.interp(DAYS, [100, 140, 220, 320], [0.2, 0.8, 0.8, 0.3])

@@ -14,8 +14,7 @@ from ogfcloud.threads import limit_cores
 
 torch = pytest.importorskip("torch")
 
-from ogfcloud.models.network.training import Trainer, schedule  # noqa: E402
-from ogfcloud.models.network.winograd import convolve  # noqa: E402
+from ogfcloud.models.network import Trainer, convolve, schedule  # noqa: E402
 from tests.models.plain_cnn import plain_patches, plain_scores, with_weights  # noqa: E402
 
 SHAPE = (70, 75)  # more than one block each way
@@ -123,7 +122,7 @@ def test_patches_hold_each_pixel_once_in_its_stored_type():
 
 def test_an_early_stage_is_the_model_that_a_shortened_fit_gives():
     windows = sample(1)[0]
-    short = fit(Cnn3, **Cnn3.shorten(PARAMETERS, 0.5, hurry=False))
+    short = fit(Cnn3, **Cnn3.shorten(PARAMETERS, 0.5, rescale=False))
     half, whole = fit(Cnn3).score_stages(windows, [0.5, 1.0])
     assert np.array_equal(half, short.score(windows))
     assert not np.array_equal(half, whole)

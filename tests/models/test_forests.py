@@ -6,7 +6,7 @@ from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier, Rando
 
 from ogfcloud import TreeScorer
 from ogfcloud.errors import InputError
-from ogfcloud.models.forests import Forest
+from ogfcloud.models.trees import BaggedTrees
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -58,7 +58,7 @@ def test_a_stored_forest_keeps_its_scores_importance_and_names():
     rows, labels = table(200)
     frame = pd.DataFrame(rows, columns=["höjd", *"bcde"])
     forest = BalancedRandomForestClassifier(8, random_state=0).fit(frame, labels)
-    loaded = Forest.from_bytes(Forest.from_estimator(forest).to_bytes())
+    loaded = BaggedTrees.from_bytes(BaggedTrees.from_estimator(forest).to_bytes())
     np.testing.assert_array_equal(loaded.importance, forest.feature_importances_)
     scores = TreeScorer(loaded).predict(frame.iloc[:, ::-1])
     np.testing.assert_array_equal(scores, forest.predict_proba(frame)[:, 1])

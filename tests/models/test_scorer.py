@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ogfcloud import InputError, TreeScorer
-from ogfcloud.models.boosters import _base_log_odds, read_trees
+from ogfcloud.models.trees import _base_log_odds, read_trees
 from ogfcloud.threads import limit_cores
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import xgboost
 
-from ogfcloud.models.boosters import read_trees
 from ogfcloud.models.shapley import shapley_values
+from ogfcloud.models.trees import read_trees
 
 
 @pytest.mark.parametrize(

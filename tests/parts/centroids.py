@@ -30,7 +30,7 @@ class Centroids(Model[np.ndarray]):
         return {"sharpness": 1.0}
 
     @classmethod
-    def shorten(cls, parameters, share, *, hurry):
+    def shorten(cls, parameters, share, *, rescale):
         return parameters
 
     @classmethod

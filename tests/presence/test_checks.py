@@ -7,9 +7,8 @@ from odc.geo.geobox import GeoBox
 from scipy.stats import ttest_rel
 
 from ogfcloud.errors import InputError
-from ogfcloud.presence import tiles
-from ogfcloud.presence.categories import categorise
-from ogfcloud.presence.checks import compare_categories, plot_means, stand_means
+from ogfcloud.presence import sampling
+from ogfcloud.presence.checks import categorise, compare_categories, plot_means, stand_means
 from ogfcloud.validation.jackknife import assign_zones
 from tests.validation.landscapes import gaussian_fields
 
@@ -22,7 +21,7 @@ MAP[0, 0] = np.nan
 
 @pytest.mark.parametrize("store", [np.array, zarr.array])
 def test_stands_need_ten_mapped_cells_and_may_overlap_or_cross_tiles(store, monkeypatch):
-    monkeypatch.setattr(tiles, "TILE_CELLS", 3)
+    monkeypatch.setattr(sampling, "TILE_CELLS", 3)
     bounds = [(0, 800, 500, 1000), (100, 800, 600, 1000), (-50, 0, 2000, 1000), (5000, 0, 6000, 9)]
     means = stand_means(store(MAP), GEOBOX, [shapely.box(*box) for box in bounds])
     np.testing.assert_allclose(means, [np.nan, MAP[:2, 1:6].mean(), np.nanmean(MAP), np.nan])

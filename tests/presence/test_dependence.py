@@ -3,7 +3,7 @@ import pytest
 from sklearn import inspection
 from sklearn.linear_model import LogisticRegression
 
-from ogfcloud.presence.dependence import partial_dependence
+from ogfcloud.presence.predictors import partial_dependence
 
 ROWS = np.random.default_rng(0).normal(size=(400, 2))
 

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from ogfcloud.errors import InputError
-from ogfcloud.presence.folds import square_folds, squares
+from ogfcloud.presence.sampling import square_folds, squares
 
 
 def test_whole_squares_are_dealt_evenly_and_by_the_seed():

@@ -2,13 +2,17 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from ogfcloud.presence.metrics import measure, resampled
+from ogfcloud.validation.metrics import PRESENCE_METRICS, compute_metrics, resampled_metrics
 
 pytestmark = pytest.mark.filterwarnings("error")
 
 RNG = np.random.default_rng(0)
 SCORES = RNG.random(300).round(1)
 LABELS = RNG.random(300) < SCORES**2
+
+
+def measure(labels, scores):
+    return compute_metrics(labels, scores, PRESENCE_METRICS)
 
 
 def test_metrics_equal_scikit_learn_s():
@@ -29,8 +33,10 @@ def test_metrics_equal_scikit_learn_s():
 def test_a_replicate_is_its_blocks_stacked():
     blocks, counts = np.arange(300) % 3 + 1, np.array([[2, 0, 1]])
     rows = np.repeat(np.arange(300), counts[0][blocks - 1])
-    found = {name: value[0] for name, value in resampled(LABELS, SCORES, blocks, counts).items()}
-    assert found == pytest.approx(measure(LABELS[rows], SCORES[rows]))
+    found = resampled_metrics(LABELS, SCORES, blocks, counts, metrics=PRESENCE_METRICS)
+    assert {name: value[0] for name, value in found.items()} == pytest.approx(
+        measure(LABELS[rows], SCORES[rows])
+    )
 
 
 def test_constant_scores_have_no_skill():

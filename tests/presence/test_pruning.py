@@ -3,8 +3,8 @@ import pytest
 from imblearn.ensemble import BalancedRandomForestClassifier
 
 from ogfcloud.errors import InputError
-from ogfcloud.presence import pruning
-from ogfcloud.presence.pruning import forest_of_one_band, prune
+from ogfcloud.presence import predictors
+from ogfcloud.presence.predictors import forest_of_one_band, prune
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -36,7 +36,7 @@ def test_the_weaker_of_a_correlated_pair_and_a_constant_are_dropped():
 )
 def test_pearson_decides_only_a_close_auc(monkeypatch, second, kept):
     skills = iter([(0.8, 0.5), second])
-    monkeypatch.setattr(pruning, "_skill", lambda *_: next(skills))
+    monkeypatch.setattr(predictors, "_skill", lambda *_: next(skills))
     assert prune(np.c_[DRIVER, DRIVER], LABELS, FOLDS, ["a", "b"])["kept"].tolist() == kept
 
 

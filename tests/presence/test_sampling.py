@@ -8,7 +8,7 @@ from scipy import ndimage
 from scipy.spatial.distance import cdist, pdist
 
 from ogfcloud.errors import InputError
-from ogfcloud.presence import sampling, tiles
+from ogfcloud.presence import sampling
 from ogfcloud.presence.sampling import draw_samples, large_patches, spaced_cells
 
 pytestmark = pytest.mark.filterwarnings("error", "ignore::PendingDeprecationWarning")
@@ -42,7 +42,7 @@ def test_samples_depend_on_the_seed_and_not_on_tiles(monkeypatch):
         return draw_samples(*landscape(0), GEOBOX, spacing_m=500, seed=seed)
 
     whole = draw(1)
-    monkeypatch.setattr(tiles, "TILE_CELLS", 17)
+    monkeypatch.setattr(sampling, "TILE_CELLS", 17)
     monkeypatch.setattr(sampling, "_STRIP_CELLS", 1)
     assert draw(1).equals(whole)
     assert not draw(2).equals(whole)

@@ -8,7 +8,7 @@ import shapely
 import zarr
 
 from ogfcloud.errors import InputError, ReadError
-from ogfcloud.features.codes import to_values
+from ogfcloud.features.embeddings import to_values
 from ogfcloud.grid import Grid
 from ogfcloud.sources import spool, warp
 from ogfcloud.sources.alphaearth import AlphaEarth

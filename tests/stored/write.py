@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 
 from ogfcloud import design_survey, estimate_survey
+from ogfcloud.models.cnn import CompactPixels, Windows
 from ogfcloud.models.registry import MODELS
-from ogfcloud.models.windows import Compact, Windows
 from tests import tiny
 from tests.stages.presence import sites
 
@@ -59,7 +59,7 @@ def rows_for(kind, patches):
     if not kind.halo:
         return patches[:, 4].copy()
     pixels = patches.reshape(-1, patches.shape[-1])
-    return Windows([Compact(pixels)], np.arange(len(pixels), dtype="int32").reshape(-1, 3, 3))
+    return Windows([CompactPixels(pixels)], np.arange(len(pixels), dtype="int32").reshape(-1, 3, 3))
 
 
 def anonymous(member):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import shapely
 
-from ogfcloud.validation.auto_buffer import choose_buffer_km
+from ogfcloud.validation.buffers import choose_buffer_km
 from tests.validation.landscapes import gaussian_fields
 
 POINTS = np.random.default_rng(0).random((1500, 2)) * [70_000, 40_000]

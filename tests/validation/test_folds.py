@@ -6,7 +6,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_score
 
 from ogfcloud import InputError, SpatialFolds
-from ogfcloud.validation.folds import assign_blocks, assign_folds
+from ogfcloud.validation.bootstrap import assign_blocks
+from ogfcloud.validation.folds import assign_folds
 from tests.validation.landscapes import squares
 
 

@@ -5,7 +5,7 @@ import skgstat
 
 from ogfcloud import InputError
 from ogfcloud.threads import limit_cores
-from ogfcloud.validation.variogram import MODELS, choose_lag_m, fitted_curve, variograms
+from ogfcloud.validation.variogram import VARIOGRAM_MODELS, choose_lag_m, fitted_curve, variograms
 from tests.validation.landscapes import gaussian_fields
 
 RNG = np.random.default_rng(0)
@@ -18,7 +18,7 @@ def found():
     return variograms(POINTS, FIELDS)
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", VARIOGRAM_MODELS)
 @pytest.mark.parametrize("variable", [0, 1])
 def test_variograms_equal_scikit_gstats(found, model, variable):
     settings = {"model": model, "n_lags": 40, "maxlag": 40_000, "use_nugget": True}

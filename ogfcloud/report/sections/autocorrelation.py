@@ -19,7 +19,7 @@ from ogfcloud.report.pictures import (
 )
 from ogfcloud.report.tables import csv_path
 from ogfcloud.result import Result
-from ogfcloud.validation.variogram import MODELS, fitted_curve
+from ogfcloud.validation.variogram import VARIOGRAM_MODELS, fitted_curve
 
 _DISTANCE = "Distance (km)"
 _FILES = [csv_path("variograms"), csv_path("variogram_fits")]
@@ -97,7 +97,7 @@ def _tables(fits: pd.DataFrame, moran: pd.DataFrame) -> Iterator[Table]:
     files = [csv_path("variogram_fits"), csv_path("morans_i")]
     fits = fits.assign(text=list(map(_range, fits["range_m"], fits["status"])))
     order = pd.MultiIndex.from_frame(fits.loc[fits["group"] != "embedding", _KEYS]).unique()
-    ranges = fits.pivot(index=_KEYS, columns="model", values="text")[list(MODELS)]
+    ranges = fits.pivot(index=_KEYS, columns="model", values="text")[list(VARIOGRAM_MODELS)]
     index = moran.pivot(index=_KEYS, columns="distance_m", values="morans_i").map(plain)
     cells = ranges.join(index.rename(columns=_within)).loc[order].reset_index()
     cells = cells.rename(columns=lambda name: name[0].upper() + name[1:])

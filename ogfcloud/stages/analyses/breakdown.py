@@ -15,7 +15,8 @@ from ogfcloud.stages.cube import build_cube
 from ogfcloud.stages.run import Run
 from ogfcloud.stages.table import build_table
 from ogfcloud.stages.validate import validate
-from ogfcloud.validation.breakdown import ranking_skill, skill_by_stratum, tertiles
+from ogfcloud.validation.jackknife import skill_by_stratum, tertiles
+from ogfcloud.validation.metrics import compute_metrics
 
 _TERRAIN = {"elevation": ("elevation_m", " m"), "slope": ("slope_deg", "°")}
 
@@ -30,7 +31,7 @@ def break_down(run: Run) -> None:
             "fold": name,
             "parcels": rows.sum(),
             "prevalence": training.labels[rows].mean(),
-            **ranking_skill(training.labels[rows], scores[rows]),
+            **compute_metrics(training.labels[rows], scores[rows]),
         }
         for key, scores in validation.scores.items()
         for name, rows in folds.items()

@@ -17,9 +17,8 @@ from ogfcloud.stages.analyses.other_maps import Reader, open_map
 from ogfcloud.stages.map import map_parcels
 from ogfcloud.stages.run import Run
 from ogfcloud.stages.table import build_table
-from ogfcloud.validation.breakdown import score_histogram
-from ogfcloud.validation.jackknife import leave_out_zones, skill_interval
-from ogfcloud.validation.metrics import overlap_coefficient
+from ogfcloud.validation.jackknife import skill_intervals
+from ogfcloud.validation.metrics import overlap_coefficient, score_histogram
 
 THRESHOLD = 0.5
 """A parcel is old-growth in another map from this mean of its pixels."""
@@ -101,8 +100,8 @@ def _means(records: list[Record], name: str, pixels: np.ndarray) -> np.ndarray:
 def _skill(run: Run, scores: np.ndarray) -> dict[str, pd.DataFrame]:
     training = run.get(build_table)
     labels, zones = training.labels, training.zones
-    found = leave_out_zones(labels, scores, zones, predicted=scores >= THRESHOLD)
-    rows = [(metric, *skill_interval(values, labels)) for metric, values in found.items()]
+    found = skill_intervals(labels, scores, zones, predicted=scores >= THRESHOLD)
+    rows = [(metric, *skill) for metric, skill in found.items()]
     tables = {"existing_metrics": pd.DataFrame(rows, columns=["metric", "value", "low", "high"])}
     if not run.get(find_strata).empty:
         tables["existing_strata"] = measure_strata(run, scores)

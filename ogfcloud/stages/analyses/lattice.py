@@ -16,7 +16,7 @@ from ogfcloud.engine.keys import digest
 from ogfcloud.engine.records import Record, load, save
 from ogfcloud.engine.store import Store
 from ogfcloud.engine.tasks import task
-from ogfcloud.features.components import leading_components
+from ogfcloud.features.embeddings import leading_components
 from ogfcloud.stages.run import Run
 
 COMPONENTS = 5

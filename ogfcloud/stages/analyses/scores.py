@@ -12,8 +12,7 @@ from ogfcloud.stages.model import held_out_pixels, train_final_model
 from ogfcloud.stages.run import Run
 from ogfcloud.stages.table import build_table
 from ogfcloud.stages.validate import validate
-from ogfcloud.validation.breakdown import ranking_skill, score_histogram
-from ogfcloud.validation.metrics import overlap_coefficient
+from ogfcloud.validation.metrics import compute_metrics, overlap_coefficient, score_histogram
 
 
 def measure_overlap(run: Run) -> None:
@@ -60,7 +59,7 @@ def pixel_skill(
     """Task: the metrics of all held-out pixels."""
     scores = held_out_pixels(store, records, np.repeat(folds, pixels))
     labels = np.repeat(labels, pixels)
-    skill = ranking_skill(labels, scores) | {"overlap": overlap_coefficient(labels, scores)}
+    skill = compute_metrics(labels, scores) | {"overlap": overlap_coefficient(labels, scores)}
     return {"table": pd.DataFrame([{"pixels": len(labels), "prevalence": labels.mean(), **skill}])}
 
 

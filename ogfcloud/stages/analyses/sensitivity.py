@@ -15,10 +15,8 @@ from ogfcloud.stages.fitting import Candidate, Fit
 from ogfcloud.stages.run import Run
 from ogfcloud.stages.table import Training, build_table
 from ogfcloud.stages.validate import validate
-from ogfcloud.validation.bootstrap import draw_blocks
-from ogfcloud.validation.breakdown import skill_with_intervals
+from ogfcloud.validation.bootstrap import assign_blocks, draw_blocks, skill_with_intervals
 from ogfcloud.validation.buffers import training_mask
-from ogfcloud.validation.folds import assign_blocks
 from ogfcloud.validation.metrics import average_precision
 from ogfcloud.validation.search import PAPER_PIXELS
 from ogfcloud.validation.sensitivity import balancing_weights, leave_one_fold_out

@@ -12,7 +12,7 @@ from ogfcloud.engine.tasks import task
 from ogfcloud.errors import InputError
 from ogfcloud.models.base import Parameters
 from ogfcloud.models.registry import MODELS
-from ogfcloud.presence.pruning import prune
+from ogfcloud.presence.predictors import prune
 from ogfcloud.stages.fitting import Candidate
 from ogfcloud.stages.presence.inputs import inputs_of
 from ogfcloud.stages.presence.samples import Scope

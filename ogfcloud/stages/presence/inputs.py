@@ -11,7 +11,7 @@ from ogfcloud.errors import InputError, some, suggest, under_key
 from ogfcloud.grid import Grid
 from ogfcloud.io.names import find_column
 from ogfcloud.io.vectors import polygons_only, read_vector, require_polygons
-from ogfcloud.presence.categories import categorise, names_in
+from ogfcloud.presence.checks import categorise, names_in
 from ogfcloud.presence.settings import Check, Shapes
 from ogfcloud.sources.fine import FineSource
 from ogfcloud.stages.inputs import Inputs

@@ -10,7 +10,7 @@ from ogfcloud.engine.records import Record, load
 from ogfcloud.engine.store import Store
 from ogfcloud.engine.tasks import task
 from ogfcloud.models.registry import MODELS
-from ogfcloud.presence.dependence import partial_dependence
+from ogfcloud.presence.predictors import partial_dependence
 from ogfcloud.result import FORMAT, PRESENCE_ONLY, to_json
 from ogfcloud.stages.fitting import Candidate, Fit, load_model, plan_fit, train_model
 from ogfcloud.stages.model import CARD, describe_layer

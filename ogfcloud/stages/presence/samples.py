@@ -13,8 +13,7 @@ from ogfcloud.engine.records import Record
 from ogfcloud.engine.store import Store
 from ogfcloud.engine.tasks import task
 from ogfcloud.errors import InputError
-from ogfcloud.presence.folds import square_folds, squares
-from ogfcloud.presence.sampling import draw_samples
+from ogfcloud.presence.sampling import draw_samples, square_folds, squares
 from ogfcloud.stages.cube import build_cube
 from ogfcloud.stages.presence.forest import Placed, find_forest, mosaic, place
 from ogfcloud.stages.presence.inputs import ALL, inputs_of

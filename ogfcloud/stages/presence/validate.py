@@ -10,7 +10,6 @@ from ogfcloud.cube.shapes import put_shapes
 from ogfcloud.engine.records import Record, load
 from ogfcloud.engine.store import Store
 from ogfcloud.engine.tasks import Job, task
-from ogfcloud.presence.metrics import METRICS, THRESHOLD, resampled
 from ogfcloud.stages.fitting import Candidate
 from ogfcloud.stages.presence.bands import choose_bands, default_parameters
 from ogfcloud.stages.presence.inputs import inputs_of
@@ -20,6 +19,7 @@ from ogfcloud.stages.table import Training
 from ogfcloud.stages.tuning import Tuning
 from ogfcloud.stages.validate import choose_buffers, outer_fold
 from ogfcloud.validation.bootstrap import draw_blocks, interval
+from ogfcloud.validation.metrics import MAJORITY, PRESENCE_METRICS, resampled_metrics
 
 REPLICATES = 1000
 
@@ -64,9 +64,10 @@ def measure_samples(
     """Task: each metric, with an interval from draws of whole squares."""
     names, blocks = np.unique(squares, return_inverse=True)
     draws = draw_blocks(len(names), REPLICATES, seed=seed)
-    found = resampled(labels, scores, blocks + 1, np.vstack([np.ones_like(draws[0]), draws]))
-    ends = {name: interval(found[name][1:] if len(names) > 1 else []) for name in METRICS}
-    rows = [(name, found[name][0], *ends[name]) for name in METRICS]
+    counts = np.vstack([np.ones_like(draws[0]), draws])
+    found = resampled_metrics(labels, scores, blocks + 1, counts, metrics=PRESENCE_METRICS)
+    ends = {name: interval(found[name][1:] if len(names) > 1 else []) for name in found}
+    rows = [(name, found[name][0], *ends[name]) for name in found]
     return {"table": pd.DataFrame(rows, columns=["metric", "value", "low", "high"])}
 
 
@@ -74,7 +75,7 @@ def _untuned(
     run: Run, stage: str, training: Training, candidate: Candidate, fold: int
 ) -> Job[Tuning]:
     yield []
-    return Tuning(default_parameters(run, training, candidate), np.nan, THRESHOLD, pd.DataFrame())
+    return Tuning(default_parameters(run, training, candidate), np.nan, MAJORITY, pd.DataFrame())
 
 
 def _measure(run: Run, samples: pd.DataFrame, scores: Scores) -> pd.DataFrame:

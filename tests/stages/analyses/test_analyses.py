@@ -17,8 +17,7 @@ from ogfcloud.stages.inputs import Inputs
 from ogfcloud.stages.model import train_final_model
 from ogfcloud.stages.run import open_run
 from ogfcloud.stages.table import build_table
-from ogfcloud.validation.bootstrap import draw_blocks
-from ogfcloud.validation.breakdown import skill_with_intervals
+from ogfcloud.validation.bootstrap import draw_blocks, skill_with_intervals
 from tests import tiny
 
 FULL = "feature_set == 'full' and buffer_km == 0"

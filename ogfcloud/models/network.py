@@ -1,29 +1,114 @@
-"""Train a network on patches that are gathered by index.
+"""Train and apply the CNNs, on patches that are gathered by index. This module needs PyTorch.
 
 Weights are plain tensors and every draw comes from the fit's own generator. PyTorch's layers draw
 from one for the whole process, so fits in neighbouring threads would change each other's results.
 """
 
 import math
+from collections.abc import Mapping, Sequence
+from functools import cache
 
 import numpy as np
 import torch
+from scipy.special import expit
 from torch import Tensor
-from torch.nn.functional import batch_norm, binary_cross_entropy_with_logits
+from torch.nn.functional import batch_norm, binary_cross_entropy_with_logits, conv2d
 from torch.optim.adamw import adamw
 
 from ogfcloud.models.base import Parameters
+from ogfcloud.models.cnn import CompactPixels, Windows
 from ogfcloud.models.devices import device
-from ogfcloud.models.network.pixels import DevicePixels, limit_threads, on_device
-from ogfcloud.models.network.scoring import log_odds, normalisation
-from ogfcloud.models.network.winograd import convolve
-from ogfcloud.models.windows import Windows
+from ogfcloud.threads import cores
 
+_GPU_CELLS = 2**19
 _WARM_UP = 5 / 40
 _FEWEST_STEPS = 16  # in an epoch. A small study would otherwise be one batch, and learn nothing
 _SMALLEST_BATCH = 32
 _PROBED_PATCHES = 1024
 _CPU_CELLS = 2**13
+
+
+def on_device(array: np.ndarray) -> Tensor:
+    """An array as a tensor on the caller's device. On the CPU they share their memory."""
+    return torch.from_numpy(array).to(device())
+
+
+def limit_threads() -> None:
+    """Hold PyTorch to the calling thread's share of the cores."""
+    # Asking comes first, because a thread's first call takes over the count last set by any.
+    if torch.get_num_threads() != cores():
+        torch.set_num_threads(cores())
+
+
+class DevicePixels:
+    """Holds each pixel once, and decodes only what a batch needs."""
+
+    def __init__(self, layers: Sequence[CompactPixels]) -> None:
+        self._layers = [_upload(layer) for layer in layers]
+        self._widths = [layer.values.shape[1] for layer in layers]
+        # A CPU is fastest on what stays in its cache, and a GPU on few large calls.
+        self._at_once = 2**18 // sum(self._widths) + 1 if device() == "cpu" else 2**31
+
+    def decode(self, pixels: Tensor) -> Tensor:
+        """Some pixels as (pixel, band) float32 in physical units."""
+        out = torch.empty(len(pixels), sum(self._widths), device=pixels.device)
+        for part, rows in zip(pixels.split(self._at_once), out.split(self._at_once), strict=True):
+            self._decode(part, rows)
+        return out
+
+    def gather(self, index: Tensor, mean: Tensor, deviation: Tensor) -> Tensor:
+        """The standardised bands of cells, along a new last axis. A cell with no data is all 0."""
+        cells, factor = index.reshape(-1), 1 / deviation
+        out = torch.empty(len(cells), len(mean), device=cells.device)
+        for part, rows in zip(cells.split(self._at_once), out.split(self._at_once), strict=True):
+            self._decode(part.clamp(min=0), rows)
+            rows.sub_(mean).mul_(factor).mul_((part >= 0).float()[:, None])
+        return out.view(*index.shape, -1)
+
+    def _decode(self, pixels: Tensor, out: Tensor) -> None:
+        for (values, coding), bands in zip(self._layers, out.split(self._widths, 1), strict=True):
+            stored = values.index_select(0, pixels)
+            if coding is None:
+                bands.copy_(stored)
+            else:
+                scale, by_byte = coding
+                units = by_byte.index_select(0, stored.int().view(-1)).view(stored.shape)
+                torch.mul(units, scale.index_select(0, pixels)[:, None], out=bands)
+
+
+def _upload(layer: CompactPixels) -> tuple[Tensor, tuple[Tensor, Tensor] | None]:
+    if layer.scale is None:
+        return on_device(layer.values), None
+    by_byte = np.roll(np.asarray(layer.codebook, np.float32), 128)
+    return on_device(layer.values.view(np.uint8)), (on_device(layer.scale), on_device(by_byte))
+
+
+def score_windows(windows: Windows, stages: Sequence[Mapping[str, np.ndarray]]) -> np.ndarray:
+    """The (stage, cell) scores of the wanted cells, by several stages of one network."""
+    limit_threads()
+    networks = [{name: on_device(array) for name, array in one.items()} for one in stages]
+    pixels, index = DevicePixels(windows.layers), on_device(windows.index)
+    at_once = (_CPU_CELLS if device() == "cpu" else _GPU_CELLS) // index[0].numel()
+    parts = []
+    for part in index.split(max(at_once, 1)):
+        images = pixels.gather(part, networks[0]["mean"], networks[0]["deviation"])
+        parts.append(torch.stack([log_odds(one, images).flatten() for one in networks]))
+    scores = expit(torch.cat(parts, dim=1).numpy(force=True))
+    return scores if windows.wanted is None else scores[:, windows.wanted.ravel()]
+
+
+def log_odds(network: Mapping[str, Tensor], images: Tensor) -> Tensor:
+    """The (image, y, x) log-odds of the inner cells of standardised (image, y, x, band) images."""
+    planes = images.permute(0, 3, 1, 2)
+    for block in range(sum(name.endswith(".kernel") for name in network)):
+        planes = conv2d(planes, network[f"{block}.kernel"])
+        planes = batch_norm(planes, *normalisation(network, block)).relu_()
+    return planes.permute(0, 2, 3, 1) @ network["head.weight"] + network["head.bias"]
+
+
+def normalisation(network: Mapping[str, Tensor], block: int) -> list[Tensor]:
+    """A block's arguments to ``batch_norm``."""
+    return [network[f"{block}.{name}"] for name in ("mean", "variance", "gain", "bias")]
 
 
 class Trainer:
@@ -152,3 +237,35 @@ def schedule(progress: float) -> float:
     if progress < _WARM_UP:
         return progress / _WARM_UP
     return (1 + math.cos(math.pi * (progress - _WARM_UP) / (1 - _WARM_UP))) / 2
+
+
+def convolve(patches: Tensor, kernel: Tensor) -> Tensor:
+    """What ``conv2d`` gives, for patches of shape (y, patch, x, channel) and in that same order.
+
+    >>> convolve(torch.ones(5, 1, 5, 2), torch.ones(1, 2, 3, 3)).round()[0, 0, :, 0].tolist()
+    [18.0, 18.0, 18.0]
+    """
+    side, count, _, channels = patches.shape
+    taps = kernel.permute(2, 0, 3, 1).flatten(2)
+    if side == 3:  # with one output there is nothing to save
+        return (patches.flatten(2) @ taps.mT).sum(0)[None, :, None]
+    of_patch, of_kernel, to_output = _transforms(side, patches.device)
+    points = (of_patch @ patches.flatten(1)).view(side, 1, count, side, channels)
+    factors = (of_kernel @ taps.flatten(1)).view(side, -1, 1, 3, channels)
+    products = [
+        conv2d(point.movedim(3, 1), factor.movedim(3, 1)).movedim(1, 3).flatten()
+        for point, factor in zip(points, factors, strict=True)
+    ]
+    return (to_output @ torch.stack(products)).view(side - 2, count, side - 2, -1)
+
+
+@cache
+def _transforms(side: int, device: torch.device) -> tuple[Tensor, ...]:
+    # Points spread evenly round the projective line keep float32's error near that of plain sums.
+    angles = np.pi * np.arange(side)[:, None] / side
+
+    def evaluation(terms: int) -> np.ndarray:
+        return np.cos(angles) ** np.arange(terms)[::-1] * np.sin(angles) ** np.arange(terms)
+
+    matrices = np.linalg.inv(evaluation(side)).T, evaluation(3), evaluation(side - 2).T
+    return tuple(torch.tensor(one, dtype=torch.float32, device=device) for one in matrices)
