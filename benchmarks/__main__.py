@@ -14,6 +14,7 @@ NAMES = [
     "bootstrap",
     "autocorrelation",
     "composite",
+    "windows",
     "ingest",
     "workers",
     "whole",

@@ -1,4 +1,4 @@
-"""Statistics in square moving windows, at a cost that does not grow with the window."""
+"""Statistics in square moving windows, at a cost that hardly grows with the window."""
 
 from dataclasses import dataclass
 
@@ -6,12 +6,18 @@ import numpy as np
 from numba import njit
 from scipy.special import entr
 
+_CACHED_CELLS = 12_000
+"""So many cells are summed together, which then stay in the processor's cache."""
+_ROUNDING = 2.0**-50
+"""A variance below this share of the mean square is rounding error: float32 cannot hold it."""
+
 
 @dataclass(frozen=True)
 class MovingWindow:
     """A square of cells, centred on each cell of a (y, x) array in turn.
 
-    NaN, and all that lies beyond the array, is left out.
+    Missing and infinite values are left out, as is all that lies beyond the array. A cell's
+    result depends on its window alone, so a tile with a halo gives the whole map's to the last bit.
 
     Examples
     --------
@@ -21,22 +27,21 @@ class MovingWindow:
 
     cells: int
     """The width, which is odd."""
-    origin: tuple[int, int] = (0, 0)
-    """The row and column at which the array starts in the whole map. Sums are grouped by that
-    position, so a tile with a halo gives the whole map's values to the last bit."""
-
-    def sum(self, values: np.ndarray) -> np.ndarray:
-        """The sum, in float64, of values that have no NaN."""
-        for first in self.origin:
-            values = _sum_down(np.ascontiguousarray(values, np.float64), self.cells, first).T
-        return values
 
     def mean(self, values: np.ndarray) -> np.ndarray:
         """The mean, or NaN if the window holds no value."""
-        if self.cells == 1:
-            return values
-        valid = ~np.isnan(values)
-        return ratio(self.sum(np.where(valid, values, 0)), self.sum(valid))
+        return values if self.cells == 1 else self._moments(values, 1)[0]
+
+    def mean_and_deviation(self, values: np.ndarray) -> np.ndarray:
+        """The mean and the standard deviation, as (2, y, x).
+
+        Sums are taken in float64. However large an offset float32 values share, their deviation is
+        therefore as exact as they are, and that of equal values is 0.
+
+        >>> MovingWindow(3).mean_and_deviation(np.float32([[1e7, 1e7, 1e7 + 3]]))[1].round(2)
+        array([[0.  , 1.41, 1.5 ]], dtype=float32)
+        """
+        return self._moments(values, 2)
 
     def variance(self, means: np.ndarray, variances: np.ndarray) -> np.ndarray:
         """The variance of all the ground in the window: that within cells and that between them.
@@ -44,8 +49,7 @@ class MovingWindow:
         >>> MovingWindow(3).variance(np.array([[2.0, 6.0]]), np.array([[1.0, 3.0]]))
         array([[6., 6.]])
         """
-        between = self.mean(means**2) - self.mean(means) ** 2
-        return self.mean(variances) + np.maximum(between, 0)
+        return self.mean(variances) + self.mean_and_deviation(means)[1] ** 2
 
     def shannon(self, shares: np.ndarray) -> np.ndarray:
         """Shannon's index, in nats, among classes with these (class, y, x) shares of each cell.
@@ -91,10 +95,16 @@ class MovingWindow:
         """
         excess, covered = np.zeros((2, *areas.shape[1:]))
         for area, total in zip(areas, sums, strict=True):
-            usual = ratio(self.sum(total), self.sum(area))
+            usual = ratio(self.mean(total), self.mean(area))
             excess += np.where(area > 0, total - area * usual, 0)
             covered += area
         return ratio(excess, covered)
+
+    def _moments(self, values: np.ndarray, count: int) -> np.ndarray:
+        values = np.ascontiguousarray(values, "f4" if values.dtype == np.float32 else "f8")
+        moments = np.empty((count, *values.shape), values.dtype)
+        _fill_moments(values, self.cells, moments)
+        return moments
 
 
 def ratio(totals: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -102,32 +112,101 @@ def ratio(totals: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return totals / np.where(weights > 0, weights, np.nan)
 
 
-@njit(nogil=True, cache=True)
-def _sum_down(values: np.ndarray, width: int, first: int) -> np.ndarray:
-    """Sum `width` rows around each row, as the tail of one run of rows and the head of the next.
+@njit(nogil=True, cache=True, error_model="numpy")
+def _fill_moments(values: np.ndarray, width: int, moments: np.ndarray) -> None:
+    """Fill (moment, y, x) with the means and, if it has a second plane, the deviations."""
+    (height, columns), half = values.shape, width // 2
+    band = min(max(2 * width, 16), height)
+    # The values and their squares are summed down a band of rows, and then across each row.
+    down = np.zeros((len(moments), band, columns + width - 1))
+    across, spare = np.empty((len(moments), columns)), np.empty((2, columns + width))
+    by_column, counts = np.zeros(columns + width - 1, np.int32), np.empty(columns, np.int32)
+    for row in range(-half, height):
+        _count(values, row, width, by_column, counts)
+        if row < 0:
+            continue
+        if row % band == 0:
+            _sum_down(values, row, width, down)
+        for power in range(len(moments)):
+            _sum_runs(down[power, row % band], width, 1, across[power], spare)
+        _divide(across, counts, moments, row)
 
-    This is van Herk's (1992) method. Unlike a running total it subtracts nothing, so a huge value
-    spoils no window that it is not in, and a window of zeros sums to exactly zero.
+
+@njit(nogil=True, cache=True)
+def _count(
+    values: np.ndarray, row: int, width: int, by_column: np.ndarray, counts: np.ndarray
+) -> None:
+    """Move the windows down to a row, and count their values. Running totals of these are exact."""
+    half = width // 2
+    inner, ahead = by_column[half:], by_column[width - 1 :]
+    for edge, change in ((row + half, 1), (row - half - 1, -1)):
+        if 0 <= edge < len(values):
+            for column in range(len(counts)):
+                inner[column] += change * (abs(values[edge, column]) < np.inf)
+    total = by_column[: width - 1].sum()
+    for column in range(len(counts)):
+        counts[column] = total + ahead[column]
+        total += ahead[column] - by_column[column]
+
+
+@njit(nogil=True, cache=True)
+def _sum_down(values: np.ndarray, top: int, width: int, down: np.ndarray) -> None:
+    """Fill (power, y, x), inside a margin at each side, with sums down the columns from `top`."""
+    (height, columns), half, rows = values.shape, width // 2, min(down.shape[1], len(values) - top)
+    strip = min(max(_CACHED_CELLS // (rows + width), 8), columns)
+    terms = np.zeros((rows + width - 1, strip))
+    sums, spare = np.empty((rows, strip)), np.empty((2, terms.size))
+    for left in range(0, columns, strip):
+        taken = min(strip, columns - left)
+        for row in range(max(top - half, 0), min(top + rows + half, height)):
+            line, copy = values[row, left:], terms[row - top + half]
+            for i in range(taken):
+                copy[i] = line[i] if abs(line[i]) < np.inf else 0
+        for power in range(len(down)):
+            if power:
+                np.square(terms.ravel(), terms.ravel())
+            _sum_runs(terms.ravel(), width, strip, sums.ravel(), spare)
+            for row in range(rows):
+                target = down[power, row, half + left :]
+                for i in range(taken):
+                    target[i] = sums[row, i]
+
+
+@njit(nogil=True, cache=True)
+def _sum_runs(terms: np.ndarray, width: int, step: int, out: np.ndarray, spare: np.ndarray) -> None:
+    """Sum `width` terms that lie `step` apart, from each position of `out` on.
+
+    Runs double in length, and take one more term where the width's binary digits say so. Unlike a
+    running total this subtracts nothing, so a huge value spoils no window that it is not in.
     """
-    height, columns = values.shape
-    half, sums, run = width // 2, np.empty_like(values), np.zeros(columns)
-    for top in range(height - 1, -half - 1, -1):
-        if (first + top + 1) % width == 0:
-            run[:] = 0
-        if top >= 0:
-            for column in range(columns):
-                run[column] += values[top, column]
-        if top + half < height:
-            for column in range(columns):
-                sums[top + half, column] = run[column]
-    run[:] = 0
-    for bottom in range(height + half):
-        if (first + bottom) % width == 0:
-            run[:] = 0
-        if bottom < height:
-            for column in range(columns):
-                run[column] += values[bottom, column]
-        if bottom >= half and (first + bottom + 1) % width:
-            for column in range(columns):
-                sums[bottom - half, column] += run[column]
-    return sums
+    if width == 1:
+        out[:] = terms[: len(out)]
+    runs, length = terms, 1
+    for digit in range(int(np.log2(width)) - 1, -1, -1):
+        longer = width >> digit
+        size = len(out) + (width - longer) * step
+        sums, second = spare[digit % 2] if digit else out, runs[length * step :]
+        if longer % 2:
+            last = terms[2 * length * step :]
+            for i in range(size):
+                sums[i] = runs[i] + second[i] + last[i]
+        else:
+            for i in range(size):
+                sums[i] = runs[i] + second[i]
+        runs, length = sums, longer
+
+
+@njit(nogil=True, cache=True, error_model="numpy")
+def _divide(sums: np.ndarray, counts: np.ndarray, moments: np.ndarray, row: int) -> None:
+    """Turn a row's sums of powers into its moments. A count of 0 gives NaN."""
+    totals, means = sums[0], moments[0, row]
+    if len(moments) == 1:
+        for column in range(len(means)):
+            means[column] = totals[column] / counts[column]
+        return
+    squares, deviations = sums[1], moments[1, row]
+    for column in range(len(means)):
+        mean, square = totals[column] / counts[column], squares[column] / counts[column]
+        variance = square - mean * mean
+        means[column] = mean
+        deviations[column] = 0.0 if variance < _ROUNDING * square else np.sqrt(variance)

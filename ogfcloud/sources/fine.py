@@ -85,8 +85,7 @@ class Reading:
 
     def window(self, width_km: float) -> MovingWindow:
         """A moving window over the tile and halo. A width of 0 is the cell itself."""
-        _, row, column = anchor(self.geobox)
-        return MovingWindow(2 * cells_within(500 * width_km, self.geobox) + 1, (row, column))
+        return MovingWindow(2 * cells_within(500 * width_km, self.geobox) + 1)
 
     def trim(self, plane: np.ndarray) -> np.ndarray:
         """A plane without its halo."""
