@@ -30,11 +30,11 @@ from ogfcloud.cube.layer import Layer
 from ogfcloud.engine.store import Store
 from ogfcloud.features.embeddings import to_values
 from ogfcloud.grid import Grid
+from ogfcloud.io.items import area_in_degrees
+from ogfcloud.io.spool import block_of
 from ogfcloud.sources.alphaearth import AlphaEarth
 from ogfcloud.sources.base import Patch
 from ogfcloud.sources.embedding import Embedding
-from ogfcloud.sources.items import area_in_degrees
-from ogfcloud.sources.spool import block_of
 from ogfcloud.sources.tessera import Tessera
 from ogfcloud.threads import cores, limit_cores, map_slices
 from tests.providers import alphaearth, tessera

@@ -12,9 +12,9 @@ from ogfcloud.cube.stack import Stack
 from ogfcloud.cube.tiles import Cube, CubeTile
 from ogfcloud.engine.store import Store
 from ogfcloud.grid import Tile
-from ogfcloud.models.cnn import CompactPixels, Windows
+from ogfcloud.io.warp import Window, spans
+from ogfcloud.models.cnn import Windows
 from ogfcloud.sources.base import Patch
-from ogfcloud.sources.warp import Window, spans
 
 BLOCK = 64
 """A map is scored in squares of this side, which bounds memory and skips empty ground."""

@@ -15,8 +15,8 @@ from ogfcloud.engine.store import Store
 from ogfcloud.errors import ReadError
 from ogfcloud.features.embeddings import to_values
 from ogfcloud.grid import Grid, Tile
+from ogfcloud.io.warp import Window
 from ogfcloud.sources.base import Layout, Patch
-from ogfcloud.sources.warp import Window
 
 _CHUNK = 128
 

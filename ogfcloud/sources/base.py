@@ -10,10 +10,8 @@ import pystac
 from odc.geo.geobox import GeoBox
 
 from ogfcloud.config.base import Settings
+from ogfcloud.errors import InputError
 from ogfcloud.grid import Grid
-
-EXTRA_FILES = "ogfcloud:files"
-"""Asset field that lists other local files which the asset needs, such as a VRT's members."""
 
 NOTES = "ogfcloud:notes"
 """Item property: sentences on what a search left out. They are taken off before items are keyed."""
@@ -141,3 +139,22 @@ class Source(Settings, ABC):
         A pixel's value must not depend on the window that it is read in. Memory stays bounded
         however fine the source is. A failed read raises `ReadError`.
         """
+
+
+Years = tuple[int, int | None]
+"""The first year and the last, which is None while the record goes on."""
+
+
+def require_year(source: str, year: int | None, years: Years) -> int:
+    """The study's year, if there is one and the source covers it.
+
+    >>> require_year("worldcover", 2021, (2020, 2021))
+    2021
+    """
+    first, last = years
+    span = f"{first} to {last}" if last else f"{first} onward"
+    if year is None:
+        raise InputError(f"{source} needs a year. Add `year` to the study: it covers {span}.")
+    if not first <= year <= (last or year):
+        raise InputError(f"year: {source} covers {span}, not {year}. Change `year` or the source.")
+    return year

@@ -5,28 +5,39 @@ from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import replace
 from datetime import date
 from typing import ClassVar
 
 import numpy as np
+import pandas as pd
 import pystac
 from odc.geo.geobox import GeoBox
 from pydantic import Field
 
 from ogfcloud.config.base import Location, Settings, Several
-from ogfcloud.errors import InputError
+from ogfcloud.errors import InputError, some
 from ogfcloud.features.series import quantiles
 from ogfcloud.grid import Grid
 from ogfcloud.io.files import is_local
-from ogfcloud.sources.assets import Band, RasterFile
-from ogfcloud.sources.bands import band_fields, declared_band, require_band, with_bands
-from ogfcloud.sources.base import Fault, Layout, Patch, Source
-from ogfcloud.sources.catalog import Dates, attribution, drop_unread_fields, find_items
-from ogfcloud.sources.items import BAND_NAMES, check_local, inspect, open_asset, unique_names
-from ogfcloud.sources.scenes import MASK, PLANES, SceneReader, solar_day
-from ogfcloud.sources.scratch import DayStack
-from ogfcloud.sources.warp import Resampling
-from ogfcloud.sources.years import Years
+from ogfcloud.io.items import BAND_NAMES, check_local, inspect, open_asset, unique_names
+from ogfcloud.io.rasters import Band, RasterFile
+from ogfcloud.io.scenes import MASK, PLANES, SceneReader, solar_day
+from ogfcloud.io.scratch import DayStack
+from ogfcloud.io.signing import sign_planetary_computer
+from ogfcloud.io.stac import (
+    Dates,
+    attribution,
+    band_fields,
+    declared_band,
+    drop_unread_fields,
+    find_items,
+    period,
+    require_band,
+    with_bands,
+)
+from ogfcloud.io.warp import Resampling
+from ogfcloud.sources.base import Fault, Layout, Patch, Source, Years, add_note, require_year
 from ogfcloud.threads import cores, map_slices
 
 STACK_BYTES = 2**31
@@ -231,3 +242,39 @@ class Composite(Source):
         item.assets = {key: item.assets[key] for key, _ in planes}
         drop_unread_fields(item)
         check_local(item)
+
+
+class Mission(Composite):
+    """A composite of one satellite mission, whose assets hold one band each."""
+
+    credit: ClassVar[str] = (
+        "Contains modified Copernicus Sentinel data {years} (licence: Copernicus Sentinel legal "
+        "notice, free and open)."
+    )
+
+    def sign(self, href: str) -> str:
+        return sign_planetary_computer(href)
+
+    def search(self, grid: Grid, year: int | None) -> list[pystac.Item]:
+        if self.years:
+            require_year(self.source, year, self.years)
+        items = super().search(grid, year)
+        # Some collections have holes of many months that their advertised extent does not show.
+        months = pd.period_range(*self._dates(year), freq="M").astype(str)
+        if empty := sorted(set(months) - {f"{period(item)[0]:%Y-%m}" for item in items}):
+            add_note(items, f"There is no scene in {some(empty, most=12)}.")
+        return items
+
+    def layout(self, items: Sequence[pystac.Item], grid: Grid, year: int | None) -> Layout:
+        years = ", ".join(sorted({str(period(item)[0].year) for item in items}))
+        credit = self.attribution or self.credit.format(years=years)
+        return replace(super().layout(items, grid, year), attribution=credit)
+
+    def _bands_of(self, item: pystac.Item, name: str) -> dict[int, str]:
+        return {1: name}
+
+
+def decoded_as(asset: pystac.Asset, **decoding: float) -> pystac.Asset:
+    """A bare copy of a one-band asset that declares this nodata, scale and offset."""
+    fields = {"raster:bands": [decoding]}
+    return pystac.Asset(asset.href, media_type=asset.media_type, extra_fields=fields)

@@ -8,8 +8,8 @@ import pystac
 from odc.geo.geobox import GeoBox
 
 from ogfcloud.grid import Grid
+from ogfcloud.io.items import UNDATED
 from ogfcloud.sources.base import Layout, Patch, Source
-from ogfcloud.sources.items import UNDATED
 
 
 class Coordinates(Source):

@@ -16,11 +16,10 @@ from odc.geo.geobox import GeoBox
 from ogfcloud.features.embeddings import seam_jumps, seam_ratios, to_values
 from ogfcloud.features.resample import average_codes
 from ogfcloud.grid import Grid
+from ogfcloud.io.positions import Lattice, anchor, in_degrees, transformer
 from ogfcloud.io.remote import public_url
-from ogfcloud.sources.base import Layout, Patch, Source
-from ogfcloud.sources.positions import Lattice, anchor, in_degrees, transformer
-from ogfcloud.sources.warp import Method, Part, Patchwork, default_method, parts
-from ogfcloud.sources.years import Years
+from ogfcloud.io.warp import Method, Part, Patchwork, default_method, parts
+from ogfcloud.sources.base import Layout, Patch, Source, Years
 from ogfcloud.threads import map_slices
 
 PIXEL_M = 10

@@ -12,9 +12,19 @@ from pydantic import Field, model_validator
 from ogfcloud.config.base import Location, Several
 from ogfcloud.features.distance import flag_subcells, mean_distance
 from ogfcloud.features.windows import ratio
-from ogfcloud.sources.codes import MAX_CODE, Codes, Sought, classify, seek
-from ogfcloud.sources.fine import Block, FineSource, Kilometres, Reading, cells_within
-from ogfcloud.sources.positions import pixel_size_m
+from ogfcloud.io.positions import pixel_size_m
+from ogfcloud.sources.fine import (
+    MAX_CODE,
+    Block,
+    Codes,
+    FineSource,
+    Kilometres,
+    Reading,
+    Sought,
+    cells_within,
+    classify,
+    seek,
+)
 
 MAX_CLASSES = 100
 

@@ -1,19 +1,30 @@
 """The `raster` source: the user's own files."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Literal, Self
 
+import numpy as np
 import pystac
+from affine import Affine
 from odc.geo.geobox import GeoBox
 from pydantic import Field, model_validator
 
 from ogfcloud.config.base import Location, Several
 from ogfcloud.errors import InputError, suggest
 from ogfcloud.grid import Grid
-from ogfcloud.sources.assets import Band, RasterFile
+from ogfcloud.io.items import (
+    BAND_NAMES,
+    DATA,
+    USUAL_NODATA,
+    file_items,
+    inspect,
+    open_files,
+    unique_names,
+)
+from ogfcloud.io.rasters import Band, RasterFile
+from ogfcloud.io.warp import Image, Resampling, is_finer, warp, warp_mosaic
 from ogfcloud.sources.base import Layout, Patch, Source
-from ogfcloud.sources.items import BAND_NAMES, USUAL_NODATA, file_items, open_files, unique_names
-from ogfcloud.sources.warp import Image, Resampling, warp_mosaic
 
 _INDEXES = "ogfcloud:indexes"
 
@@ -98,3 +109,43 @@ def _choose(band: int | str, names: dict[str, int], file: RasterFile) -> str:
             return name
     remedy = suggest(band, names) if isinstance(band, str) else f"Use 1 to {len(names)}."
     raise InputError(f"bands: {file.href} has no band {band!r}. {remedy}")
+
+
+_LATTICE = "ogfcloud:lattice"
+_BEYOND_ANY_GRID = 2**24  # pixels
+
+
+class ForestShare(Raster):
+    """A raster of which one band is averaged over whole cells, with missing pixels as 0.
+
+    A mask is often stored as 1 and nodata. The mean of its valid pixels would be 1 in every cell
+    that has any forest. A cell with no valid pixel at all stays missing.
+    """
+
+    share_band: str
+    """The band that holds the share, if there are several."""
+
+    def search(self, grid: Grid, year: int | None) -> list[pystac.Item]:
+        items = super().search(grid, year)
+        first = inspect(items[0].assets[DATA], sidecars=True).geobox
+        for item in items:
+            item.properties[_LATTICE] = [first.shape.yx, first.transform[:6], str(first.crs)]
+        return items
+
+    def read(self, items: Sequence[pystac.Item], layout: Layout, geobox: GeoBox) -> Patch:
+        patch = super().read(items, layout, geobox)
+        shape, transform, crs = items[0].properties[_LATTICE]
+        lattice = GeoBox(tuple(shape), Affine(*transform), crs)
+        if self.resampling == "nearest" or not is_finer(lattice, geobox):
+            return patch
+        band = layout.bands.index(self.share_band) if self.share_band in layout.bands else 0
+        pixels = lattice.pad(_BEYOND_ANY_GRID)
+        with open_files(items) as files:
+            images = [replace(one, method="nearest") for one in self._images(items, files, geobox)]
+
+            def filled(rows: slice, columns: slice) -> np.ndarray:
+                return np.nan_to_num(warp_mosaic(images, pixels[rows, columns])[band : band + 1])
+
+            (shares,) = warp(Image(pixels, 1, filled, "average"), geobox)
+        np.copyto(patch.values[band], shares, where=~np.isnan(patch.values[band]))
+        return patch

@@ -14,10 +14,10 @@ from ogfcloud.errors import InputError, some
 from ogfcloud.features.distance import distance_to_lines
 from ogfcloud.grid import Grid
 from ogfcloud.io.files import fingerprint
+from ogfcloud.io.items import BAND_NAMES, DATA, EDGE_M, UNDATED
+from ogfcloud.io.lines import Lines, open_lines
 from ogfcloud.io.vectors import Bounds
 from ogfcloud.sources.base import Layout, Patch, Source
-from ogfcloud.sources.items import BAND_NAMES, DATA, EDGE_M, UNDATED
-from ogfcloud.sources.lines import Lines, open_lines
 
 MAX_DISTANCE_M = 100_000
 """The distance of a pixel that has no road of a class any nearer."""

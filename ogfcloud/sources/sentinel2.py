@@ -15,13 +15,11 @@ from ogfcloud.config.base import Location, Several
 from ogfcloud.errors import InputError, NoImageryError, some, suggest
 from ogfcloud.features.series import ndvi, quantiles
 from ogfcloud.grid import Grid
-from ogfcloud.sources.assets import RasterFile
-from ogfcloud.sources.bands import declared_band
+from ogfcloud.io.rasters import RasterFile
+from ogfcloud.io.stac import EARTH_SEARCH, declared_band
+from ogfcloud.io.tiff import BlockFile
 from ogfcloud.sources.base import Layout, add_note
-from ogfcloud.sources.blocks import BlockFile
-from ogfcloud.sources.catalog import EARTH_SEARCH
-from ogfcloud.sources.composite import Mask
-from ogfcloud.sources.mission import Mission, decoded_as
+from ogfcloud.sources.composite import Mask, Mission, decoded_as
 
 BANDS = {
     "coastal": "B01",

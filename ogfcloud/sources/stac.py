@@ -13,16 +13,16 @@ from pydantic import Field
 from ogfcloud.config.base import Several
 from ogfcloud.errors import InputError
 from ogfcloud.grid import Grid
+from ogfcloud.io.items import inspect
+from ogfcloud.io.positions import pixel_size_m
+from ogfcloud.io.rasters import Band, RasterFile
 from ogfcloud.io.remote import public_url
-from ogfcloud.sources.assets import Band, RasterFile
+from ogfcloud.io.scenes import by_asset, opener, solar_day
+from ogfcloud.io.signing import sign_planetary_computer
+from ogfcloud.io.stac import EARTH_SEARCH, PLANETARY_COMPUTER
+from ogfcloud.io.warp import COARSER, Image, warp
 from ogfcloud.sources.base import Layout, Patch
-from ogfcloud.sources.catalog import EARTH_SEARCH, PLANETARY_COMPUTER
 from ogfcloud.sources.composite import Composite, Mask
-from ogfcloud.sources.items import inspect
-from ogfcloud.sources.positions import pixel_size_m
-from ogfcloud.sources.scenes import by_asset, opener, solar_day
-from ogfcloud.sources.signing import sign_planetary_computer
-from ogfcloud.sources.warp import COARSER, Image, warp
 
 _CODES = "ogfcloud:codes"
 

@@ -9,8 +9,17 @@ from pydantic import Field
 from ogfcloud.config.base import Location, Settings, Several
 from ogfcloud.features.windows import ratio
 from ogfcloud.grid import Grid
-from ogfcloud.sources.codes import MAX_CODE, Codes, Sought, classify, seek
-from ogfcloud.sources.fine import FineSource, Kilometres, Reading, check_window
+from ogfcloud.sources.fine import (
+    MAX_CODE,
+    Codes,
+    FineSource,
+    Kilometres,
+    Reading,
+    Sought,
+    check_window,
+    classify,
+    seek,
+)
 
 
 class ForestTypes(Settings):

@@ -15,22 +15,22 @@ from pydantic import model_validator
 from ogfcloud.config.base import Location, Several
 from ogfcloud.features.terrain import heat_load_index, slope_and_aspect
 from ogfcloud.grid import Grid
+from ogfcloud.io.items import DATA, area_in_degrees, check_local, file_items, inspect, open_files
+from ogfcloud.io.positions import in_degrees, pixel_size_m
+from ogfcloud.io.rasters import Band, RasterFile
 from ogfcloud.io.remote import public_url
-from ogfcloud.sources.assets import Band, RasterFile
-from ogfcloud.sources.bands import declared_band, require_band, with_bands
-from ogfcloud.sources.base import Layout, Patch, Source
-from ogfcloud.sources.catalog import EARTH_SEARCH, attribution, drop_unread_fields, find_items
-from ogfcloud.sources.items import (
-    DATA,
-    area_in_degrees,
-    check_local,
-    file_items,
-    inspect,
-    open_files,
+from ogfcloud.io.signing import sign_planetary_computer
+from ogfcloud.io.stac import (
+    EARTH_SEARCH,
+    attribution,
+    declared_band,
+    drop_unread_fields,
+    find_items,
+    require_band,
+    with_bands,
 )
-from ogfcloud.sources.positions import in_degrees, pixel_size_m
-from ogfcloud.sources.signing import sign_planetary_computer
-from ogfcloud.sources.warp import Image, default_method, is_finer, warp, warp_mosaic
+from ogfcloud.io.warp import Image, default_method, is_finer, warp, warp_mosaic
+from ogfcloud.sources.base import Layout, Patch, Source
 
 BANDS = ("elevation_m", "slope_deg", "heat_load_index")
 

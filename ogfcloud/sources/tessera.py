@@ -12,14 +12,13 @@ from ogfcloud.config.base import Location
 from ogfcloud.errors import InputError, NoImageryError, some
 from ogfcloud.grid import Grid
 from ogfcloud.io.files import file_name
+from ogfcloud.io.items import EDGE_M, area_in_degrees
 from ogfcloud.io.remote import MissingFileError, exists
-from ogfcloud.sources.base import Layout
+from ogfcloud.io.shards import read_node
+from ogfcloud.sources.base import Layout, require_year
 from ogfcloud.sources.embedding import PUBLIC_BUCKET, Embedding, Piece
-from ogfcloud.sources.items import EDGE_M, area_in_degrees
-from ogfcloud.sources.shards import read_node
 from ogfcloud.sources.tessera_tiles import find_tiles, is_corrupt, open_tile
 from ogfcloud.sources.tessera_zarr import find_shards, open_shard
-from ogfcloud.sources.years import require_year
 
 _CORRUPT = (
     "The provider's scales are corrupt in {}: they lie outside 0 to 1. Those pixels are left "

@@ -15,9 +15,9 @@ from numpy.lib import format as npy
 from odc.geo.geobox import GeoBox
 
 from ogfcloud.errors import ReadError
+from ogfcloud.io.items import annual_item, data_assets
+from ogfcloud.io.rasters import RasterFile
 from ogfcloud.io.remote import exists, map_requests, read_bytes
-from ogfcloud.sources.annual import annual_item, data_assets
-from ogfcloud.sources.assets import RasterFile
 from ogfcloud.sources.embedding import PIXEL_M, Piece
 
 BANDS = 128

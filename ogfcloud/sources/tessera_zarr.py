@@ -10,11 +10,10 @@ from odc.geo.geobox import GeoBox
 
 from ogfcloud.errors import InputError
 from ogfcloud.io.files import is_local
+from ogfcloud.io.items import annual_item, data_assets, reproject
 from ogfcloud.io.remote import MissingFileError, map_requests, version
-from ogfcloud.sources.annual import annual_item, data_assets
+from ogfcloud.io.shards import Json, Shard, read_node, shard_key, shard_shape
 from ogfcloud.sources.embedding import Piece, utm_zone
-from ogfcloud.sources.items import reproject
-from ogfcloud.sources.shards import Json, Shard, read_node, shard_key, shard_shape
 
 _ARRAYS = ("embeddings", "scales")
 _NEEDED = ("chunk_grid", "codecs", "data_type", "fill_value")

@@ -16,14 +16,20 @@ from pyogrio.errors import DataSourceError
 from ogfcloud.config.base import Location
 from ogfcloud.errors import InputError, ReadError, some
 from ogfcloud.grid import Grid
+from ogfcloud.io.items import (
+    EDGE_M,
+    annual_item,
+    area_in_degrees,
+    footprint,
+    inspect,
+    meets,
+    open_files,
+)
+from ogfcloud.io.rasters import Band, RasterFile
 from ogfcloud.io.remote import read_bytes
-from ogfcloud.sources.annual import annual_item
-from ogfcloud.sources.assets import Band, RasterFile
-from ogfcloud.sources.base import Layout, Patch, Source
-from ogfcloud.sources.catalog import period
-from ogfcloud.sources.items import EDGE_M, area_in_degrees, footprint, inspect, meets, open_files
-from ogfcloud.sources.warp import Image, warp_mosaic
-from ogfcloud.sources.years import Years, require_year
+from ogfcloud.io.stac import period
+from ogfcloud.io.warp import Image, warp_mosaic
+from ogfcloud.sources.base import Layout, Patch, Source, Years, require_year
 
 _VERSIONS = {2020: "v100", 2021: "v200"}
 _YEARS = min(_VERSIONS), max(_VERSIONS)

@@ -8,10 +8,10 @@ from odc.geo.geobox import GeoBox
 from ogfcloud.engine.records import Record, load
 from ogfcloud.engine.store import Store
 from ogfcloud.engine.tasks import task
+from ogfcloud.io.rasters import Band, RasterFile
+from ogfcloud.io.warp import warp
 from ogfcloud.mapping.change import fall_threshold
 from ogfcloud.result import RESULTS, Result
-from ogfcloud.sources.assets import Band, RasterFile
-from ogfcloud.sources.warp import warp
 from ogfcloud.stages.map import Mapped
 from ogfcloud.stages.run import Raster, Run
 

@@ -20,9 +20,9 @@ from ogfcloud.engine.store import Store
 from ogfcloud.engine.tasks import Task
 from ogfcloud.errors import some
 from ogfcloud.grid import Grid, Tile, touched_cells
+from ogfcloud.io.warp import Window, spans
 from ogfcloud.sources.base import Layout, Patch, Source
 from ogfcloud.sources.embedding import measure_seams, seam_table
-from ogfcloud.sources.warp import Window, spans
 from ogfcloud.stages.inputs import Inputs
 from ogfcloud.stages.items import Found, Item
 from ogfcloud.stages.run import Run

@@ -10,13 +10,13 @@ import numpy as np
 import shapely
 
 from ogfcloud.grid import Grid
+from ogfcloud.io.scenes import PLANES
+from ogfcloud.io.spool import SPOOL_BYTES
 from ogfcloud.models.boosting import FAST_TREES, PAPER_TREES
 from ogfcloud.models.registry import MODELS
 from ogfcloud.sources.alphaearth import AlphaEarth
 from ogfcloud.sources.base import Layout
 from ogfcloud.sources.composite import REMOTE_READERS, STACK_BYTES, Composite
-from ogfcloud.sources.scenes import PLANES
-from ogfcloud.sources.spool import SPOOL_BYTES
 from ogfcloud.stages.analyses import count_refits
 from ogfcloud.stages.fitting import strategy_of
 from ogfcloud.stages.inputs import Inputs

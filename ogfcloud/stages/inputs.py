@@ -13,8 +13,7 @@ from ogfcloud.grid import Grid
 from ogfcloud.io.vectors import read_area
 from ogfcloud.parcels.load import Parcels, load_parcels
 from ogfcloud.sources.base import Source
-from ogfcloud.sources.forest_share import ForestShare
-from ogfcloud.sources.raster import Raster
+from ogfcloud.sources.raster import ForestShare, Raster
 from ogfcloud.stages.items import Found, find_items
 
 AOA_OWN_GRID_PIXELS = 2_000_000

@@ -19,7 +19,8 @@ from ogfcloud.engine.store import Store
 from ogfcloud.errors import ReadError, redact, some
 from ogfcloud.grid import Grid, Tile
 from ogfcloud.io.files import fingerprint, is_local, with_sidecars
-from ogfcloud.sources.base import EXTRA_FILES, NOTES, Layout, Source
+from ogfcloud.io.items import EXTRA_FILES
+from ogfcloud.sources.base import NOTES, Layout, Source
 
 Item = dict[str, Any]
 

@@ -16,7 +16,7 @@ from ogfcloud.engine.keys import digest
 from ogfcloud.engine.store import Store
 from ogfcloud.errors import InputError
 from ogfcloud.io.files import is_local, with_sidecars
-from ogfcloud.sources.base import EXTRA_FILES
+from ogfcloud.io.items import EXTRA_FILES
 from ogfcloud.stages.inputs import Inputs
 from ogfcloud.stages.items import copy_to_store
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from ogfcloud.errors import ReadError
+from ogfcloud.io.rasters import Band, RasterFile
 from ogfcloud.io.remote import ATTEMPTS, public_url
-from ogfcloud.sources.assets import Band, RasterFile
 from tests.sources.rasters import write
 
 VALUES = np.random.default_rng(0).random((512, 512), "float32")

@@ -7,8 +7,8 @@ import rasterio
 import rasterio.shutil
 
 from ogfcloud.errors import ReadError
-from ogfcloud.sources.assets import Band, RasterFile
-from ogfcloud.sources.blocks import BlockFile
+from ogfcloud.io.rasters import Band, RasterFile
+from ogfcloud.io.tiff import BlockFile
 from tests.sources.rasters import CRS, corner
 
 USUAL = {

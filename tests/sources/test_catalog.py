@@ -5,9 +5,8 @@ import pytest
 import shapely
 
 from ogfcloud.grid import Grid
-from ogfcloud.sources.bands import declared_band
-from ogfcloud.sources.catalog import attribution, find_items, period
-from ogfcloud.sources.items import reproject
+from ogfcloud.io.items import reproject
+from ogfcloud.io.stac import attribution, declared_band, find_items, period
 from ogfcloud.sources.stac import Stac
 from tests.sources.rasters import make_grid, read, scene
 from tests.sources.test_stac import daily, flat

@@ -10,10 +10,11 @@ import zarr
 from ogfcloud.errors import InputError, ReadError
 from ogfcloud.features.embeddings import to_values
 from ogfcloud.grid import Grid
-from ogfcloud.sources import spool, warp
+from ogfcloud.io import spool
+from ogfcloud.io.items import reproject
+from ogfcloud.io.warp import warp
 from ogfcloud.sources.alphaearth import AlphaEarth
 from ogfcloud.sources.embedding import measure_seams, seam_table
-from ogfcloud.sources.items import reproject
 from ogfcloud.sources.tessera import Tessera
 from tests.providers import alphaearth, tessera
 from tests.sources.rasters import centres, frozen

@@ -4,8 +4,7 @@ import pytest
 
 from ogfcloud import InputError
 from ogfcloud.config.study import parse_config
-from ogfcloud.sources.forest_share import ForestShare
-from ogfcloud.sources.raster import Raster
+from ogfcloud.sources.raster import ForestShare, Raster
 from ogfcloud.stages.inputs import Inputs
 from tests.sources.rasters import CRS, corner, make_grid, read_tiles, write
 

@@ -7,8 +7,8 @@ from rasterio.shutil import copy
 
 from ogfcloud.errors import InputError
 from ogfcloud.grid import Grid
+from ogfcloud.io.items import EXTRA_FILES
 from ogfcloud.sources import SOURCES
-from ogfcloud.sources.base import EXTRA_FILES
 from ogfcloud.sources.coordinates import Coordinates
 from ogfcloud.sources.raster import Raster
 from tests.sources.rasters import CRS, centres, corner, make_grid, read, read_tiles, write

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from ogfcloud.errors import InputError
-from ogfcloud.sources import scratch
+from ogfcloud.io import scratch
 
 
 def test_days_come_back_by_row_in_whatever_order_they_were_written():

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from ogfcloud.errors import InputError, ReadError
+from ogfcloud.io.rasters import Band
 from ogfcloud.sources import composite
-from ogfcloud.sources.assets import Band
 from ogfcloud.sources.base import NOTES
 from ogfcloud.sources.sentinel2 import Sentinel2
 from tests.providers.sentinel2 import write_scene, write_year

@@ -4,7 +4,7 @@ import zarr
 from zarr.codecs import BloscCodec, BytesCodec, GzipCodec
 from zarr.codecs.numcodecs import PCodec
 
-from ogfcloud.sources.shards import Shard, read_node, shard_key
+from ogfcloud.io.shards import Shard, read_node, shard_key
 
 VALUES = np.random.default_rng(0).random((3, 256, 256), "float32")
 VALUES[:, 32:64, 64:96] = np.inf

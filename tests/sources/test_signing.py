@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from ogfcloud.errors import ReadError
-from ogfcloud.sources import signing
+from ogfcloud.io import signing
+from ogfcloud.io.signing import sign_planetary_computer
 from ogfcloud.sources.sentinel2 import Sentinel2
-from ogfcloud.sources.signing import sign_planetary_computer
 from tests.providers.planetary_computer import write_token
 from tests.providers.sentinel2 import write_scene
 from tests.sources.optical import BOUNDS, flat, june, small_grid

@@ -9,8 +9,8 @@ import shapely
 
 from ogfcloud.errors import InputError, ReadError
 from ogfcloud.grid import Grid
+from ogfcloud.io.stac import declared_band, find_band
 from ogfcloud.sources import composite
-from ogfcloud.sources.bands import declared_band, find_band
 from ogfcloud.sources.stac import Stac
 from tests.sources.rasters import catalog, corner, frozen, make_grid, read, scene
 

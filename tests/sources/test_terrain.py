@@ -9,10 +9,10 @@ from affine import Affine
 
 from ogfcloud.features.terrain import heat_load_index
 from ogfcloud.grid import Grid
+from ogfcloud.io.items import reproject
+from ogfcloud.io.rasters import Band
+from ogfcloud.io.stac import declared_band
 from ogfcloud.sources import terrain
-from ogfcloud.sources.assets import Band
-from ogfcloud.sources.bands import declared_band
-from ogfcloud.sources.items import reproject
 from ogfcloud.sources.terrain import Terrain
 from tests.providers.dem import write_copernicus, write_fabdem
 from tests.sources.optical import grid_inside

@@ -9,9 +9,9 @@ from threading import Condition
 import numpy as np
 from cachetools import LRUCache, cached
 
-from ogfcloud.sources.blocks import BlockFile
-from ogfcloud.sources.scratch import ScratchFile
-from ogfcloud.sources.warp import copy_overlap, covering_blocks
+from ogfcloud.io.scratch import ScratchFile
+from ogfcloud.io.tiff import BlockFile
+from ogfcloud.io.warp import copy_overlap, covering_blocks
 
 SPOOL_BYTES = 3 * 2**29
 """The most that a process keeps: for AlphaEarth, the blocks under a row of tiles 80 km long."""

@@ -14,10 +14,10 @@ import pystac
 from cachetools import LRUCache, cached
 from odc.geo.geobox import GeoBox
 
-from ogfcloud.sources.assets import Band, RasterFile
-from ogfcloud.sources.catalog import period
-from ogfcloud.sources.positions import Positions, locate, pixel_size_m
-from ogfcloud.sources.warp import Image, Locator, Resampling, is_finer, parts, warp
+from ogfcloud.io.positions import Positions, locate, pixel_size_m
+from ogfcloud.io.rasters import Band, RasterFile
+from ogfcloud.io.stac import period
+from ogfcloud.io.warp import Image, Locator, Resampling, is_finer, parts, warp
 
 PLANES = "ogfcloud:planes"
 """Item property: the asset and the band number of each input band, in order."""

@@ -5,7 +5,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile, ZipFile
 
+import fsspec
 import pystac
 import rasterio
 import shapely
@@ -14,15 +17,17 @@ from rasterio.errors import NotGeoreferencedWarning
 
 from ogfcloud.errors import InputError, ReadError, some
 from ogfcloud.grid import Grid
-from ogfcloud.io.files import is_local
-from ogfcloud.sources.archives import zipped_rasters
-from ogfcloud.sources.assets import RasterFile
-from ogfcloud.sources.base import EXTRA_FILES
-from ogfcloud.sources.gdal import Signer
-from ogfcloud.sources.positions import transformer
+from ogfcloud.io.files import file_name, is_local
+from ogfcloud.io.gdal import Signer
+from ogfcloud.io.positions import transformer
+from ogfcloud.io.rasters import RasterFile
+from ogfcloud.io.remote import retrying, version
 
 UNDATED = datetime(1970, 1, 1, tzinfo=UTC)
 """The date of an item that has none, since STAC demands one."""
+
+EXTRA_FILES = "ogfcloud:files"
+"""Asset field that lists other local files which the asset needs, such as a VRT's members."""
 
 DATA = "data"
 """The asset of an item that stands for one file."""
@@ -189,3 +194,48 @@ def _check_complete(dataset: rasterio.DatasetReader) -> None:
                 f"{dataset.name} is truncated: it has {size:,} bytes and needs at least {end:,}. "
                 "Copy or download it again."
             )
+
+
+def zipped_rasters(location: str) -> list[str]:
+    """The names of the GeoTIFFs in a zip archive, of which there is one at least; else none."""
+    if file_name(location).suffix.lower() != ".zip":
+        return []
+    version(location)  # names a missing file at once, which fsspec cannot tell from a busy server
+    try:
+        names = retrying(lambda error: "://" in location)(_members, location)
+    except Exception as error:  # each of fsspec's clients has errors of its own
+        fault = (
+            "it is not a whole zip file" if isinstance(error, BadZipFile) else "no usable answer"
+        )
+        raise ReadError(f"Cannot read {location}: {fault}. Download it again.") from None
+    rasters = [name for name in names if name.lower().endswith((".tif", ".tiff"))]
+    if rasters := sorted(name for name in rasters if not name.startswith("__MACOSX/")):
+        return rasters
+    raise InputError(f"{location} holds no GeoTIFF. Unzip it and name the raster file.")
+
+
+def _members(location: str) -> list[str]:
+    filesystem, path = fsspec.url_to_fs(location)
+    with filesystem.open(path, block_size=2**16) as stream, ZipFile(stream) as archive:
+        return archive.namelist()
+
+
+def annual_item(
+    name: str, outline: shapely.Geometry, year: int, assets: dict[str, pystac.Asset], **own: Any
+) -> pystac.Item:
+    """An item that spans a calendar year, with an outline in degrees and properties of ours."""
+    return pystac.Item(
+        name,
+        outline.__geo_interface__,
+        list(outline.bounds),
+        None,
+        {f"ogfcloud:{key}": value for key, value in own.items()},
+        start_datetime=datetime(year, 1, 1, tzinfo=UTC),
+        end_datetime=datetime(year, 12, 31, 23, 59, 59, tzinfo=UTC),
+        assets=assets,
+    )
+
+
+def data_assets(**hrefs: str) -> dict[str, pystac.Asset]:
+    """An asset of data for each address."""
+    return {key: pystac.Asset(href, roles=["data"]) for key, href in hrefs.items()}

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from datetime import UTC, date, datetime
+from itertools import zip_longest
 from typing import Any
 
 import fsspec
@@ -15,8 +16,9 @@ from pystac_client.stac_api_io import StacApiIO
 
 from ogfcloud.errors import InputError, NoImageryError, ReadError, some, suggest
 from ogfcloud.grid import Grid
+from ogfcloud.io.items import area_in_degrees, meets
+from ogfcloud.io.rasters import Band
 from ogfcloud.io.remote import http_status, may_pass, retrying
-from ogfcloud.sources.items import area_in_degrees, meets
 
 Json = dict[str, Any]
 Dates = tuple[date | None, date | None]
@@ -220,3 +222,64 @@ def _to_item(feature: Json, href: str, collection: Json) -> pystac.Item:
 
 def _absolute(href: str, base: str) -> str:
     return make_absolute_href(href, base).removeprefix("file://")
+
+
+def band_fields(item: pystac.Item, key: str, index: int) -> dict[str, Any]:
+    """The metadata of a band (counted from 1), with what it inherits and without prefixes."""
+    asset = item.assets[key].extra_fields
+    lists = (asset.get(name) or () for name in ("eo:bands", "raster:bands", "bands"))
+    bands = list(zip_longest(*lists, fillvalue={}))
+    own = bands[index - 1] if index <= len(bands) else ()
+    inherited = [
+        {name: level.get(name) for name in ("nodata", "raster:scale", "raster:offset")}
+        for level in (item.properties, asset)
+    ]
+    return {
+        name.rpartition(":")[2]: value
+        for level in (*inherited, *own)
+        for name, value in level.items()
+        if value is not None
+    }
+
+
+def declared_band(item: pystac.Item, key: str, index: int = 1) -> Band:
+    """A band with the nodata, scale and offset that its item declares."""
+    fields = band_fields(item, key, index)
+    numbers = {
+        name: float(fields[name]) for name in ("nodata", "scale", "offset") if name in fields
+    }
+    return Band(index, **numbers)
+
+
+def find_band(item: pystac.Item, name: str) -> tuple[str, int | None] | None:
+    """The asset that a name stands for, and the band within it if the name is that of a band."""
+    if name in item.assets:
+        return name, None
+    # Imported here because it brings in all of xarray and Dask.
+    from odc.stac._mdtools import alias_map_from_eo
+
+    return next(iter(alias_map_from_eo(item).get(name, ())), None)
+
+
+def with_bands(items: Sequence[pystac.Item], names: Sequence[str], where: str) -> list[pystac.Item]:
+    """The items that hold any of these assets or bands. They must be of one collection."""
+    holding = [item for item in items if any(find_band(item, name) for name in names)]
+    if not holding:
+        keys = dict.fromkeys(key for item in items for key in item.assets)
+        raise InputError(f"{where} has no asset {names[0]!r}. {suggest(names[0], keys)}")
+    collections = sorted({item.collection_id for item in holding if item.collection_id})
+    if len(collections) > 1:
+        raise InputError(
+            f"{where} has {some(names)} in several collections. Set `collection` to one of "
+            f"{some(collections)}."
+        )
+    return holding
+
+
+def require_band(item: pystac.Item, name: str, where: str) -> tuple[str, int | None]:
+    """As `find_band`, but a missing band is an `InputError`."""
+    if found := find_band(item, name):
+        return found
+    raise InputError(
+        f"Item {item.id} of {where} has no asset {name!r}. {suggest(name, item.assets)}"
+    )

@@ -18,9 +18,9 @@ from tifffile import COMPRESSION, FILETYPE, PREDICTOR, TiffFile, TiffFileError
 
 from ogfcloud.errors import ReadError
 from ogfcloud.io.files import is_local
+from ogfcloud.io.rasters import Header, RasterFile
 from ogfcloud.io.remote import PagedFile, Span, map_requests, read_spans
-from ogfcloud.sources.assets import Header, RasterFile
-from ogfcloud.sources.warp import copy_overlap, covering_blocks
+from ogfcloud.io.warp import copy_overlap, covering_blocks
 
 _UNPACK: dict[int, Callable[[Any, int], bytes]] = {
     COMPRESSION.ADOBE_DEFLATE: lambda content, size: isal_zlib.decompress(content, bufsize=size),

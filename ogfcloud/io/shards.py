@@ -14,7 +14,7 @@ import numpy as np
 
 from ogfcloud.errors import InputError, ReadError
 from ogfcloud.io.remote import read_bytes, read_spans
-from ogfcloud.sources.warp import copy_overlap, covering_blocks
+from ogfcloud.io.warp import copy_overlap, covering_blocks
 
 Json = dict[str, Any]
 

@@ -11,9 +11,9 @@ from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.windows import Window
 
 from ogfcloud.errors import InputError
-from ogfcloud.sources.gdal import GdalFile
-from ogfcloud.sources.positions import pixel_size_m
-from ogfcloud.sources.warp import Image, Resampling, default_method
+from ogfcloud.io.gdal import GdalFile
+from ogfcloud.io.positions import pixel_size_m
+from ogfcloud.io.warp import Image, Resampling, default_method
 
 _ROWS_AT_ONCE = 64  # keeps the float64 values on the way in the processor's cache
 

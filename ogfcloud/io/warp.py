@@ -10,7 +10,7 @@ from affine import Affine
 from odc.geo.geobox import GeoBox
 
 from ogfcloud.features import resample
-from ogfcloud.sources.positions import Lattice, Positions, anchor, locate, pixel_size_m
+from ogfcloud.io.positions import Lattice, Positions, anchor, locate, pixel_size_m
 
 Resampling = Literal["nearest", "bilinear", "average", "mode"]
 Method = Literal[Resampling, "surface"]
