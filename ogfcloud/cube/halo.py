@@ -13,7 +13,7 @@ from ogfcloud.cube.tiles import Cube, CubeTile
 from ogfcloud.engine.store import Store
 from ogfcloud.grid import Tile
 from ogfcloud.io.warp import Window, spans
-from ogfcloud.models.cnn import Windows
+from ogfcloud.models.cnn import CompactPixels, Windows
 from ogfcloud.sources.base import Patch
 
 BLOCK = 64
