@@ -6,8 +6,9 @@ from typing import Self
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy.optimize import brentq, minimize
+from scipy.optimize import brentq
 from scipy.special import expit, logit
+from sklearn.linear_model import LogisticRegression
 
 from ogfcloud.errors import InputError
 
@@ -176,18 +177,8 @@ def _grouped(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _likeliest_slope(x: np.ndarray, targets: np.ndarray, counts: np.ndarray) -> float:
     """The slope of a weighted logistic regression. The slight ridge settles it for constant `x`."""
-    weights = counts / counts.sum()
-    design = np.column_stack([x - weights @ x, np.ones(len(x))])
-    ridge = np.diag([_RIDGE / counts.sum(), 0])
-
-    def loss(line: np.ndarray) -> tuple[float, np.ndarray]:
-        z = design @ line
-        value = weights @ (np.logaddexp(0, z) - targets * z) + line @ ridge @ line / 2
-        return value, (weights * (expit(z) - targets)) @ design + ridge @ line
-
-    def curvature(line: np.ndarray) -> np.ndarray:
-        chance = expit(design @ line)
-        return (design.T * weights * chance * (1 - chance)) @ design + ridge
-
-    start = [0, logit(weights @ targets)]
-    return float(minimize(loss, start, jac=True, hess=curvature, method="trust-ncg", tol=1e-9).x[0])
+    centred = x - np.average(x, weights=counts)
+    # A soft target counts as some of each class.
+    weights = np.concatenate([counts * (1 - targets), counts * targets])
+    fitted = LogisticRegression(C=1 / _RIDGE, tol=1e-9)
+    return fitted.fit(np.tile(centred, 2)[:, None], np.repeat([0, 1], len(x)), weights).coef_.item()

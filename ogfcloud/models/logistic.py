@@ -1,22 +1,18 @@
-"""Logistic regression: scikit-learn fits it and dask-ml applies it over chunks."""
+"""Logistic regression, which scikit-learn fits and which is stored as its coefficients."""
 
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from functools import cached_property
 from typing import Self
 
-import dask.array as da
 import numpy as np
 import sklearn
 from optuna.distributions import BaseDistribution, FloatDistribution
+from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
 from ogfcloud.models.base import Model, Parameters, SearchName, as_shares
-from ogfcloud.threads import cores
-
-_CHUNK_ROWS = 16_384
 
 
 @dataclass(frozen=True)
@@ -82,24 +78,10 @@ class Logistic(Model[np.ndarray]):
 
     def score_stages(self, rows: np.ndarray, shares: Sequence[float]) -> np.ndarray:
         """The same scores for every share."""
-        few = len(rows) <= _CHUNK_ROWS
-        scores = self._estimator.predict_proba(rows) if few else self._by_chunk(rows)
-        return np.tile(scores[:, 1].astype(np.float32), (len(shares), 1))
+        # Unlike `@`, this sums in float64 without a float64 copy of the rows.
+        scores = expit(np.einsum("ij,j->i", rows, self.slopes) + self.intercept)
+        return np.tile(scores.astype(np.float32), (len(shares), 1))
 
     def importance(self) -> np.ndarray:
         """The sizes of the standardised coefficients."""
         return as_shares(np.abs(self.slopes) * self.deviations)
-
-    def _by_chunk(self, rows: np.ndarray) -> np.ndarray:
-        from dask_ml.wrappers import ParallelPostFit  # slow to import
-
-        chunks = da.from_array(rows, chunks=(_CHUNK_ROWS, -1), name=False)
-        wrapped = ParallelPostFit(self._estimator, predict_proba_meta=np.empty((0, 2)))
-        return wrapped.predict_proba(chunks).compute(scheduler="threads", num_workers=cores())
-
-    @cached_property
-    def _estimator(self) -> LogisticRegression:
-        estimator = LogisticRegression()
-        estimator.coef_, estimator.intercept_ = np.array([self.slopes]), np.array([self.intercept])
-        estimator.classes_, estimator.n_features_in_ = np.array([0, 1]), len(self.slopes)
-        return estimator

@@ -6,7 +6,6 @@ from one for the whole process, so fits in neighbouring threads would change eac
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import cache
 
 import numpy as np
 import torch
@@ -15,17 +14,16 @@ from torch import Tensor
 from torch.nn.functional import batch_norm, binary_cross_entropy_with_logits, conv2d
 from torch.optim.adamw import adamw
 
-from ogfcloud.models.base import Parameters
+from ogfcloud.models.base import Parameters, as_shares
 from ogfcloud.models.cnn import CompactPixels, Windows
 from ogfcloud.models.devices import device
 from ogfcloud.threads import cores
 
-_GPU_CELLS = 2**19
+_CPU_CELLS, _GPU_CELLS = 2**14, 2**19
 _WARM_UP = 5 / 40
 _FEWEST_STEPS = 16  # in an epoch. A small study would otherwise be one batch, and learn nothing
 _SMALLEST_BATCH = 32
 _PROBED_PATCHES = 1024
-_CPU_CELLS = 2**13
 
 
 def on_device(array: np.ndarray) -> Tensor:
@@ -99,16 +97,26 @@ def score_windows(windows: Windows, stages: Sequence[Mapping[str, np.ndarray]]) 
 
 def log_odds(network: Mapping[str, Tensor], images: Tensor) -> Tensor:
     """The (image, y, x) log-odds of the inner cells of standardised (image, y, x, band) images."""
-    planes = images.permute(0, 3, 1, 2)
     for block in range(sum(name.endswith(".kernel") for name in network)):
-        planes = conv2d(planes, network[f"{block}.kernel"])
-        planes = batch_norm(planes, *normalisation(network, block)).relu_()
-    return planes.permute(0, 2, 3, 1) @ network["head.weight"] + network["head.bias"]
+        images = _activate(_convolve(images, network[f"{block}.kernel"]), network, block)
+    return images @ network["head.weight"] + network["head.bias"]
 
 
-def normalisation(network: Mapping[str, Tensor], block: int) -> list[Tensor]:
-    """A block's arguments to ``batch_norm``."""
-    return [network[f"{block}.{name}"] for name in ("mean", "variance", "gain", "bias")]
+def _convolve(images: Tensor, kernel: Tensor) -> Tensor:
+    """An unpadded 3x3 convolution with the channels last, which is the fastest order."""
+    if images.shape[1:3] == (3, 3):  # with one output, a plain product is faster
+        return (images.flatten(1) @ kernel.movedim(1, 3).flatten(1).T)[:, None, None]
+    kernel = kernel.contiguous(memory_format=torch.channels_last)
+    return conv2d(images.movedim(3, 1), kernel).movedim(1, 3)
+
+
+def _activate(
+    images: Tensor, network: Mapping[str, Tensor], block: int, *, momentum: float = 0
+) -> Tensor:
+    """Batch normalisation and ReLU. With a `momentum`, the block learns from these images."""
+    learnt = [network[f"{block}.{name}"] for name in ("mean", "variance", "gain", "bias")]
+    rows = batch_norm(images.flatten(0, 2), *learnt, training=momentum > 0, momentum=momentum)
+    return rows.relu_().view(images.shape)
 
 
 class Trainer:
@@ -163,8 +171,7 @@ class Trainer:
         (gradient,) = torch.autograd.grad(log_odds(self.network, images).sum(), images)
         # A band that never varies has taught nothing, whatever weights it was born with.
         varies = images.flatten(0, 2).any(0) | ~images.any()
-        totals = (gradient.abs().sum((0, 1, 2)) * varies).double().numpy(force=True)
-        return totals / totals.sum() if totals.any() else np.full(len(totals), 1 / len(totals))
+        return as_shares((gradient.abs().sum((0, 1, 2)) * varies).double().numpy(force=True))
 
     def _first_network(self) -> dict[str, Tensor]:
         centres = self._pixels.decode(self._index[:, self._halo, self._halo])
@@ -195,16 +202,14 @@ class Trainer:
 
     def _forward(self, batch: Tensor) -> Tensor:
         network, kept = self.network, 1 - self._parameters["dropout"]
-        parts = self._index[batch].transpose(0, 1).split(self._at_once, dim=1)
-        cells = torch.cat([convolve(self._gather(p), network["0.kernel"]) for p in parts], dim=1)
+        parts = self._index[batch].split(self._at_once)
+        cells = torch.cat([_convolve(self._gather(part), network["0.kernel"]) for part in parts])
         momentum = max(0.1, 1 / self._step)  # so that a short fit forgets the starting statistics
         for block in range(self._halo):
             if block:
-                cells = convolve(cells, network[f"{block}.kernel"])
-            rows = batch_norm(
-                cells.flatten(0, 2), *normalisation(network, block), True, momentum=momentum
-            )
-            cells = rows.relu_().view(cells.shape)
+                cells = _convolve(cells, network[f"{block}.kernel"])
+            cells = _activate(cells, network, block, momentum=momentum)
+        rows = cells.flatten(1)
         mask = torch.rand(rows.shape, generator=self._dropout, device=rows.device) < kept
         return (rows * mask) @ network["head.weight"] / kept + network["head.bias"]
 
@@ -237,35 +242,3 @@ def schedule(progress: float) -> float:
     if progress < _WARM_UP:
         return progress / _WARM_UP
     return (1 + math.cos(math.pi * (progress - _WARM_UP) / (1 - _WARM_UP))) / 2
-
-
-def convolve(patches: Tensor, kernel: Tensor) -> Tensor:
-    """What ``conv2d`` gives, for patches of shape (y, patch, x, channel) and in that same order.
-
-    >>> convolve(torch.ones(5, 1, 5, 2), torch.ones(1, 2, 3, 3)).round()[0, 0, :, 0].tolist()
-    [18.0, 18.0, 18.0]
-    """
-    side, count, _, channels = patches.shape
-    taps = kernel.permute(2, 0, 3, 1).flatten(2)
-    if side == 3:  # with one output there is nothing to save
-        return (patches.flatten(2) @ taps.mT).sum(0)[None, :, None]
-    of_patch, of_kernel, to_output = _transforms(side, patches.device)
-    points = (of_patch @ patches.flatten(1)).view(side, 1, count, side, channels)
-    factors = (of_kernel @ taps.flatten(1)).view(side, -1, 1, 3, channels)
-    products = [
-        conv2d(point.movedim(3, 1), factor.movedim(3, 1)).movedim(1, 3).flatten()
-        for point, factor in zip(points, factors, strict=True)
-    ]
-    return (to_output @ torch.stack(products)).view(side - 2, count, side - 2, -1)
-
-
-@cache
-def _transforms(side: int, device: torch.device) -> tuple[Tensor, ...]:
-    # Points spread evenly round the projective line keep float32's error near that of plain sums.
-    angles = np.pi * np.arange(side)[:, None] / side
-
-    def evaluation(terms: int) -> np.ndarray:
-        return np.cos(angles) ** np.arange(terms)[::-1] * np.sin(angles) ** np.arange(terms)
-
-    matrices = np.linalg.inv(evaluation(side)).T, evaluation(3), evaluation(side - 2).T
-    return tuple(torch.tensor(one, dtype=torch.float32, device=device) for one in matrices)

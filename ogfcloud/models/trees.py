@@ -60,11 +60,6 @@ def fitted_booster(model: Booster | XGBModel) -> Booster:
     """The booster that a model predicts with: an estimator that stopped early drops later trees."""
     if isinstance(model, Booster):
         return model
-    if not isinstance(model, XGBModel):
-        raise InputError(
-            f"TreeScorer cannot score a {type(model).__name__}. "
-            "Give it an xgboost Booster or XGBClassifier."
-        )
     if not model.__sklearn_is_fitted__():
         raise InputError(f"This {type(model).__name__} has no trees yet. Call its fit() first.")
     if model.missing is not None and not np.isnan(model.missing):

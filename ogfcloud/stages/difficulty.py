@@ -22,8 +22,8 @@ from ogfcloud.stages.run import Run
 from ogfcloud.stages.samples import sample_parcels
 from ogfcloud.stages.table import build_table
 from ogfcloud.stages.validate import validate
-from ogfcloud.validation.buffers import training_mask
-from ogfcloud.validation.difficulty import match_buffers, nearest_distances
+from ogfcloud.validation.buffers import nearest_distances, training_mask
+from ogfcloud.validation.difficulty import match_buffers
 from ogfcloud.validation.jackknife import jackknife_skill
 
 MOST_CASES = 2000

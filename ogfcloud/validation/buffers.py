@@ -8,7 +8,6 @@ import shapely
 
 from ogfcloud.validation.metrics import as_binary
 from ogfcloud.validation.moran import BANDS_IN_LAGS, morans_i
-from ogfcloud.validation.nearest import Outlines, curve_order
 from ogfcloud.validation.variogram import N_LAGS, points_inside, variograms
 
 # Rounding must not decide the fate of a parcel that lies exactly at the buffer's distance.
@@ -40,11 +39,23 @@ def fold_distances(shapes: np.ndarray, folds: np.ndarray) -> np.ndarray:
            [ 0.,  0.,  0.]])
     """
     shapes, folds = np.asarray(shapes), np.asarray(folds)
-    route = curve_order(shapely.bounds(shapes)[:, :2])
-    outlines = Outlines.of(shapes[route])
-    distances = np.empty((int(folds.max()), len(shapes)))
+    distances = np.zeros((int(folds.max()), len(shapes)))
     for fold, row in enumerate(distances, start=1):
-        row[route] = outlines.distances_to(folds[route] == fold)
+        row[folds != fold] = nearest_distances(shapes[folds != fold], shapes[folds == fold])
+    return distances
+
+
+def nearest_distances(shapes: np.ndarray, training: np.ndarray) -> np.ndarray:
+    """From each shape to the nearest training shape, edge to edge. Infinite if there is none.
+
+    >>> nearest_distances(shapely.points([5, 13], 5), shapely.box([0, 20], 0, [10, 30], 10))
+    array([0., 3.])
+    """
+    # Small nodes leave the fewest outlines to compare, which is where the time goes.
+    tree = shapely.STRtree(training, node_capacity=2)
+    (found, _), nearest = tree.query_nearest(shapes, return_distance=True, all_matches=False)
+    distances = np.full(len(shapes), np.inf)
+    distances[found] = nearest
     return distances
 
 

@@ -4,22 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
-import shapely
 from scipy.stats import wasserstein_distance
-
-from ogfcloud.validation.nearest import Outlines, curve_order
-
-
-def nearest_distances(shapes: np.ndarray, training: np.ndarray) -> np.ndarray:
-    """From each shape to the nearest training shape, edge to edge.
-
-    >>> nearest_distances(shapely.points([5, 13], 5), shapely.box([0, 20], 0, [10, 30], 10))
-    array([0., 3.])
-    """
-    both = np.concatenate([shapes, training])
-    route, distances = curve_order(shapely.bounds(both)[:, :2]), np.empty(len(both))
-    distances[route] = Outlines.of(both[route]).distances_to(route >= len(shapes))
-    return distances[: len(shapes)]
 
 
 def match_buffers(tests: Mapping[float, np.ndarray], mapped: np.ndarray) -> pd.DataFrame:

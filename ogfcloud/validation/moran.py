@@ -8,6 +8,7 @@ next, changed only by the few that enter or leave.
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import geopandas as gpd
 import numba
 import numpy as np
 import pandas as pd
@@ -15,7 +16,6 @@ from scipy.spatial.distance import cdist
 
 from ogfcloud.errors import InputError
 from ogfcloud.threads import map_slices
-from ogfcloud.validation.nearest import curve_order
 from ogfcloud.validation.variogram import checked_samples, choose_lag_m
 
 BANDS_IN_LAGS = (5, 10, 15, 20)
@@ -81,7 +81,7 @@ def morans_i(
         distances_m = [lags * choose_lag_m(points) for lags in BANDS_IN_LAGS]
     if not all(distance > 0 for distance in distances_m) or permutations < 0:
         raise InputError("distances_m must be above 0, and permutations 0 or more.")
-    route = curve_order(points)
+    route = np.argsort(gpd.GeoSeries.from_xy(*points.T).hilbert_distance().to_numpy(), stable=True)
     varies = np.ptp(table, axis=0) > 0
     z = table[route][:, varies]
     z = np.ascontiguousarray(((z - z.mean(axis=0)) / z.std(axis=0)).T)
