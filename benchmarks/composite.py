@@ -108,7 +108,7 @@ def measure(folder: Path, server: Server, items: list[dict], grid: Grid, title: 
         for square in squares.tiles:
             patch = source.read(found, layer.layout, squares.tile_geobox(square))
             layer.write(store, squares.window(square), patch)
-        store.write_json(layer.mark, {})
+        store.write_json(layer.manifest, {})
 
     def check(*_: None) -> None:
         own, other = layer.to_xarray(store, grid), xr.open_zarr(theirs, consolidated=False)

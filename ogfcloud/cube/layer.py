@@ -1,7 +1,10 @@
-"""One layer on one grid, as a Zarr group with a shard per tile."""
+"""One layer on one grid, as a Zarr group that xarray opens, with a shard per tile."""
 
 import re
+import warnings
 from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, Literal
 
 import dask.array as da
 import numpy as np
@@ -9,16 +12,27 @@ import xarray as xr
 import zarr
 from odc.geo.xr import xr_coords
 from zarr.codecs import BloscCodec
+from zarr.core.buffer import Buffer
+from zarr.storage import MemoryStore, StorePath, WrapperStore
 
-from ogfcloud.engine.keys import CACHE_FORMAT
+from ogfcloud.engine.keys import digest
 from ogfcloud.engine.store import Store
 from ogfcloud.errors import ReadError
 from ogfcloud.features.embeddings import to_values
 from ogfcloud.grid import Grid, Tile
-from ogfcloud.io.warp import Window
+from ogfcloud.io.files import is_local
+from ogfcloud.io.warp import Window, spans
 from ogfcloud.sources.base import Layout, Patch
 
 _CHUNK = 128
+_ROOT = "zarr.json"
+_MISSING_CODE = -128
+"""Stands in missing pixels, for other readers. Ours go by `scale`, so it may be a value too."""
+_DECODING = (
+    "These are int8 codes. Open them with mask_and_scale=False: the physical value is "
+    "codebook[code + 128] * scale, where the variable scale is NaN for a missing pixel. "
+    "If there is a scale_factor, that is also the CF-decoded value times scale."
+)
 
 
 @dataclass(frozen=True)
@@ -40,93 +54,146 @@ class Layer:
         return f"{self.folder}/tiles"
 
     @property
-    def mark(self) -> str:
+    def manifest(self) -> str:
         """The file that is written last, when every tile is finished."""
         return f"{self.folder}/complete.json"
 
     def create(self, store: Store, grid: Grid) -> None:
-        """Write the Zarr metadata, unless it is there."""
-        if store.exists(f"{self.folder}/layer.zarr/zarr.json"):
+        """Write the Zarr metadata and the coordinates, unless they are there."""
+        if store.exists(f"{self._group}/{_ROOT}"):
             return
-        chunk = _CHUNK if grid.tile_size % _CHUNK == 0 else grid.tile_size
-        for name, (planes, dtype) in self._arrays().items():
-            zarr.create_array(
-                self._url(store, name),
-                shape=(planes, *grid.geobox.shape),
-                dtype=dtype,
-                chunks=(planes, chunk, chunk),
-                # A shard is a tile, and a tile is a task, so no two writers meet in one file.
-                shards=(planes, grid.tile_size, grid.tile_size),
-                compressors=BloscCodec(cname="lz4", clevel=5, shuffle="shuffle"),
-                fill_value=0 if dtype == "int8" else np.nan,
-                dimension_names=(f"{name}_plane", "y", "x"),
-                overwrite=True,
-                storage_options=store.options,
-            )
-        attributes = {
-            "format": CACHE_FORMAT,
-            "proj:code": grid.crs,
-            "spatial:transform": grid.geobox.transform[:6],
-            **vars(self.layout),
-        }
-        group = store.url(f"{self.folder}/layer.zarr")
-        zarr.open_group(group, mode="a", attributes=attributes, storage_options=store.options)
+        files: dict[str, Buffer] = {}
+        dataset = self._dataset(grid)
+        with warnings.catch_warnings():  # xarray warns of a group that is not consolidated
+            warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
+            dataset.to_zarr(MemoryStore(files), compute=False, safe_chunks=False, zarr_format=3)
+        content = {f"{self._group}/{name}": file.to_bytes() for name, file in files.items()}
+        root = content.pop(f"{self._group}/{_ROOT}")
+        for path, file in content.items():
+            store.write(path, file)
+        store.write(f"{self._group}/{_ROOT}", root)
+        _open.cache_clear()
 
     def write(self, store: Store, window: Window, patch: Patch) -> None:
-        """Replace one tile."""
-        for name in self._arrays():
-            planes, array = getattr(patch, name), self._open(store, name, "r+")
-            array[:, *window] = planes.reshape(-1, *planes.shape[-2:])
+        """Replace one tile, with one request for each array."""
+        planes = dict(vars(patch))
+        if self.layout.codebook:
+            planes["values"] = np.where(patch.valid(), patch.values, np.int8(_MISSING_CODE))
+        for name, array in _open(store, self._group, "r+").items():
+            array[..., *window] = planes[name]
 
     def read(self, store: Store, window: Window) -> Patch:
         """The predictors of a window, in their stored type."""
-        scale = self._read(store, "scale", window)[0] if self.layout.codebook else None
-        return Patch(self._read(store, "values", window), scale)
+        arrays = _open(store, self._group, "r")
+        scale = _read(arrays["scale"], window) if self.layout.codebook else None
+        return Patch(_read(arrays["values"], window), scale)
 
     def stored_tiles(self, store: Store) -> set[Tile]:
         """The tiles that have a shard. Zarr writes none for a tile with no data."""
-        array = "scale" if self.layout.codebook else "values"
-        names = store.files(f"{self.folder}/layer.zarr/{array}/c/0")
+        shards = "scale/c" if self.layout.codebook else "values/c/0"
+        names = store.files(f"{self._group}/{shards}")
         places = (re.fullmatch(r"(\d+)/(\d+)", name) for name in names)
         return {(int(place[1]), int(place[2])) for place in places if place}
 
     def to_xarray(self, store: Store, grid: Grid) -> xr.DataArray:
         """A lazy array in physical units, with the quality planes as coordinates."""
-        if not store.exists(self.mark):
+        manifest, address = store.read_json(self.manifest), store.url(self._group)
+        if manifest is None:
             raise ReadError(
                 f"Layer {self.name!r} is only partly built. Run the study to finish it."
             )
-        band = f"{self.name}_band"
+        stored = xr.open_zarr(
+            address,
+            chunks=None,
+            mask_and_scale=False,
+            zarr_format=3,
+            storage_options=_options(store),
+        )
+        # An update replaces tiles in place, so Dask must not know them by their address alone.
+        stored = stored.chunk(y=grid.tile_size, x=grid.tile_size, token=digest(address, manifest))
+        band, values = f"{self.name}_band", stored["values"].data
         coords = {**xr_coords(grid.geobox), band: list(self.layout.bands)}
-        if self.layout.quality:
-            planes = self._lazy(store, grid, "quality")
-            for name, plane in zip(self.layout.quality, planes, strict=True):
-                coords[f"{self.name}_{name}"] = (("y", "x"), plane)
-        values = self._lazy(store, grid, "values")
-        if self.layout.codebook:
-            scale = self._lazy(store, grid, "scale")[0]
-            values = da.map_blocks(to_values, values, scale, self.layout.codebook, dtype="float32")
+        for name in self.layout.quality:
+            coords[f"{self.name}_{name}"] = stored["quality"].sel(plane=name).variable
+        if codebook := self.layout.codebook:
+            scale = stored["scale"].data
+            values = da.map_blocks(to_values, values, scale, codebook, dtype="float32")
         attributes = {"attribution": self.layout.attribution, "grid_mapping": "spatial_ref"}
-        return xr.DataArray(values, coords, (band, "y", "x"), self.name, attributes)
+        array = xr.DataArray(values, coords, (band, "y", "x"), self.name, attributes)
+        array.encoding["source"] = address
+        return array
 
-    def _arrays(self) -> dict[str, tuple[int, str]]:
+    @property
+    def _group(self) -> str:
+        return f"{self.folder}/layer.zarr"
+
+    def _dataset(self, grid: Grid) -> xr.Dataset:
+        """The group as xarray is to see it, with arrays that are never computed."""
         layout = self.layout
-        arrays = {
-            "values": (len(layout.bands), "int8" if layout.codebook else "float32"),
-            "scale": (1 if layout.codebook else 0, "float32"),
-            "quality": (len(layout.quality), "float32"),
-        }
-        return {name: form for name, form in arrays.items() if form[0]}
+        coords = {**xr_coords(grid.geobox), "band": np.array(layout.bands, object)}
+        arrays = {"values": _empty(grid, {"band": len(layout.bands)}, coded=bool(layout.codebook))}
+        if layout.codebook:
+            arrays["values"].attrs |= _decoding(layout.codebook)
+            arrays["scale"] = _empty(grid, {})
+        if layout.quality:
+            arrays["quality"] = _empty(grid, {"plane": len(layout.quality)})
+            coords["plane"] = np.array(layout.quality, object)
+        about = {"layer": self.name, "attribution": layout.attribution, "space": layout.space}
+        return xr.Dataset(arrays, coords, about)
 
-    def _url(self, store: Store, array: str) -> str:
-        return store.url(f"{self.folder}/layer.zarr/{array}")
 
-    def _open(self, store: Store, array: str, mode: str) -> zarr.Array:
-        return zarr.open_array(self._url(store, array), mode=mode, storage_options=store.options)
+def _empty(grid: Grid, planes: dict[str, int], *, coded: bool = False) -> xr.Variable:
+    depth, chunk = planes.values(), _CHUNK if grid.tile_size % _CHUNK == 0 else grid.tile_size
+    encoding = {
+        "chunks": (*depth, chunk, chunk),
+        # A shard is a tile, and a tile is a task, so no two writers meet in one file.
+        "shards": (*depth, grid.tile_size, grid.tile_size),
+        "compressors": BloscCodec(cname="lz4", clevel=5, shuffle="shuffle"),
+        "fill_value": _MISSING_CODE if coded else np.nan,
+    }
+    values = da.empty((*depth, *grid.geobox.shape), dtype="int8" if coded else "float32", chunks=-1)
+    return xr.Variable((*planes, "y", "x"), values, {"grid_mapping": "spatial_ref"}, encoding)
 
-    def _read(self, store: Store, array: str, window: Window) -> np.ndarray:
-        return np.asarray(self._open(store, array, "r")[:, *window])
 
-    def _lazy(self, store: Store, grid: Grid, array: str) -> da.Array:
-        stored = self._open(store, array, "r")
-        return da.from_array(stored, chunks=(-1, grid.tile_size, grid.tile_size), name=False)
+def _decoding(codebook: tuple[float, ...]) -> dict[str, Any]:
+    """The attributes of int8 codes. Those of CF can express only an evenly spaced codebook."""
+    attributes = {"_FillValue": _MISSING_CODE, "codebook": codebook, "comment": _DECODING}
+    step = (codebook[-1] - codebook[0]) / 255
+    if np.allclose(np.diff(codebook), step, atol=0):
+        attributes |= {"scale_factor": step, "add_offset": codebook[128]}
+    return attributes
+
+
+def _options(store: Store) -> dict[str, Any] | None:
+    """To download in parts, s3fs would first ask for each file's size."""
+    return None if is_local(store.root) else {**(store.options or {}), "max_concurrency": 1}
+
+
+class _WriteOnly(WrapperStore):
+    """Keeps zarr from fetching a shard that it is about to replace whole."""
+
+    async def get(self, *_: Any, **__: Any) -> None:
+        return None
+
+
+@lru_cache(maxsize=256)
+def _open(store: Store, group: str, mode: Literal["r", "r+"]) -> dict[str, zarr.Array]:
+    """A group's arrays of pixels, for one request in each process."""
+    address, arrays = store.url(group), {}
+    root = zarr.open_group(address, mode=mode, zarr_format=3, storage_options=_options(store))
+    files = root.store if mode == "r" else _WriteOnly(root.store)
+    for name, array in root.arrays():
+        if array.shards:
+            arrays[name] = zarr.Array.from_dict(StorePath(files, name), array.metadata.to_dict())
+    return arrays
+
+
+def _read(array: zarr.Array, window: Window) -> np.ndarray:
+    """Zarr fetches a shard at once only if all of it is wanted, so edge tiles are read padded."""
+    side, sizes = (array.shards or ())[-1], np.array(array.shape[-2:])
+    start, stop = np.minimum([[part.start, part.stop] for part in window], sizes[:, None]).T
+    ends = np.where(stop == sizes, -(-sizes // side) * side, stop)
+    shape = (*array.shape[:-2], *np.maximum(sizes, ends).tolist())
+    padded = zarr.Array.from_dict(array.store_path, array.metadata.to_dict() | {"shape": shape})
+    pixels = np.asarray(padded[..., *spans(start, ends)])
+    return np.ascontiguousarray(pixels[..., *spans(start - start, stop - start)])

@@ -41,7 +41,7 @@ def build_cube(run: Run) -> Cube:
     rows, seams = [], {}
     for name, layer in cube.layers.items():
         found = run.inputs.found(name, cube.grid)
-        seams[name] = _seams(found, run.store.read_json(layer.mark))
+        seams[name] = _seams(found, run.store.read_json(layer.manifest))
         rows.append(
             {
                 "layer": name,
@@ -88,7 +88,7 @@ def layer_notes(inputs: Inputs, names: Iterable[str], grid: Grid) -> list[str]:
     year, notes = f" in {inputs.config.year}" if inputs.config.year else "", []
     for name in names:
         found = inputs.found(name, grid)
-        own, mark = list(found.notes), inputs.store.read_json(_layer(name, found).mark)
+        own, mark = list(found.notes), inputs.store.read_json(_layer(name, found).manifest)
         if mark and mark["items"] == digest(found.keys):
             own += [fault.format(some(ids)) for fault, ids in mark["faults"].items()]
             own += mark.get("lacks", [])
@@ -172,7 +172,7 @@ def _tile_tasks(run: Run, layer: Layer, found: Found, addresses: dict[Tile, str]
     grid, store = found.grid, run.store
     finished = _drop_stale(store, layer, addresses)
     if len(finished) < len(addresses):
-        store.remove(layer.mark)
+        store.remove(layer.manifest)
         layer.create(store, grid)
 
     def task_for(tiles: list[Tile]) -> Task:
@@ -204,14 +204,14 @@ def _drop_stale(store: Store, layer: Layer, wanted: dict[Tile, str]) -> set[Tile
         if tile in stored or (tile and not load(store, address, "cells")["cells"][0]):
             finished.add(tile)
         else:
-            store.remove(layer.mark)
+            store.remove(layer.manifest)
             store.remove(address)
     return finished
 
 
 def _complete(store: Store, layer: Layer, records: dict[Tile, str], found: Found) -> dict[str, Any]:
     """Mark a layer as complete, with the share of the area's cells that it has, and its flaws."""
-    mark, key = store.read_json(layer.mark), digest(found.keys)
+    mark, key = store.read_json(layer.manifest), digest(found.keys)
     if mark and mark["items"] == key:
         return mark
     tiles = [
@@ -225,7 +225,7 @@ def _complete(store: Store, layer: Layer, records: dict[Tile, str], found: Found
     mark = {"items": key, "coverage": float(valid / inside), "faults": faults, "seams": seams}
     lacks = [set(tile["lacks"]) for tile in tiles if tile.get("lacks") is not None]
     mark["lacks"] = sorted(set.intersection(*lacks)) if lacks else []
-    store.write_json(layer.mark, mark)
+    store.write_json(layer.manifest, mark)
     return mark
 
 

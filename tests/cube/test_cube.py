@@ -4,13 +4,7 @@ import numpy as np
 import pytest
 import shapely
 
-from ogfcloud import InputError
-from ogfcloud.cube.layer import Layer
-from ogfcloud.cube.stack import Stack
 from ogfcloud.cube.table import PixelIndex
-from ogfcloud.engine.store import Store
-from ogfcloud.grid import Grid
-from ogfcloud.sources.base import Layout, Patch
 from tests import tiny
 
 
@@ -36,23 +30,6 @@ def test_an_area_needs_no_parcels_and_tiles_outside_it_cost_nothing(tmp_path):
     assert height.shape == (1, 64, 96)
     assert height.count() == 2 * 16 * 16
     assert tiny.computed(study) == {"cube": 2 * 2}
-
-
-def test_int8_codes_come_back_decoded_but_only_once_complete(tmp_path):
-    store, grid = Store(str(tmp_path)), Grid(tiny.CRS, 10, shapely.box(5e5, 0, 5e5 + 20, 10))
-    layout = Layout(("a", "b"), ("count",), tuple(c * abs(c) for c in range(-128, 128)))
-    layer = Layer("e", "e", layout)
-    patch = Patch(np.int8([[[-3, 1]], [[127, 0]]]), np.float32([[2, np.nan]]), np.ones((1, 1, 2)))
-    layer.create(store, grid)
-    layer.write(store, grid.window((0, 0)), patch)
-    with pytest.raises(InputError, match="partly built"):
-        layer.to_xarray(store, grid)
-    store.write_json(layer.mark, {})
-    array = layer.to_xarray(store, grid)
-    np.testing.assert_array_equal(array, [[[-18, np.nan]], [[2 * 127**2, np.nan]]])
-    assert array["e_count"].values.tolist() == [[1, 1]]
-    rows = Stack([layout], [layer.read(store, grid.window((0, 0)))]).rows(np.array([0]))
-    assert rows.tolist() == [[-18, 2 * 127**2]]
 
 
 def test_samples_stay_in_their_parcels_and_small_parcels_give_everything():

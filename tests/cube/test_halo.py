@@ -71,6 +71,6 @@ def test_a_tiles_windows_reach_into_its_neighbours(stored):
 
 def test_a_neighbours_lost_file_is_an_error(stored, tmp_path):
     store, cube = stored
-    (tmp_path / "e/layer.zarr/scale/c/0/0/1").unlink()
+    (tmp_path / "e/layer.zarr/scale/c/0/1").unlink()
     with pytest.raises(ReadError, match="damaged"):
         with_halo(cube, (0, 0), ("e",), HALO).read_around(store)

@@ -47,7 +47,7 @@ def test_the_latest_result_has_its_headline_figures(study):
     hectares = [result.summary[f"old_growth_ha{end}"] for end in ("", "_low", "_high")]
     assert hectares == [378, 14.4, 826.65]
     assert result.metrics.set_index("metric")["value"]["pr_auc"] == pytest.approx(0.79101218)
-    assert "378.0 ha" in result._repr_html_()
+    assert "378 ha" in result._repr_html_()
     assert "leaflet" in result.explore().html
 
 
@@ -121,7 +121,7 @@ def test_a_new_survey_can_be_drawn(study):
 def test_the_presence_only_result_opens(ranking):
     assert ranking.presence_only
     assert ranking.summary["roc_auc"][0]["value"] == pytest.approx(0.97705172)
-    assert "4,416.0 ha" in ranking._repr_html_()
+    assert "4,416 ha" in ranking._repr_html_()
     assert read_map(ranking, "likelihood").count() == 4416
     assert read_map(ranking, "applicable").sum() == 4304
 
