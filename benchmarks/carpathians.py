@@ -17,11 +17,11 @@ from benchmarks.studies import PAPER, REDUCED, apart, measure
 from benchmarks.synthetic import Synthetic, wave
 from benchmarks.timing import clock, report
 from ogfcloud import Study
+from ogfcloud.core.run import Run
 from ogfcloud.demo import Landscape
 from ogfcloud.engine.records import load
 from ogfcloud.sources import SOURCES
 from ogfcloud.stages.aoa import assess_applicability
-from ogfcloud.stages.run import Run
 from ogfcloud.threads import map_slices, single_threaded_blas
 
 OUTLINE = Path(__file__).parents[2] / "shared/data/carpathians.geojson"

@@ -16,7 +16,7 @@ from torch.utils.data import DataLoader, Dataset
 from benchmarks import applicability
 from benchmarks.timing import compare
 from ogfcloud.cube.halo import dense_batches, make_windows
-from ogfcloud.cube.stack import Stack
+from ogfcloud.cube.tiles import Stack
 from ogfcloud.mapping.device_search import DeviceRows
 from ogfcloud.models.cnn import Cnn, Windows
 from ogfcloud.models.devices import use_device

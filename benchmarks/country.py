@@ -13,13 +13,13 @@ import time
 from pathlib import Path
 
 import yaml
+from ogfcloud.stages.presence import PRESENCE_STAGES
 
 from ogfcloud import Study
+from ogfcloud.core.presence_inputs import PresenceInputs
+from ogfcloud.core.run import open_run
 from ogfcloud.demo.country import Country
 from ogfcloud.demo.folder import write_country
-from ogfcloud.stages.presence import PRESENCE_STAGES
-from ogfcloud.stages.presence.inputs import PresenceInputs
-from ogfcloud.stages.run import open_run
 
 _FOREST_SHARE = 0.86
 _WINDOWS_KM = [0.3, 0.5, 1.1, 5.1, 10.1]

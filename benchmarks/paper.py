@@ -13,14 +13,14 @@ import dask
 import numpy as np
 import optuna
 from distributed import Client, LocalCluster
+from ogfcloud.stages.table import build_table
 
 from benchmarks.plain import Plain
 from benchmarks.studies import PAPER, REDUCED, apart, landscape_study, measure
 from benchmarks.timing import clock, report
+from ogfcloud.core.run import Run
 from ogfcloud.demo import write_landscape
 from ogfcloud.models.boosting import BoostedTrees
-from ogfcloud.stages.run import Run
-from ogfcloud.stages.table import build_table
 
 
 def plain_nested_s(run: Run, *, fits: int, trees: int) -> float:

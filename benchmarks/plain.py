@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 import xgboost
-
-from ogfcloud.cube.table import load_table
-from ogfcloud.stages.run import Run
 from ogfcloud.stages.table import build_table
+
+from ogfcloud.core.run import Run
+from ogfcloud.cube.table import load_table
 
 PIXELS = 500
 

@@ -12,16 +12,16 @@ from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
+from ogfcloud.stages.table import build_table
 
 from benchmarks.plain import Plain, parcel_means
 from benchmarks.studies import REDUCED, landscape_study, timed
 from benchmarks.timing import report
+from ogfcloud.core.fitting import PARCEL_WEIGHT
+from ogfcloud.core.run import Run
 from ogfcloud.engine.records import load
-from ogfcloud.stages.fitting import PARCEL_WEIGHT
 from ogfcloud.stages.map import map_parcels
 from ogfcloud.stages.model import train_final_model
-from ogfcloud.stages.run import Run
-from ogfcloud.stages.table import build_table
 from ogfcloud.stages.validate import validate
 from ogfcloud.validation.bootstrap import draw_blocks, interval
 from ogfcloud.validation.buffers import training_mask

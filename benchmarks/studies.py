@@ -17,10 +17,10 @@ from distributed import Client
 
 from benchmarks.timing import clock
 from ogfcloud import Study
+from ogfcloud.core.inputs import Inputs
+from ogfcloud.core.run import Run, open_run
 from ogfcloud.demo import Landscape, write_landscape
-from ogfcloud.stages import STAGES
-from ogfcloud.stages.inputs import Inputs
-from ogfcloud.stages.run import Run, open_run
+from ogfcloud.pipeline import STAGES
 
 PAPER = Landscape(
     n_parcels=15_515, n_labelled=4825, n_bands=128, resolution_m=10, extent_km=(75, 22.5)

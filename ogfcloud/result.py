@@ -1,16 +1,15 @@
 """A published result: a folder that stands alone and never changes."""
 
 import io
-import json
 import tempfile
 from functools import cached_property
 from pathlib import Path, PurePath, PurePosixPath
 from typing import Any
 
 import geopandas as gpd
-import numpy as np
 import pandas as pd
 
+from ogfcloud.engine.formats import LATEST, MEND, RESULTS, SUMMARY, read_upgraded, read_versioned
 from ogfcloud.engine.store import Store
 from ogfcloud.errors import InputError, suggest
 from ogfcloud.io.files import is_local
@@ -18,15 +17,9 @@ from ogfcloud.report.notebook import MapView, result_html
 
 DRIVER = "shap_"
 """In the table `drivers`, this stands before each layer's name."""
-FORMAT = 1
-LATEST = "latest.json"
 MAP = "map.html"
-RESULTS = "results"
-SUMMARY = "summary.json"
 PRESENCE_ONLY = "presence-only"
 """The summary's `method` in a result that was learnt from known sites alone."""
-
-_MEND = f"Restore it from a copy, or delete {LATEST} and run the study again."
 
 
 class Result:
@@ -62,7 +55,7 @@ class Result:
         if pointer is None:
             return None
         if not store.exists(f"{pointer['path']}/{SUMMARY}"):
-            raise InputError(f"{store.url(LATEST)} names {pointer['path']}, which is gone. {_MEND}")
+            raise InputError(f"{store.url(LATEST)} names {pointer['path']}, which is gone. {MEND}")
         return cls(store.url(pointer["path"]))
 
     @classmethod
@@ -125,7 +118,7 @@ class Result:
 
     def read(self, name: str) -> bytes:
         """The content of one of the result's files, such as ``model/model.json``."""
-        return self._store.read(name)
+        return read_upgraded(self._store, self.summary, name)
 
     def explore(self, *, height: int = 700) -> MapView:
         """The interactive map, for a notebook to show. It needs no network and no server.
@@ -144,27 +137,3 @@ class Result:
 
     def _repr_html_(self) -> str:
         return result_html(self)
-
-
-def read_versioned(store: Store, path: str) -> Any:
-    """A JSON file that states its `format`, or None if there is none. A newer one is refused."""
-    address = store.url(path)
-    try:
-        content = store.read_json(path)
-    except NotADirectoryError:
-        return None
-    except json.JSONDecodeError:
-        raise InputError(f"{address} is damaged. {_MEND}") from None
-    if content is not None and content["format"] > FORMAT:
-        version = f"version {content['version']} or later" if "version" in content else "read it"
-        raise InputError(
-            f"{address} has the newer format {content['format']}, and this ogfcloud reads up to "
-            f"{FORMAT}. Upgrade to {version}."
-        )
-    return content
-
-
-def to_json(value: Any) -> bytes:
-    """The strict JSON of a result's files, with null for a missing number."""
-    plain = json.loads(json.dumps(value, default=np.generic.item), parse_constant=lambda _: None)
-    return json.dumps(plain, indent=2).encode()

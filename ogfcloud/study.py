@@ -1,33 +1,30 @@
 """The Python API. The command line calls nothing else."""
 
-from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 import geopandas as gpd
 import xarray as xr
 
+from ogfcloud.commands.job import Job
+from ogfcloud.commands.package import unpack
+from ogfcloud.commands.plan import Plan, check_room, make_plan
+from ogfcloud.commands.prune import prune
+from ogfcloud.commands.update import find_news, publish_update
 from ogfcloud.config.study import Config, parse_config, read_config
+from ogfcloud.core.inputs import ParcelInputs
+from ogfcloud.core.run import open_run
+from ogfcloud.core.series import require_latest, results_of
 from ogfcloud.engine.cluster import ClusterLike
 from ogfcloud.engine.lease import require_free
 from ogfcloud.engine.progress import read_status
 from ogfcloud.engine.storage_errors import explained
 from ogfcloud.engine.store import Store
-from ogfcloud.errors import InputError, suggest
+from ogfcloud.errors import InputError
+from ogfcloud.pipeline import check, read_inputs, run_pipeline, schedule
+from ogfcloud.report.notebook import study_html
 from ogfcloud.result import Result
-from ogfcloud.stages import STAGES, check
 from ogfcloud.stages.cube import build_layers
-from ogfcloud.stages.display import study_html
-from ogfcloud.stages.inputs import Inputs
-from ogfcloud.stages.job import Job
-from ogfcloud.stages.package import unpack
-from ogfcloud.stages.plan import Plan, check_room, make_plan
-from ogfcloud.stages.presence import PRESENCE_STAGES
-from ogfcloud.stages.presence.inputs import PresenceInputs
-from ogfcloud.stages.prune import prune
-from ogfcloud.stages.run import Run, open_run
-from ogfcloud.stages.series import require_latest, results_of
-from ogfcloud.stages.update import find_news, publish_update
 
 
 class Study:
@@ -66,7 +63,7 @@ class Study:
                 "A study with `presences` draws its samples as it runs. Run it, then read the "
                 'result\'s `table("samples")`.'
             )
-        return self._inputs().parcels.frame
+        return ParcelInputs(self.config).parcels.frame
 
     def plan(self, *, worker_gb: float | None = None) -> Plan:
         """Check the inputs and estimate the work. Computes and writes nothing.
@@ -74,7 +71,7 @@ class Study:
         A run that cannot fit on this machine, or in workers of `worker_gb`, is refused.
         """
         with explained(self._store):
-            return make_plan(self._inputs(), worker_gb=worker_gb)
+            return make_plan(read_inputs(self.config), worker_gb=worker_gb)
 
     def cube(
         self,
@@ -88,11 +85,12 @@ class Study:
         Each layer is a variable with dimensions (its bands, y, x), in physical units, with NaN
         where it is missing. The parameters are those of `run`.
         """
-        inputs = self._inputs()
+        inputs = read_inputs(self.config)
         with explained(self._store):
             inputs.check_layers(self.config.layers, inputs.grid)
-            with _open(inputs, client, workers, progress) as run:
-                cube = build_layers(run, "cube", inputs.grid, self.config.layers)
+            with open_run(inputs, client, workers=workers, progress=progress) as run:
+                run.progress.begin("cube")
+                cube, _ = build_layers(run, inputs.grid, self.config.layers)
                 return cube.to_xarray(run.store)
 
     def run(
@@ -118,10 +116,8 @@ class Study:
         progress
             Whether to show progress bars.
         """
-        stages = PRESENCE_STAGES if self.config.presences else STAGES
-        if until not in stages:
-            raise InputError(f"There is no stage {until!r}. {suggest(until, stages)}")
-        inputs, names = self._inputs(), list(stages)
+        inputs = read_inputs(self.config)
+        schedule(inputs, until=until)
         with explained(self._store):
             require_free(self._store)
             if until == "cube":
@@ -130,10 +126,8 @@ class Study:
                 check(inputs)
                 if client in (None, "local"):
                     check_room(inputs, threads=workers)
-            with _open(inputs, client, workers, progress) as run:
-                for name in names[: names.index(until) + 1]:
-                    output = run.get(stages[name])
-        return output if isinstance(output, Result) else None
+            with open_run(inputs, client, workers=workers, progress=progress) as run:
+                return run_pipeline(run, until=until)
 
     def update(
         self,
@@ -162,7 +156,7 @@ class Study:
                 return None
             if self.config.update.retrain and client in (None, "local"):
                 check_room(inputs, threads=workers)
-            with _open(inputs, client, workers, progress) as run:
+            with open_run(inputs, client, workers=workers, progress=progress) as run:
                 return publish_update(run, previous)
 
     def submit(self, *, workers: int | None = None) -> Job:
@@ -173,7 +167,7 @@ class Study:
         """
         job = self.job()
         with explained(self._store):
-            job.start(self._inputs(), workers)
+            job.start(read_inputs(self.config), workers)
         return job
 
     def job(self) -> Job:
@@ -209,22 +203,6 @@ class Study:
     def _repr_html_(self) -> str:
         return study_html(self.config)
 
-    def _inputs(self) -> Inputs:
-        return (PresenceInputs if self.config.presences else Inputs)(self.config)
-
     @property
     def _store(self) -> Store:
         return Store(self.config.output)
-
-
-def _open(
-    inputs: Inputs, client: ClusterLike | None, workers: int | None, progress: bool
-) -> AbstractContextManager[Run]:
-    if isinstance(client, int):
-        raise InputError(
-            f"client is {client!r}. Give a Dask client or cluster, an address, `gateway` or "
-            "`kubernetes`. The size of a cluster goes in `workers`."
-        )
-    if workers is not None and workers < 1:
-        raise InputError(f"workers is {workers}. Give 1 or more, or leave it out.")
-    return open_run(inputs, client or "local", workers=workers, progress=progress)

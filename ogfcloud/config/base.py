@@ -9,6 +9,7 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    Field,
     PlainSerializer,
     SerializationInfo,
     ValidationInfo,
@@ -60,6 +61,8 @@ def as_list(value: Any) -> list[Any]:
 
 Several = Annotated[tuple[T, ...], BeforeValidator(as_list)]
 """A list, where a lone value stands for a list of one."""
+
+Kilometres = Annotated[float, Field(ge=0, le=1000)]
 
 
 class Settings(BaseModel):

@@ -17,13 +17,14 @@ from pydantic import (
     model_validator,
 )
 
-from ogfcloud.config.analyses import AnalysisSettings, Kilometres
-from ogfcloud.config.base import Location, Settings, Several
+from ogfcloud.config.analyses import AnalysisSettings, parse_analyses
+from ogfcloud.config.base import Kilometres, Location, Settings, Several
 from ogfcloud.config.file import read_study_file
 from ogfcloud.errors import InputError, suggest
 from ogfcloud.models.base import SearchName
 from ogfcloud.models.registry import MODELS
 from ogfcloud.parcels.settings import ParcelSettings
+from ogfcloud.parts import package_of
 from ogfcloud.presence.settings import UNUSED, PresenceSettings, with_defaults
 from ogfcloud.sources import SOURCES
 from ogfcloud.sources.base import Source
@@ -158,7 +159,9 @@ class Config(Settings):
     validation: ValidationSettings = ValidationSettings()
     map: MapSettings = MapSettings()
     aoa: AoaSettings = AoaSettings()
-    analyses: AnalysisSettings = AnalysisSettings()
+    analyses: Annotated[SerializeAsAny[AnalysisSettings], BeforeValidator(parse_analyses)] = Field(
+        {}, validate_default=True
+    )
     update: UpdateSettings = UpdateSettings()
 
     @property
@@ -181,6 +184,12 @@ class Config(Settings):
         """The settings that apply to this study, as its result shows them."""
         unused: dict[str, Any] = UNUSED if self.presences else {"presences": True}
         return self.model_dump(mode="json", exclude={"output": True} | unused)
+
+    @property
+    def packages(self) -> set[str]:
+        """The other packages whose sources, models or analyses it uses."""
+        parts = [*map(type, self.layers.values()), *(MODELS[name] for name in self.models)]
+        return set(filter(None, map(package_of, [*parts, *self.analyses.kinds.values()])))
 
     @property
     def mappable_sets(self) -> list[str]:
@@ -238,7 +247,7 @@ class Config(Settings):
             _require("presences.forest", [self.presences.forest_layer], self.layers)
             _require("presences.sets", self.presences.sets, self.sets)
             # Other models' scores would depend on how many pseudo-absences were drawn.
-            balanced = [name for name, model in MODELS.items() if model.balanced]
+            balanced = [name for name, model in MODELS.used(self.models).items() if model.balanced]
             _require("models (with `presences`)", self.models, balanced)
         _require("models", self.models, MODELS)
         _require("map.feature_set", [self.map.feature_set], self.sets)

@@ -8,8 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ogfcloud.cube.layer import Layer
-from ogfcloud.cube.stack import Stack
-from ogfcloud.cube.tiles import Cube, CubeTile
+from ogfcloud.cube.tiles import Cube, CubeTile, Stack
 from ogfcloud.engine.store import Store
 from ogfcloud.grid import Tile
 from ogfcloud.io.warp import Window, spans
@@ -66,11 +65,9 @@ class HaloTile(CubeTile):
         return patch
 
 
-def with_halo(cube: Cube, tile: Tile, layers: tuple[str, ...], halo: int) -> CubeTile:
-    """The address of some layers in one tile, for a model with this halo, which may be 0."""
+def with_halo(cube: Cube, tile: Tile, layers: tuple[str, ...], halo: int) -> HaloTile:
+    """The address of some layers in one tile, for a model with this halo."""
     own = cube.tile(tile, layers)
-    if not halo:
-        return own
     around = product(*(range(place - 1, place + 2) for place in tile))
     built = cube.records[layers[0]]
     neighbours = tuple(cube.tile(one, ()) for one in around if one != tile and one in built)

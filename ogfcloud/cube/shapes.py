@@ -1,30 +1,14 @@
-"""Parcel shapes in the store, so that each tile's task can find its own."""
+"""Which tiles and which pixels belong to shapes that lie in the store."""
 
 from collections.abc import Callable
 
 import numpy as np
-import pandas as pd
 import shapely
 from odc.geo.geobox import GeoBox
 
-from ogfcloud.engine.records import kept_in_memory, load, put
+from ogfcloud.engine.records import Ref, kept_in_memory
 from ogfcloud.engine.store import Store
 from ogfcloud.grid import Grid, Tile
-
-
-def put_shapes(store: Store, shapes: np.ndarray) -> str:
-    """Keep an array of shapes, and return its address."""
-    return put(store, shapes=pd.DataFrame({"wkb": shapely.to_wkb(shapes)}))
-
-
-@kept_in_memory(2)
-def _index(store: Store, address: str) -> shapely.STRtree:
-    return shapely.STRtree(load_shapes(store, address))
-
-
-def load_shapes(store: Store, address: str) -> np.ndarray:
-    """The array of shapes at an address."""
-    return shapely.from_wkb(load(store, address)["shapes"]["wkb"].to_numpy())
 
 
 def tiles_with(shapes: np.ndarray, grid: Grid) -> list[Tile]:
@@ -34,11 +18,19 @@ def tiles_with(shapes: np.ndarray, grid: Grid) -> list[Tile]:
 
 
 def pixel_owners(
-    store: Store, address: str, geobox: GeoBox, rule: Callable[[np.ndarray, GeoBox], np.ndarray]
+    store: Store,
+    stored: Ref[np.ndarray],
+    geobox: GeoBox,
+    rule: Callable[[np.ndarray, GeoBox], np.ndarray],
 ) -> np.ndarray:
     """For each pixel of a tile, the position of the stored shape that `rule` gives it to, or -1."""
-    index = _index(store, address)
+    index = _index(store, stored)
     near = np.sort(index.query(shapely.box(*geobox.boundingbox)))
     # Copies, because GEOS cannot use one prepared shape in two threads.
     shapes = shapely.from_wkb(shapely.to_wkb(index.geometries[near]))
     return np.append(near, -1).astype(np.int32)[rule(shapes, geobox)]
+
+
+@kept_in_memory(2)
+def _index(store: Store, shapes: Ref[np.ndarray]) -> shapely.STRtree:
+    return shapely.STRtree(shapes.load(store))

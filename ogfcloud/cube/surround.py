@@ -7,42 +7,44 @@ from scipy.ndimage import maximum_filter
 
 from ogfcloud.cube.halo import HaloTile, make_windows
 from ogfcloud.cube.layer import Layer
-from ogfcloud.cube.stack import Stack
-from ogfcloud.cube.table import Table, join_layer, load_index, load_table, pixel_record
-from ogfcloud.engine.records import Record, kept_in_memory, load
+from ogfcloud.cube.table import Pieces, Pixels, PixelTable, join_layer, load_index
+from ogfcloud.cube.tiles import Stack
+from ogfcloud.engine.records import Ref, kept_in_memory
 from ogfcloud.engine.store import Store
+from ogfcloud.engine.tasks import task
 from ogfcloud.models.cnn import Windows
 from ogfcloud.sources.base import Patch
 
 
-@dataclass(frozen=True)
-class SurroundedTable(Table):
+@dataclass(frozen=True, kw_only=True)
+class SurroundedTable(PixelTable):
     """The address of a table, and of the other pixels that its rows' patches cover."""
 
     halo: int
-    rims: tuple[str, ...]
+    rims: Pieces
     """The records that `extract_rim` wrote."""
 
     def take(self, store: Store, rows: np.ndarray) -> Windows:
         """The patch around each of some rows."""
-        (index, stack), lookup = load_table(store, self), _lookup(store, *self._address)
+        stack, lookup = self.stack(store), _lookup(store, *self._address)
         rim = [_load_rim(store, *self._address, layer) for layer in self.layers]
-        patches = lookup.around(index.cells[:, rows], self.halo)
+        patches = lookup.around(self.index(store).cells[:, rows], self.halo)
         return make_windows([stack, Stack(stack.layouts, rim)], patches)
 
     @property
-    def _address(self) -> tuple[tuple[str, ...], int, tuple[str, ...]]:
+    def _address(self) -> tuple[Pieces, int, Pieces]:
         return self.pieces, self.seed, self.rims
 
 
-def extract_rim(store: Store, tile: HaloTile, piece: str) -> Record:
-    """Task: copy out the pixels with data that lie within the halo of a piece, and not in it."""
+@task
+def extract_rim(store: Store, tile: HaloTile, piece: Ref[Pixels]) -> Pixels:
+    """The pixels with data that lie within the halo of a piece, and not in it."""
     stack, valid = tile.read_around(store)
     origin = np.subtract(tile.corner, tile.halo)
     own = np.zeros_like(valid)
-    own[*(load(store, piece, "cells")["cells"] - origin[:, None])] = True
+    own[*(piece.load(store, "cells").cells - origin[:, None])] = True
     rim = maximum_filter(own, 2 * tile.halo + 1) & valid & ~own
-    return pixel_record(tile.layers, stack, rim, origin)
+    return Pixels.of(tile.layers, stack, rim, origin, np.full(rim.shape, -1, np.int8))
 
 
 @dataclass(frozen=True)
@@ -72,9 +74,9 @@ def _keys(cells: np.ndarray) -> np.ndarray:
 
 
 @kept_in_memory(3)
-def _lookup(store: Store, pieces: tuple[str, ...], seed: int, rims: tuple[str, ...]) -> _Lookup:
+def _lookup(store: Store, pieces: Pieces, seed: int, rims: Pieces) -> _Lookup:
     parts = [load_index(store, pieces, seed).cells]
-    parts += [load(store, rim, "cells")["cells"] for rim in rims]
+    parts += [rim.load(store, "cells").cells for rim in rims]
     ends = np.cumsum([part.shape[1] for part in parts])
     # Rims reach into other tiles. Only the first copy of a cell is kept, and the table is first.
     keys, first = np.unique(_keys(np.hstack(parts)), return_index=True)
@@ -85,7 +87,5 @@ def _lookup(store: Store, pieces: tuple[str, ...], seed: int, rims: tuple[str, .
 
 
 @kept_in_memory(32)
-def _load_rim(
-    store: Store, pieces: tuple[str, ...], seed: int, rims: tuple[str, ...], layer: Layer
-) -> Patch:
+def _load_rim(store: Store, pieces: Pieces, seed: int, rims: Pieces, layer: Layer) -> Patch:
     return join_layer(store, rims, _lookup(store, pieces, seed, rims).places, layer)

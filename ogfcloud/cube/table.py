@@ -2,37 +2,85 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from ogfcloud.cube.layer import Layer
 from ogfcloud.cube.shapes import pixel_owners
-from ogfcloud.cube.stack import Stack
-from ogfcloud.cube.tiles import CubeTile
-from ogfcloud.engine.records import Record, kept_in_memory, load
+from ogfcloud.cube.tiles import CubeTile, Stack
+from ogfcloud.engine.records import Ref, kept_in_memory
 from ogfcloud.engine.store import Store
+from ogfcloud.engine.tasks import task
 from ogfcloud.parcels.pixels import enclosed_pixels
 from ogfcloud.sources.base import Patch
 
 
 @dataclass(frozen=True)
-class Table:
-    """The address of a feature set's pixel table."""
+class Pixels:
+    """Some pixels of one tile, as compact as the cube has them."""
 
-    pieces: tuple[str, ...]
-    """The records that `extract_pixels` wrote."""
+    cells: np.ndarray
+    """(2, pixel): each one's row and column in the grid."""
+    owners: np.ndarray
+    """The position of the shape that each lies in, or -1."""
+    values: dict[str, np.ndarray]
+    """(band, pixel), by layer."""
+    scales: dict[str, np.ndarray]
+    """For the layers that are kept as codes."""
+
+    @classmethod
+    def of(
+        cls,
+        layers: Sequence[Layer],
+        stack: Stack,
+        mask: np.ndarray,
+        corner: np.ndarray,
+        owners: np.ndarray,
+    ) -> Self:
+        """Copy out a mask of a window, whose first cell is at `corner`."""
+        names = [layer.name for layer in layers]
+        patches = dict(zip(names, stack.select(np.flatnonzero(mask)).patches, strict=True))
+        return cls(
+            (np.array(np.nonzero(mask)) + corner[:, None]).astype(np.int32),
+            owners[mask],
+            {name: patch.values for name, patch in patches.items()},
+            {name: patch.scale for name, patch in patches.items() if patch.scale is not None},
+        )
+
+
+Pieces = tuple[Ref[Pixels], ...]
+
+
+@dataclass(frozen=True)
+class PixelTable:
+    """The address of a feature set's labelled pixels."""
+
+    pieces: Pieces
     layers: tuple[Layer, ...]
     seed: int
+    columns: tuple[int, ...] | None = None
+    """The positions of the layers' bands that it holds, if not all."""
 
     @property
     def bands(self) -> list[str]:
         """The names of the columns."""
-        return [band for layer in self.layers for band in layer.bands]
+        bands = [band for layer in self.layers for band in layer.bands]
+        return bands if self.columns is None else [bands[column] for column in self.columns]
+
+    def index(self, store: Store) -> "PixelIndex":
+        """Where its rows come from."""
+        return load_index(store, self.pieces, self.seed)
+
+    def stack(self, store: Store) -> Stack:
+        """All of its layers' pixels. Feature sets share the layers that they have in common."""
+        patches = [_load_layer(store, self.pieces, self.seed, layer) for layer in self.layers]
+        return Stack([layer.layout for layer in self.layers], patches)
 
     def take(self, store: Store, rows: np.ndarray) -> Any:
         """Some rows as a model is given them: (pixel, band) float32."""
-        return load_table(store, self)[1].rows(rows)
+        values = self.stack(store).rows(rows)
+        return values if self.columns is None else values[:, self.columns]
 
 
 @dataclass(frozen=True)
@@ -69,65 +117,44 @@ class PixelIndex:
         return rows, taken
 
 
-def extract_pixels(store: Store, tile: CubeTile, shapes: str) -> Record:
-    """Task: copy out the pixels of a tile that have data and lie wholly in one of the shapes."""
+@task
+def extract_pixels(store: Store, tile: CubeTile, shapes: Ref[np.ndarray]) -> Pixels:
+    """The pixels of a tile that have data and lie wholly in one of the shapes."""
     owners = pixel_owners(store, shapes, tile.geobox, enclosed_pixels)
     usable = (owners >= 0) & tile.valid(store)
-    pixels = pixel_record(tile.layers, tile.read(store), usable, np.array(tile.corner))
-    return {"owners": owners[usable]} | pixels
-
-
-def pixel_record(
-    layers: Sequence[Layer], stack: Stack, mask: np.ndarray, corner: np.ndarray
-) -> Record:
-    """The cells and compact values of a mask of a window, whose first cell is at `corner`."""
-    record = {"cells": (np.array(np.nonzero(mask)) + corner[:, None]).astype(np.int32)}
-    for layer, patch in zip(layers, stack.select(np.flatnonzero(mask)).patches, strict=True):
-        record[f"{layer.name}-values"] = patch.values
-        if patch.scale is not None:
-            record[f"{layer.name}-scale"] = patch.scale
-    return record
+    return Pixels.of(tile.layers, tile.read(store), usable, np.array(tile.corner), owners)
 
 
 @kept_in_memory(1)
-def load_index(store: Store, pieces: tuple[str, ...], seed: int) -> PixelIndex:
+def load_index(store: Store, pieces: Pieces, seed: int) -> PixelIndex:
     """Order the pixels of all pieces, in a way that does not depend on the tiling."""
-    records = [load(store, piece, "owners", "cells") for piece in pieces]
-    owners = np.concatenate([record["owners"] for record in records])
-    cells = np.concatenate([record["cells"] for record in records], axis=1)
+    records = store.at_once(lambda piece: piece.load(store, "owners", "cells"), pieces)
+    owners = np.concatenate([record.owners for record in records])
+    cells = np.concatenate([record.cells for record in records], axis=1)
     by_cell = np.lexsort(cells[::-1])
     shuffled = np.random.default_rng(seed).permutation(by_cell)
     order = shuffled[np.argsort(owners[shuffled], kind="stable")]
     places = np.empty(len(order), np.int64)
     places[order] = np.arange(len(order))
-    ends = np.cumsum([len(record["owners"]) for record in records])
+    ends = np.cumsum([len(record.owners) for record in records])
     counts = np.bincount(owners)
     return PixelIndex(counts[counts > 0], cells[:, order], np.split(places, ends[:-1]))
 
 
-def load_table(store: Store, table: Table) -> tuple[PixelIndex, Stack]:
-    """A table's index and pixels. Feature sets share the layers that they have in common."""
-    patches = [_load_layer(store, table.pieces, table.seed, layer) for layer in table.layers]
-    stack = Stack([layer.layout for layer in table.layers], patches)
-    return load_index(store, table.pieces, table.seed), stack
-
-
 @kept_in_memory(32)
-def _load_layer(store: Store, pieces: tuple[str, ...], seed: int, layer: Layer) -> Patch:
+def _load_layer(store: Store, pieces: Pieces, seed: int, layer: Layer) -> Patch:
     return join_layer(store, pieces, load_index(store, pieces, seed).places, layer)
 
 
-def join_layer(
-    store: Store, pieces: Sequence[str], places: Sequence[np.ndarray], layer: Layer
-) -> Patch:
-    """One layer of several `pixel_record`s, with each pixel at its place, or left out for -1."""
+def join_layer(store: Store, pieces: Pieces, places: Sequence[np.ndarray], layer: Layer) -> Patch:
+    """One layer of several pieces, with each pixel at its place, or left out for -1."""
     coded, rows = layer.layout.codebook is not None, sum((to >= 0).sum() for to in places)
     values = np.empty((len(layer.bands), rows), np.int8 if coded else np.float32)
     scale = np.empty(rows, np.float32) if coded else None
     for piece, to in zip(pieces, places, strict=True):
         kept = slice(None) if (to >= 0).all() else to >= 0
-        record = load(store, piece, f"{layer.name}-values", f"{layer.name}-scale")
-        values[:, to[kept]] = record[f"{layer.name}-values"][:, kept]
+        record = piece.load(store, f"values/{layer.name}", f"scales/{layer.name}")
+        values[:, to[kept]] = record.values[layer.name][:, kept]
         if scale is not None:
-            scale[to[kept]] = record[f"{layer.name}-scale"][kept]
+            scale[to[kept]] = record.scales[layer.name][kept]
     return Patch(values, scale)

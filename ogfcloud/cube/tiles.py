@@ -1,20 +1,76 @@
-"""A finished cube, and the address of one of its tiles that a task can read."""
+"""A finished cube, the address of one of its tiles, and the pixels that a task reads there."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from odc.geo.geobox import GeoBox
 
 from ogfcloud.cube.layer import Layer
-from ogfcloud.cube.stack import Stack
-from ogfcloud.engine.records import load
+from ogfcloud.engine.records import Ref
 from ogfcloud.engine.store import Store
 from ogfcloud.errors import ReadError
+from ogfcloud.features.embeddings import to_values
 from ogfcloud.grid import Grid, Tile
-from ogfcloud.sources.base import Patch
+from ogfcloud.sources.base import Layout, Patch
+
+ROWS_AT_ONCE = 65_536
+
+
+@dataclass(frozen=True)
+class Stack:
+    """The same pixels in each of several layers, as a window or as a flat list."""
+
+    layouts: Sequence[Layout]
+    patches: Sequence[Patch]
+
+    def select(self, pixels: np.ndarray) -> "Stack":
+        """A flat stack of some pixels, given by their positions in row-major order."""
+        patches = [
+            Patch(
+                patch.values.reshape(len(patch.values), -1).take(pixels, axis=1),
+                None if patch.scale is None else patch.scale.take(pixels),
+            )
+            for patch in self.patches
+        ]
+        return Stack(self.layouts, patches)
+
+    def rows(self, pixels: np.ndarray) -> np.ndarray:
+        """Some pixels as (pixel, band) float32 in physical units, stored band by band."""
+        ends = np.cumsum([len(layout.bands) for layout in self.layouts])
+        bands = np.empty((ends[-1], len(pixels)), np.float32)
+        parts = zip(self.layouts, self.select(pixels).patches, np.split(bands, ends), strict=False)
+        for layout, patch, part in parts:
+            if layout.codebook and patch.scale is not None:
+                to_values(patch.values, patch.scale, layout.codebook, out=part)
+            else:
+                part[:] = patch.values
+        return bands.T
+
+    def batches(self, pixels: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Some pixels' positions and `rows`, a bounded number at a time."""
+        for start in range(0, len(pixels), ROWS_AT_ONCE):
+            batch = pixels[start : start + ROWS_AT_ONCE]
+            yield batch, self.rows(batch)
+
+
+@dataclass(frozen=True)
+class WrittenTile:
+    """The record of one tile of one layer."""
+
+    valid: np.ndarray
+    """A (y, x) mask of the pixels with data, eight to a byte."""
+    valid_cells: int
+    area_cells: int
+    checksum: int
+    faults: list[list[str]]
+    """Those of its `Patch`."""
+    missing: list[str] | None
+    """What its `Patch` did not find. None if it had no items to look in."""
+    seams: list[list[float]]
 
 
 @dataclass(frozen=True)
@@ -25,7 +81,7 @@ class CubeTile:
     corner: tuple[int, int]
     """The grid's row and column of its first pixel."""
     layers: tuple[Layer, ...]
-    records: dict[str, str]
+    records: dict[str, Ref[WrittenTile]]
     """The tile's record in each layer that shares the mask of missing data."""
 
     def valid(self, store: Store) -> np.ndarray:
@@ -46,19 +102,24 @@ class CubeTile:
         if wanted.any():
             yield from self.read(store).batches(np.flatnonzero(wanted))
 
+    def lots(self, mask: np.ndarray) -> np.ndarray:
+        """A random uint64 for each pixel of a mask, which is the same for any tiling."""
+        rows, columns = np.nonzero(mask)
+        return pd.util.hash_array(((rows + self.corner[0]) << 32) + columns + self.corner[1])
+
     def check(self, store: Store, layer: Layer, patch: Patch, *, complete: bool = True) -> None:
         """Refuse pixels that are not those which were written.
 
         Zarr reads a lost file as missing data, and a task of a run that was stopped may still have
         been writing after its successor.
         """
-        written = load(store, self.records[layer.name], "checksum")["checksum"]
+        written = self.records[layer.name].load(store).checksum
         if not complete or patch.checksum() != written:
             folder = store.url(layer.folder)
             raise ReadError(f"{folder} is damaged. Delete that folder and run again.")
 
     def _valid_in(self, store: Store, layer: str) -> np.ndarray:
-        bits = load(store, self.records[layer], "valid")["valid"]
+        bits = self.records[layer].load(store).valid
         return np.unpackbits(bits, axis=1, count=self.geobox.width).view(bool)
 
 
@@ -68,8 +129,7 @@ class Cube:
 
     grid: Grid
     layers: dict[str, Layer]
-    records: dict[str, dict[Tile, str]]
-    """For each layer, the address of each tile's record."""
+    records: dict[str, dict[Tile, Ref[WrittenTile]]]
     coverage: dict[str, float]
     """For each layer, the share of the area's cells that it has values for."""
 

@@ -5,17 +5,18 @@ import logging
 import threading
 import uuid
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
 from importlib.metadata import version
 
 import dask
 from dask.system import CPU_COUNT
-from distributed import Client, LocalCluster, fire_and_forget
+from distributed import Client, LocalCluster, Worker, fire_and_forget
 from distributed.client import ClosedClientError
 from distributed.comm import CommClosedError
 from distributed.deploy import Cluster
+from distributed.system import MEMORY_LIMIT
 from threadpoolctl import threadpool_limits
 
 from ogfcloud.engine.gateway import gateway_cluster
@@ -24,23 +25,31 @@ from ogfcloud.engine.records import free_memory
 from ogfcloud.engine.storage_errors import explain
 from ogfcloud.engine.store import STORE_ERRORS, Store
 from ogfcloud.errors import InputError
+from ogfcloud.models.devices import GpuLibrary, gpu_obstacle
 
 ClusterLike = Client | Cluster | str
 
+LOCAL_MEMORY_BYTES = MEMORY_LIMIT
+"""What this process may use, within a container's limit if it has one."""
 WORKER_WAIT_S = 600
 NUDGE_S = 30
 # A worker with other versions of these would give other numbers under the same cache keys.
 _MUST_MATCH = ("ogfcloud", "xgboost")
 # Dask's profiler samples all threads' frames. Python 3.11 can deadlock if it collects garbage then.
 _NO_PROFILER = {"distributed.worker.profile.enabled": False}
+GPU_RESOURCE = {"GPU": 1}
+"""What a task that needs a GPU claims, so that a worker with one runs them one at a time."""
 _log = logging.getLogger(__name__)
 
 
 @contextmanager
-def connect(cluster: ClusterLike, workers: int | None, store: Store) -> Iterator[Client]:
+def connect(
+    cluster: ClusterLike, workers: int | None, store: Store, packages: Iterable[str] = ()
+) -> Iterator[Client]:
     """A client for "local", "gateway", "kubernetes", a scheduler's address or a Dask cluster.
 
-    A cluster that is started here ends with the block. One of the user's stays open.
+    A cluster that is started here ends with the block. One of the user's stays open. Its
+    workers must have the driver's versions of `packages`, as of ogfcloud itself.
     """
     if workers and cluster not in ("local", "gateway", "kubernetes"):
         _log.warning("`workers` has no effect on a cluster that is already running.")
@@ -58,7 +67,7 @@ def connect(cluster: ClusterLike, workers: int | None, store: Store) -> Iterator
             case _:  # an address, or a cluster object that has one
                 client = stack.enter_context(_join(cluster))
         try:
-            _check_workers(client, store)
+            _check_workers(client, store, packages)
             with _kept_awake(client):
                 yield client
         except (CancelledError, ClosedClientError, OSError) as error:
@@ -68,6 +77,30 @@ def connect(cluster: ClusterLike, workers: int | None, store: Store) -> Iterator
                 "The connection to the Dask scheduler was lost. Check that the cluster is up, "
                 "and run again to resume."
             ) from None
+
+
+def declare_gpu(client: Client) -> None:
+    """Give the resource to the worker of a local cluster."""
+    client.run(_declare)
+
+
+def workers_have_gpu(client: Client, library: GpuLibrary) -> bool:
+    """Whether any worker declares a GPU. One that declares it and cannot use it is refused."""
+    workers = client.scheduler_info(n_workers=-1)["workers"]
+    declared = [name for name, one in workers.items() if one["resources"].get("GPU", 0) >= 1]
+    if not declared:
+        return False
+    for worker, obstacle in client.run(gpu_obstacle, library, workers=declared).items():
+        if obstacle:
+            raise InputError(
+                f"Worker {worker} declares a GPU, but {obstacle}. "
+                "Put that right, or set `device: cpu`."
+            )
+    return True
+
+
+async def _declare(dask_worker: Worker) -> None:
+    await dask_worker.set_resources(**GPU_RESOURCE)
 
 
 @contextmanager
@@ -126,7 +159,7 @@ def _kept_awake(client: Client) -> Iterator[None]:
         thread.join()
 
 
-def _check_workers(client: Client, store: Store) -> None:
+def _check_workers(client: Client, store: Store, packages: Iterable[str]) -> None:
     # A task and not a plain wait, because an adaptive cluster starts no worker without one.
     first = client.submit(int, pure=False)
     if not client.nthreads():
@@ -135,7 +168,7 @@ def _check_workers(client: Client, store: Store) -> None:
         first.result(timeout=WORKER_WAIT_S)
     except TimeoutError:
         raise InputError(f"The cluster has had no worker for {WORKER_WAIT_S} s. Add one.") from None
-    _check_versions(client)
+    _check_versions(client, [*_MUST_MATCH, *packages])
     probe = f"cache/probe/{uuid.uuid4().hex}"
     store.write(f"{probe}/driver", b"")
     try:
@@ -147,8 +180,8 @@ def _check_workers(client: Client, store: Store) -> None:
             raise InputError(f"Worker {worker} cannot use {store.root}: {problem}")
 
 
-def _check_versions(client: Client) -> None:
-    for package in _MUST_MATCH:
+def _check_versions(client: Client, packages: list[str]) -> None:
+    for package in packages:
         # `version` is in the standard library, so this also runs where ogfcloud is missing.
         for worker, theirs in client.run(version, package, on_error="return").items():
             if theirs != version(package):

@@ -8,10 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import shapely
+from geopandas import GeoSeries
 from odc.geo.geobox import GeoBox
 from pydantic import BaseModel
 
-CACHE_FORMAT = 2
+from ogfcloud.parts import version_of
+
+CACHE_FORMAT = 3
 """Raise this when a task's output changes for the same inputs. Older work is then done again."""
 
 
@@ -24,6 +27,7 @@ def digest(*values: Any) -> str:
     """A short key for plain values, arrays, tables, shapes, settings and dataclasses of them.
 
     It is the same in every release, since it also names surveys, kept item lists and running jobs.
+    A value with a `cache_key` is known by that alone.
 
     >>> digest({"a": 1, "b": 2}) == digest({"b": 2, "a": 1}) != digest({"a": 2, "b": 1})
     True
@@ -48,12 +52,19 @@ def _plain(value: Any) -> Any:
             return value.item()
         case pd.DataFrame():
             return [list(value.columns), pd.util.hash_pandas_object(value, index=False).to_numpy()]
+        case pd.Series():
+            return (value.to_wkb() if isinstance(value, GeoSeries) else value).to_frame(0)
         case shapely.Geometry():
             return value.wkb
         case GeoBox():
             return [tuple(value.shape), value.transform[:6], str(value.crs)]
+        case object(cache_key=key):
+            return key
         case BaseModel():
-            return value.model_dump(mode="json")
-    if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    raise TypeError(f"no cache key for a {type(value).__name__}")
+            fields = value.model_dump(mode="json")
+        case _ if dataclasses.is_dataclass(value):
+            fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        case _:
+            raise TypeError(f"no cache key for a {type(value).__name__}")
+    kind: type = type(value)
+    return [version, fields] if (version := version_of(kind)) else fields

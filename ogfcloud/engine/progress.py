@@ -32,6 +32,8 @@ class Progress:
     """Counts each stage's tasks. As a context manager it also records how the run ended."""
 
     def __init__(self, store: Store, *, show: bool = True) -> None:
+        self.stage = ""
+        self._forecast = 0, 0.0
         self._store = store
         self._show = show
         self._stages: dict[str, dict[str, int]] = {}
@@ -44,8 +46,7 @@ class Progress:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        if self._bar is not None:
-            self._bar.close()
+        self._close_bar()
         if error is None:
             self._write("finished")
             return
@@ -55,17 +56,51 @@ class Progress:
             else:
                 self._write("interrupted")
 
-    def expect(self, stage: str, tasks: int, effort: float | None = None) -> None:
-        """Announce more tasks of a stage, with the sum of their efforts."""
-        counts = self._stages.setdefault(stage, {"done": 0, "total": 0, "computed": 0})
+    def begin(self, stage: str) -> None:
+        """Count the tasks from now on under a stage's name. One that has none is never shown."""
+        if stage != self.stage:
+            self._close_bar()
+            self.stage, self._forecast = stage, (0, 0.0)
+
+    def expect(self, tasks: int, effort: float) -> None:
+        """Forecast tasks that will be added bit by bit, so that the time left is right early."""
+        self._grow(tasks, effort)
+        self._forecast = self._forecast[0] + tasks, self._forecast[1] + effort
+
+    def add(self, tasks: int, effort: float | None = None) -> None:
+        """Count tasks that are now asked for, with the sum of their efforts."""
+        effort = tasks if effort is None else effort
+        foreseen = min(tasks, self._forecast[0]), min(effort, self._forecast[1])
+        self._forecast = self._forecast[0] - foreseen[0], self._forecast[1] - foreseen[1]
+        if tasks > foreseen[0]:
+            self._grow(tasks - foreseen[0], effort - foreseen[1])
+
+    def reuse(self, tasks: int) -> None:
+        """Count tasks that are known to be finished, and so are never asked for."""
+        self.add(tasks, 0)
+        for _ in range(tasks):
+            self.advance(0, computed=False)
+
+    def advance(self, effort: float = 1.0, *, computed: bool = True) -> None:
+        """Count one task as done, whether it was computed now or found finished."""
+        counts = self._stages[self.stage]
+        counts["done"] += 1
+        counts["computed"] += computed
+        if self._bar is not None:
+            reused = counts["done"] - counts["computed"]
+            postfix = f"{counts['done']}/{counts['total']} tasks"
+            self._bar.set_postfix_str(postfix + f", {reused} reused" * bool(reused), refresh=False)
+            self._bar.update(min(effort, self._bar.total - self._bar.n))
+        if time.monotonic() - self._written > 1:
+            self._write("running")
+
+    def _grow(self, tasks: int, effort: float) -> None:
+        counts = self._stages.setdefault(self.stage, {"done": 0, "total": 0, "computed": 0})
         counts["total"] += tasks
-        if self._bar is not None and self._bar.desc != stage:
-            self._bar.close()
-            self._bar = None
         if self._bar is None:
             watched = sys.stderr.isatty() or "ipykernel" in sys.modules
             self._bar = (tqdm if watched else _LoggedBar)(
-                desc=stage,
+                desc=self.stage,
                 total=0,
                 bar_format=_BAR,
                 disable=not self._show,
@@ -73,25 +108,13 @@ class Progress:
                 miniters=0,
                 smoothing=0,
             )
-            self._bar.desc = stage
-        self._bar.total += tasks if effort is None else effort
-        self._write("running")
-
-    def advance(self, stage: str, effort: float = 1.0, *, computed: bool = True) -> None:
-        """Count one task as done, whether it was computed now or found finished."""
-        counts = self._stages[stage]
-        counts["done"] += 1
-        counts["computed"] += computed
-        if self._bar is not None:
-            tasks, reused = (
-                f"{counts['done']}/{counts['total']}",
-                counts["done"] - counts["computed"],
-            )
-            postfix = f"{tasks} tasks, {reused} reused" if reused else f"{tasks} tasks"
-            self._bar.set_postfix_str(postfix, refresh=False)
-            self._bar.update(min(effort, self._bar.total - self._bar.n))
-        if time.monotonic() - self._written > 1:
             self._write("running")
+        self._bar.total += effort
+
+    def _close_bar(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+            self._bar = None
 
     def _write(self, state: str, **more: str) -> None:
         self._written = time.monotonic()

@@ -1,65 +1,92 @@
-"""What tasks leave in the store: named arrays, tables, bytes and plain values, never pickles."""
+"""Records: what tasks leave in the store, and typed references to them. None is a pickle.
 
+A record is an array, a table, bytes or a plain value, or a dataclass of those and of dicts of
+arrays. It is stored as one zip file, with a member for each.
+"""
+
+import dataclasses
 import io
 import json
 import threading
 import zipfile
-from collections.abc import Callable
-from pathlib import PurePosixPath
-from typing import Any, ParamSpec, TypeVar
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import IO, Any, Generic, ParamSpec, TypeVar
 
 import cachetools
 import numpy as np
 import pandas as pd
+import shapely
 
-from ogfcloud.engine.keys import digest
+from ogfcloud.engine.keys import cache_key, digest
 from ogfcloud.engine.store import Store
 from ogfcloud.errors import ReadError
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-Record = dict[str, Any]
-
+_WHOLE = "value"
+"""The member's name in a record that is no dataclass."""
 _DECODERS: dict[str, Callable[[bytes], Any]] = {
-    ".bin": bytes,
-    ".json": json.loads,
-    ".npy": lambda content: np.load(io.BytesIO(content)),
-    ".parquet": lambda content: pd.read_parquet(io.BytesIO(content)),
+    "bin": bytes,
+    "json": json.loads,
+    "npy": lambda content: np.load(io.BytesIO(content)),
+    "parquet": lambda content: pd.read_parquet(io.BytesIO(content)),
+    "shapes": lambda content: shapely.from_wkb(pd.read_parquet(io.BytesIO(content))["wkb"].array),
 }
 _caches: list[cachetools.Cache] = []
 
 
-def save(store: Store, address: str, record: Record) -> None:
-    """Write a record as one zip file with a member per value."""
-    content = io.BytesIO()
-    with zipfile.ZipFile(content, "w") as archive:
-        for name, value in record.items():
-            suffix, member = _encode(value)
-            archive.writestr(name + suffix, member)
-    store.write(address, content.getvalue())
+@dataclass(frozen=True)
+class Ref(Generic[T]):
+    """Where a record lies in the store. Tasks are given these in place of data."""
+
+    address: str
+    kind: type[T] = dataclasses.field(repr=False)
+
+    @property
+    def cache_key(self) -> str:
+        """An address follows from the work that made the record, or from its content."""
+        return self.address
+
+    def load(self, store: Store, *only: str) -> T:
+        """Read the record, or `only` some fields of it, or ``field/key`` of a dict of arrays."""
+        try:
+            if not only:
+                return self._decode(io.BytesIO(store.read(self.address)), only)
+            with store.filesystem.open(store.url(self.address)) as file:
+                return self._decode(file, only)
+        except zipfile.BadZipFile:
+            url = store.url(self.address)
+            raise ReadError(f"{url} is damaged. Delete it and run again.") from None
+
+    def save(self, store: Store, record: T) -> None:
+        """Write the record."""
+        _write(store, self.address, dict(_members(record)))
+
+    def _decode(self, file: IO[bytes], only: tuple[str, ...]) -> Any:
+        fields: dict[str, Any] = {}
+        with zipfile.ZipFile(file) as archive:
+            for member in archive.namelist():
+                name, _, encoding = member.rpartition(".")
+                field, _, key = name.partition("/")
+                if not only or name in only or field in only:
+                    value = _DECODERS[encoding](archive.read(member))
+                    fields[field] = fields.get(field, {}) | {key: value} if key else value
+        if not dataclasses.is_dataclass(self.kind):
+            return fields[_WHOLE]
+        record = object.__new__(self.kind)  # to use a field that was not read is then an error
+        vars(record).update(fields)
+        return record
 
 
-def load(store: Store, address: str, *names: str) -> Record:
-    """Read a record, or only the named values of it."""
-    try:
-        with store.filesystem.open(store.url(address)) as file, zipfile.ZipFile(file) as archive:
-            members = [PurePosixPath(member) for member in archive.namelist()]
-            return {
-                member.stem: _DECODERS[member.suffix](archive.read(str(member)))
-                for member in members
-                if not names or member.stem in names
-            }
-    except zipfile.BadZipFile:
-        raise ReadError(f"{store.url(address)} is damaged. Delete it and run again.") from None
-
-
-def put(store: Store, **record: Any) -> str:
-    """Keep data that many tasks need under a key made from its content, and return the address."""
-    address = f"cache/data/{digest(record)}.zip"
-    if not store.exists(address):
-        save(store, address, record)
-    return address
+def put(store: Store, record: T) -> Ref[T]:
+    """Keep data that tasks need, at an address that follows from its content."""
+    members = dict(_members(record))
+    ref = Ref(f"cache/data/{cache_key(members)}.zip", type(record))
+    if not store.exists(ref.address):
+        _write(store, ref.address, members)
+    return ref
 
 
 def kept_in_memory(count: int) -> Callable[[Callable[P, T]], Callable[P, T]]:
@@ -78,14 +105,34 @@ def free_memory() -> None:
         cache.clear()
 
 
-def _encode(value: Any) -> tuple[str, bytes]:
+def _write(store: Store, address: str, members: dict[str, bytes]) -> None:
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        for name, member in members.items():
+            archive.writestr(name, member)
+    store.write(address, content.getvalue())
+
+
+def _members(record: Any) -> Iterator[tuple[str, bytes]]:
+    for field, value in (
+        vars(record) if dataclasses.is_dataclass(record) else {_WHOLE: record}
+    ).items():
+        if isinstance(value, dict) and any(isinstance(v, np.ndarray) for v in value.values()):
+            yield from (_encode(f"{field}/{key}", part) for key, part in value.items())
+        else:
+            yield _encode(field, value)
+
+
+def _encode(name: str, value: Any) -> tuple[str, bytes]:
     match value:
         case bytes():
-            return ".bin", value
+            return f"{name}.bin", value
         case pd.DataFrame():
-            return ".parquet", value.to_parquet(index=False)
+            return f"{name}.parquet", value.to_parquet(index=False)
+        case np.ndarray() if value.dtype == object:
+            return f"{name}.shapes", pd.DataFrame({"wkb": shapely.to_wkb(value)}).to_parquet()
         case np.ndarray():
             content = io.BytesIO()
             np.save(content, value, allow_pickle=False)
-            return ".npy", content.getvalue()
-    return ".json", json.dumps(value, default=np.generic.item).encode()
+            return f"{name}.npy", content.getvalue()
+    return f"{name}.json", json.dumps(value, default=np.generic.item).encode()

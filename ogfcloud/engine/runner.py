@@ -1,30 +1,29 @@
-"""Run a stage's tasks on Dask: skip finished ones, share equal ones, bound those in flight."""
+"""Run tasks on Dask: skip finished ones, share equal ones, and bound those in flight."""
 
 import posixpath
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass, field
 from functools import cached_property
+from queue import SimpleQueue
 from typing import Any, TypeVar
 
-from distributed import Client, Future, KilledWorker, as_completed
+import distributed
+from distributed import Client, KilledWorker
 
-from ogfcloud.engine.gpus import RESOURCE
+from ogfcloud.engine.cluster import GPU_RESOURCE
 from ogfcloud.engine.progress import Progress
+from ogfcloud.engine.records import Ref
 from ogfcloud.engine.store import Store
-from ogfcloud.engine.tasks import Job, Task, execute
+from ogfcloud.engine.tasks import Task, execute
 from ogfcloud.errors import InputError
 
+K = TypeVar("K")
 T = TypeVar("T")
 
 IN_FLIGHT_PER_THREAD = 4
-
-
-@dataclass(eq=False)
-class _Waiting:
-    job: Job[Any]
-    unfinished: int = 0
-    result: Any = None
+_CALLS_AT_ONCE = 256
 
 
 class Runner:
@@ -37,6 +36,7 @@ class Runner:
         """Each is called once, if and when a task needs a GPU."""
         self._connect = connect
         self._listed: dict[str, set[str]] = {}
+        self._dispatch: _Dispatch | None = None
 
     @cached_property
     def client(self) -> Client:
@@ -48,105 +48,153 @@ class Runner:
         """Whether some work has needed the cluster yet."""
         return "client" in vars(self)
 
-    def is_finished(self, task: Task) -> bool:
-        """Whether a task's record is in the store."""
-        return posixpath.basename(task.address) in self._records_beside(task)
+    def compute(self, tasks: Iterable[Task[T]]) -> list[Ref[T]]:
+        """Wait until some tasks have finished, and return their records' places."""
+        if self._dispatch is None:
+            return self.side_by_side(self.compute, [tasks])[0]
+        tasks = list(tasks)
+        refs = [task.ref for task in tasks]
+        self._dispatch.wait_for(tasks)
+        return refs
 
-    def compute(self, stage: str, tasks: Sequence[Task]) -> list[str]:
-        """Finish independent tasks, and return the addresses of their records."""
-        self.progress.expect(stage, len(tasks), sum(task.effort for task in tasks))
-        self.drive(stage, [(batch for batch in [list(tasks)])])
-        return [task.address for task in tasks]
+    def compute_keyed(self, tasks: Mapping[K, Task[T]]) -> dict[K, Ref[T]]:
+        """The same as `compute`, for tasks by key."""
+        return dict(zip(tasks, self.compute(tasks.values()), strict=True))
 
-    def drive(self, stage: str, jobs: Iterable[Job[T]]) -> list[T]:
-        """Run jobs side by side, and return what each returns.
+    def gather(self, tasks: Iterable[Task[T]], *only: str) -> list[T]:
+        """`compute` and `load`."""
+        return self.load(self.compute(tasks), *only)
 
-        The caller tells `progress.expect` how many tasks they will yield.
+    def load(self, refs: Iterable[Ref[T]], *only: str) -> list[T]:
+        """Read records at once, or `only` some of their fields."""
+        return self.store.at_once(lambda ref: ref.load(self.store, *only), refs)
+
+    def side_by_side(self, function: Callable[[K], T], items: Iterable[K]) -> list[T]:
+        """Call a function that computes tasks on each item, with all of their tasks in one queue.
+
+        This is for work that depends on its own results, such as a search. Each call has a thread,
+        and the first failure ends them all.
         """
-        everyone = [_Waiting(job) for job in jobs]
-        ready = deque(everyone)
-        queue: deque[Task] = deque()
-        waiting: dict[str, list[_Waiting]] = defaultdict(list)
-        running: dict[Future, Task] = {}
-        completions = None
+        if self._dispatch is not None:
+            return [function(item) for item in items]
+        self._dispatch = _Dispatch(self)
         try:
-            while True:
-                while ready:
-                    queue.extend(self._resume(stage, ready.popleft(), waiting))
-                if not waiting:
-                    return [one.result for one in everyone]
-                completions = completions or as_completed(loop=self.client.loop)
-                for future, task in self._submit(stage, queue, len(running)):
-                    running[future] = task
-                    completions.add(future)
-                future = next(completions)
-                task = running.pop(future)
-                self._finish(stage, task, future)
-                for position, one in enumerate(waiting.pop(task.address)):
-                    self.progress.advance(stage, task.effort, computed=position == 0)
-                    one.unfinished -= 1
-                    if not one.unfinished:
-                        ready.append(one)
+            return self._dispatch.run(function, items)
         finally:
-            if running:
-                self.client.cancel(list(running))
+            self._dispatch = None
 
-    def _resume(self, stage: str, one: _Waiting, waiting: dict[str, list[_Waiting]]) -> list[Task]:
-        """Advance a job until it has to wait; return its tasks that nobody has asked for yet."""
-        new = []
-        while not one.unfinished:
-            try:
-                tasks = next(one.job)
-            except StopIteration as stop:
-                one.result = stop.value
-                break
-            for task in tasks:
-                if self.is_finished(task):
-                    self.progress.advance(stage, task.effort, computed=False)
-                    continue
-                if task.address not in waiting:
-                    new.append(task)
-                waiting[task.address].append(one)
-                one.unfinished += 1
-        return new
+    def finished_beside(self, ref: Ref) -> set[str]:
+        """The addresses of the records in the same folder as one. The store is asked once."""
+        folder = posixpath.dirname(ref.address)
+        if folder not in self._listed:
+            self._listed[folder] = {f"{folder}/{name}" for name in self.store.files(folder)}
+        return self._listed[folder]
 
-    def _submit(self, stage: str, queue: deque[Task], running: int) -> list[tuple[Future, Task]]:
-        if not queue:
-            return []
+
+@dataclass(eq=False)
+class _Request:
+    tasks: list[Task]
+    unfinished: int = 0
+    met: Future[None] = field(default_factory=Future)
+
+
+class _Dispatch:
+    """Serves the calls of one `side_by_side`. Only the thread in `run` touches the cluster."""
+
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
+        self._events: SimpleQueue[_Request | Future | distributed.Future] = SimpleQueue()
+        self._ended: Future[None] = Future()
+        self._queue: deque[Task] = deque()
+        self._waiting: dict[str, list[_Request]] = defaultdict(list)
+        self._running: dict[distributed.Future, Task] = {}
+
+    def wait_for(self, tasks: list[Task]) -> None:
+        """In a call's thread: block until some tasks have finished."""
+        self._events.put(request := _Request(tasks))
+        wait([request.met, self._ended], return_when=FIRST_COMPLETED)
+        if not request.met.done():
+            raise CancelledError
+
+    def run(self, function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
+        """Start the calls, and serve them until all have returned."""
+        pool = ThreadPoolExecutor(_CALLS_AT_ONCE, "ogfcloud")
+        try:
+            calls = [pool.submit(function, item) for item in items]
+            for call in calls:
+                call.add_done_callback(self._events.put)
+            for _ in calls:
+                self._next_return().result()
+            return [call.result() for call in calls]
+        finally:
+            self._ended.set_result(None)
+            pool.shutdown(cancel_futures=True)
+            if self._running:
+                self._runner.client.cancel(list(self._running))
+
+    def _next_return(self) -> Future:
+        while not isinstance(event := self._events.get(), Future):
+            if isinstance(event, _Request):
+                self._accept(event)
+            else:
+                self._finish(event)
+            self._submit()
+        return event
+
+    def _accept(self, request: _Request) -> None:
+        progress = self._runner.progress
+        progress.add(len(request.tasks), sum(task.effort for task in request.tasks))
+        for task in request.tasks:
+            address = task.ref.address
+            if address in self._runner.finished_beside(task.ref):
+                progress.advance(task.effort, computed=False)
+                continue
+            if address not in self._waiting:
+                self._queue.append(task)
+            self._waiting[address].append(request)
+            request.unfinished += 1
+        if not request.unfinished:
+            request.met.set_result(None)
+
+    def _submit(self) -> None:
+        if not self._queue:
+            return
+        runner = self._runner
         # Asked anew each time, and never zero, so that an adaptive cluster is led to grow.
-        threads = max(sum(self.client.nthreads().values()), 1)
-        room = IN_FLIGHT_PER_THREAD * threads - running
-        tasks = [queue.popleft() for _ in range(min(room, len(queue)))]
-        submitted: list[tuple[Future, Task]] = []
+        threads = max(sum(runner.client.nthreads().values()), 1)
+        room = IN_FLIGHT_PER_THREAD * threads - len(self._running)
+        tasks = [self._queue.popleft() for _ in range(min(room, len(self._queue)))]
         for gpu in {task.gpu for task in tasks}:
-            while gpu and self.before_gpu_work:
-                self.before_gpu_work.pop()()
+            while gpu and runner.before_gpu_work:
+                runner.before_gpu_work.pop()()
             alike = [task for task in tasks if task.gpu == gpu]
-            futures = self.client.map(
+            futures = runner.client.map(
                 execute,
-                [self.store] * len(alike),
+                [runner.store] * len(alike),
                 alike,
-                key=f"ogfcloud-{stage}",
-                resources=RESOURCE if gpu else None,
+                key=f"ogfcloud-{runner.progress.stage}",
+                resources=GPU_RESOURCE if gpu else None,
                 pure=False,
             )
-            submitted += zip(futures, alike, strict=True)
-        return submitted
+            for future, task in zip(futures, alike, strict=True):
+                self._running[future] = task
+                future.add_done_callback(self._events.put)
 
-    def _finish(self, stage: str, task: Task, future: Future) -> None:
+    def _finish(self, future: distributed.Future) -> None:
+        task, progress = self._running.pop(future), self._runner.progress
         try:
             error = future.result()
         except KilledWorker:
             raise InputError(
-                f"Workers died again and again in the {stage} stage, probably for lack of memory. "
-                "Give them more (`ogfcloud plan` estimates how much) and run again to resume."
+                f"Workers died again and again in the {progress.stage} stage, probably for lack of "
+                "memory. Give them more (`ogfcloud plan` estimates how much) and run again to "
+                "resume."
             ) from None
         if error is not None:
             raise error
-        self._records_beside(task).add(posixpath.basename(task.address))
-
-    def _records_beside(self, task: Task) -> set[str]:
-        folder = posixpath.dirname(task.address)
-        if folder not in self._listed:
-            self._listed[folder] = set(self.store.files(folder))
-        return self._listed[folder]
+        self._runner.finished_beside(task.ref).add(task.ref.address)
+        for position, request in enumerate(self._waiting.pop(task.ref.address)):
+            progress.advance(task.effort, computed=position == 0)
+            request.unfinished -= 1
+            if not request.unfinished:
+                request.met.set_result(None)

@@ -3,9 +3,11 @@
 import json
 import os
 import uuid
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import fsspec
 from aiohttp import ClientError as HttpError
@@ -14,11 +16,15 @@ from fsspec import AbstractFileSystem
 
 from ogfcloud.io.files import is_local
 
+K = TypeVar("K")
+T = TypeVar("T")
+
 STORE_ERRORS = (OSError, BotoCoreError, ClientError, HttpError)
 """What a store raises. On S3, botocore has by then retried whatever might pass."""
 
 _ATTEMPTS = 8  # botocore's own 3 would not carry a long run through a store's bad hour
 _MOST_DELETES = 1000  # in one S3 request
+_REQUESTS_AT_ONCE = 32
 
 
 @dataclass(frozen=True)
@@ -38,6 +44,19 @@ class Store:
     def filesystem(self) -> AbstractFileSystem:
         """The fsspec view, without cached listings because other processes write here too."""
         return fsspec.url_to_fs(self.root, use_listings_cache=False, **self.options or {})[0]
+
+    @property
+    def parent(self) -> "Store":
+        """The store that this one is a folder of."""
+        local = is_local(self.root)
+        return Store(str(Path(self.root).parent) if local else self.url("").rsplit("/", 2)[0])
+
+    def at_once(self, request: Callable[[K], T], items: Iterable[K]) -> list[T]:
+        """Make a request for each item, without waiting for a distant store's answers in turn."""
+        if is_local(self.root):
+            return [request(item) for item in items]
+        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+            return list(pool.map(request, items))
 
     def url(self, path: str) -> str:
         """The full address of a path in the store."""

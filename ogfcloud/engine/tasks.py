@@ -1,55 +1,80 @@
-"""A task: a function that reads from the store, and the address at which its record is kept."""
+"""Tasks: functions that read from the store, and whose records are kept there."""
 
-from collections.abc import Callable, Generator
-from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property, update_wrapper
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, get_type_hints
 
 import xgboost
 
 from ogfcloud.engine.keys import cache_key
-from ogfcloud.engine.records import Record, save
+from ogfcloud.engine.records import Ref
 from ogfcloud.engine.store import Store
 from ogfcloud.models.devices import use_device
+from ogfcloud.parts import version_of
 from ogfcloud.threads import limit_cores
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 GPU_DEVICE = "cuda"
 
 
-class NeedsGpu:
-    """Marks an argument that sends its task to a GPU."""
+class TaskFunction(Generic[P, T]):
+    """What `task` makes of a function. Calling it runs nothing, and gives a `Task`."""
+
+    def __init__(self, function: Callable[Concatenate[Store, P], T]) -> None:
+        self.function = function
+        self.name = function.__name__
+        self.version = version_of(function)
+        update_wrapper(self, function)
+
+    @cached_property
+    def kind(self) -> type[T]:
+        """The type of its records."""
+        return get_type_hints(self.function).get("return", object)
+
+    def __call__(self, *arguments: P.args, **options: P.kwargs) -> "Task[T]":
+        return Task(self, arguments, options)
+
+    def __reduce__(self) -> str:
+        return self.name  # workers import it, as they would a plain function
+
+
+def task(function: Callable[Concatenate[Store, P], T]) -> TaskFunction[P, T]:
+    """Mark a function whose first parameter is the store as work for Dask.
+
+    Its records are kept under its name and its other arguments, wherever its module moves.
+    """
+    return TaskFunction(function)
 
 
 @dataclass(frozen=True)
-class Task:
+class Task(Generic[T]):
     """One unit of work. It is safe to repeat, and finished once its record exists."""
 
-    function: Callable[..., Record]
-    """Called as ``function(store, *arguments)``."""
+    function: TaskFunction[..., T]
     arguments: tuple[Any, ...] = field(repr=False)  # may hold signed URLs, and Dask logs reprs
-    address: str
+    options: dict[str, Any] = field(repr=False)
     effort: float = 1.0
     """Its rough cost beside the stage's other tasks, for the estimate of time left."""
     gpu: bool = False
-    """Whether it waits for a worker with a GPU."""
+    """Whether it waits for a GPU. Sums round differently there, so it has another address."""
+    address: str | None = None
+    """Where its record goes, if that is not to follow from its arguments."""
 
+    @cached_property
+    def ref(self) -> Ref[T]:
+        """Its record."""
+        if self.address:
+            return Ref(self.address, self.function.kind)
+        device = GPU_DEVICE if self.gpu else None
+        key = cache_key(self.function.version, self.arguments, self.options, device)
+        return Ref(f"cache/{self.function.name}/{key}.zip", self.function.kind)
 
-Job = Generator[list[Task], None, T]
-"""Work that depends on its own results: it yields tasks, and goes on when they have finished."""
-
-
-def task(
-    function: Callable[..., Record], *arguments: Any, effort: float = 1.0, gpu: bool | None = None
-) -> Task:
-    """Make a task whose address follows from its function, its arguments and its device alone.
-
-    By default it goes to a GPU only if one of its arguments `NeedsGpu`.
-    """
-    if gpu is None:
-        gpu = any(isinstance(argument, NeedsGpu) for argument in arguments)
-    key = cache_key(function.__module__, arguments, *([GPU_DEVICE] if gpu else []))
-    return Task(function, arguments, f"cache/{function.__name__}/{key}.zip", effort, gpu)
+    def using(self, **changes: Any) -> "Task[T]":
+        """The same work with another `effort`, `gpu` or `address`."""
+        return replace(self, **changes)
 
 
 def execute(store: Store, work: Task) -> Exception | None:
@@ -65,7 +90,7 @@ def execute(store: Store, work: Task) -> Exception | None:
             xgboost.config_context(nthread=1),
             use_device(GPU_DEVICE if work.gpu else "cpu"),
         ):
-            save(store, work.address, work.function(store, *work.arguments))
+            work.ref.save(store, work.function.function(store, *work.arguments, **work.options))
     except Exception as error:
         return error
     return None

@@ -11,8 +11,9 @@ from odc.geo.geom import Geometry
 from pystac import MediaType
 from rasterio.warp import transform_bounds
 
+from ogfcloud.engine.formats import SUMMARY
 from ogfcloud.report.tables import csv_path
-from ogfcloud.result import MAP, SUMMARY, Result
+from ogfcloud.result import MAP, Result
 
 _VERSION = "1.1.0"
 _PROJECTION = "https://stac-extensions.github.io/projection/v2.0.0/schema.json"

@@ -3,6 +3,7 @@
 import gzip
 import json
 from base64 import b64encode
+from collections import defaultdict
 from collections.abc import Iterable
 from hashlib import sha256
 from importlib.resources import files
@@ -12,6 +13,7 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.colors import to_rgba_array
 
+from ogfcloud.config.analyses import ANALYSES
 from ogfcloud.report import styles
 from ogfcloud.report.blocks import Block, Explorer
 from ogfcloud.report.sections import SECTIONS
@@ -42,14 +44,14 @@ def write_report(result: Result) -> None:
     result
         A result in a local folder.
     """
-    sections = {title: runs for title, section in SECTIONS if (runs := _runs(section(result)))}
-    explorer = next(
-        block
-        for runs in sections.values()
-        for _, blocks in runs
-        for block in blocks
-        if isinstance(block, Explorer)
-    )
+    blocks: dict[str, list[Block]] = defaultdict(list)
+    for title, section in SECTIONS:
+        blocks[title] += section(result)
+        for analysis in ANALYSES.used(result.summary["settings"].get("analyses", ())).values():
+            if analysis.follows == title:
+                blocks[analysis.title] += analysis.report(result)
+    sections = {title: _runs(own) for title, own in blocks.items() if own}
+    explorer = next(one for own in blocks.values() for one in own if isinstance(one, Explorer))
     content = {
         "summary": result.summary,
         "kind": "relative likelihood map" if result.presence_only else "old-growth forest map",

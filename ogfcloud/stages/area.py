@@ -1,150 +1,191 @@
-"""Stage `area`: an interval for the hectares, by refitting on redrawn blocks and mapping again."""
+"""Stage `area`: classes and hectares, with an interval from refits on redrawn blocks of labels."""
 
-import json
-from dataclasses import replace
-from typing import NamedTuple
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Self
 
+import geopandas as gpd
 import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
 
+from ogfcloud.core.fitting import StoredModel
+from ogfcloud.core.ground import GroundTile, UnitSums, add_up, mean_of
+from ogfcloud.core.inputs import ParcelInputs
+from ogfcloud.core.map_model import Calibration, MapModel, Replicates, Scorer, score_batches
+from ogfcloud.core.run import Run
+from ogfcloud.core.stage import GeoTiff, Mosaic, Outputs
 from ogfcloud.cube.tiles import CubeTile
-from ogfcloud.engine.records import Record, load
+from ogfcloud.engine.formats import REPLICATES, pack_replicates
+from ogfcloud.engine.records import Ref
 from ogfcloud.engine.store import Store
-from ogfcloud.engine.tasks import Job, task
+from ogfcloud.engine.tasks import task
+from ogfcloud.grid import Grid, Tile
 from ogfcloud.models.registry import MODELS
-from ogfcloud.result import Result, to_json
-from ogfcloud.stages.fitting import load_model, train_model
-from ogfcloud.stages.map import Mapped, map_parcels
-from ogfcloud.stages.model import Deployed, FinalModel, train_final_model
-from ogfcloud.stages.run import Run
-from ogfcloud.stages.table import build_table
+from ogfcloud.stages.map import Map, ScoredTile
+from ogfcloud.stages.model import FittedModel
+from ogfcloud.stages.parcels import ParcelLabels
 from ogfcloud.validation.bootstrap import draw_blocks, interval
 from ogfcloud.validation.metrics import midway_threshold
 
 MODELS_PER_TASK = 25
 """Each reading of a tile serves this many replicates."""
 
-_ADDRESSES = "model/replicates.json"
-_TABLE = "area_replicates"
-_FIXED = (
-    "The interval of the hectares holds the threshold fixed, and so may be too narrow. "
-    "Retraining lets it vary."
-)
+
+@dataclass(frozen=True)
+class ClassedTile:
+    """A tile's (y, x) probabilities and classes, with NaN where it is not mapped."""
+
+    probability: np.ndarray
+    old_growth: np.ndarray
+    old_growth_pixels: int
+
+    @classmethod
+    def of(cls, scores: np.ndarray, pixel: Calibration) -> Self:
+        """Calibrate and class raw scores."""
+        old_growth = scores >= pixel.threshold
+        classes = np.where(np.isnan(scores), np.nan, old_growth).astype(np.float16)
+        return cls(pixel.probability(scores).astype(np.float32), classes, old_growth.sum())
 
 
-class Replicate(NamedTuple):
-    """The model and the parcel threshold that one draw of blocks leads to."""
+@dataclass(frozen=True)
+class ParcelMap:
+    """The calibrated map."""
 
-    address: str
-    threshold: float
-
-
-def bootstrap_area(run: Run) -> None:
-    """Vary the labels that the model and its threshold are learnt from."""
-    area_interval(run, run.get(map_parcels), run.get(train_final_model), _refit(run))
+    parcels: gpd.GeoDataFrame
+    """Every parcel as it was read, with `mapped_ha`, `score`, `probability` and `old_growth`."""
+    tiles: dict[Tile, Ref[ClassedTile]]
 
 
-def stored_replicates(run: Run, result: Result, model: Deployed) -> list[Replicate]:
-    """The replicates behind an earlier result's interval, if the cache still has their models."""
-    addresses = json.loads(result.read(_ADDRESSES))
-    if not addresses:
-        return []
-    if not all(map(run.store.exists, addresses)):
-        run.findings.notes.append(
-            "The hectares have no interval, because the refitted models behind it were deleted "
-            "with the cache. Retraining restores it."
-        )
-        return []
-    table = result.table(_TABLE)
-    if "threshold" not in table or _FIXED in result.summary["notes"]:  # a model of version 0.1
-        table["threshold"] = model.parcel.threshold
-        run.findings.notes.append(_FIXED)
-    return [Replicate(*pair) for pair in zip(addresses, table["threshold"], strict=True)]
-
-
-def area_interval(run: Run, mapped: Mapped, final: Deployed, replicates: list[Replicate]) -> None:
-    """Map again with each replicate, at its own threshold and at the final model's."""
-    groups = [
-        replicates[start : start + MODELS_PER_TASK]
-        for start in range(0, len(replicates), MODELS_PER_TASK)
-    ]
-    run.runner.progress.expect("area", len(groups) * len(mapped.tiles))
-    parts = run.runner.drive("area", [_remap(run, mapped, final, group) for group in groups])
-    findings, low, high = run.findings, None, None
-    if parts:
-        table = findings.tables[_TABLE] = pd.concat(parts, ignore_index=True)
-        table.insert(0, "replicate", table.index + 1)
-        low, high = interval(table["old_growth_ha"])
-    findings.summary |= {
-        "old_growth_ha_low": low,
-        "old_growth_ha_high": high,
-        "area_replicates": len(replicates),
-    }
-    findings.files[_ADDRESSES] = to_json([one.address for one in replicates])
-
-
-def sum_scores(store: Store, tile: CubeTile, mapped: str, models: list[str]) -> Record:
-    """Task: the (model, parcel) sums of raw scores in a tile that `score_tile` has mapped."""
-    record = load(store, mapped, "owners", "parcels")
-    owners, parcels = record["owners"], record["parcels"]
-    sums, loaded = np.zeros((len(models), len(parcels))), [load_model(store, m) for m in models]
-    for pixels, rows in tile.batches(store, owners >= 0):
-        places = np.searchsorted(parcels, owners.take(pixels))
-        for model, total in zip(loaded, sums, strict=True):
-            total += np.bincount(places, model.score(rows), len(parcels))
-    return {"parcels": parcels, "sums": sums}
-
-
-def _refit(run: Run) -> list[Replicate]:
+def refit_replicates(
+    run: Run, labels: ParcelLabels, model: FittedModel
+) -> tuple[Replicates, Outputs]:
     """Learn from each draw that holds both classes. A block drawn twice weighs double."""
-    training, final, seed = run.get(build_table), run.get(train_final_model), run.config.seed
-    wanted, fits, thresholds = run.config.map.area_replicates, [], []
-    for number, counts in enumerate(draw_blocks(int(training.blocks.max()), wanted, seed=seed)):
-        weights = counts[training.blocks - 1]
+    training, wanted, seed = labels.training, run.config.map.area_replicates, run.config.seed
+    fits, thresholds, notes = [], [], []
+    for number, counts in enumerate(draw_blocks(int(labels.blocks.max()), wanted, seed=seed)):
+        weights = counts[labels.blocks - 1]
         if training.can_train(weights > 0):
-            fit = replace(final.fit.on(training, weights), stream=(seed, number))
-            fits.append(task(train_model, fit))
-            thresholds.append(_threshold(final, training.labels, weights))
+            fits.append(replace(model.finals[0].fit.on(training, weights), stream=(seed, number)))
+            thresholds.append(_threshold(model, training.labels, weights))
     if len(fits) < wanted:
-        run.findings.notes.append(
+        notes.append(
             f"{wanted - len(fits)} of the {wanted} area replicates drew blocks of one class only, "
             "and were left out of the interval."
         )
-    addresses = run.runner.compute("area", fits)
-    return [Replicate(*pair) for pair in zip(addresses, thresholds, strict=True)]
+    models = run.compute(fit.keep() for fit in fits)
+    (packed,) = run.compute([pack_refits(models, thresholds)])
+    return Replicates(models, thresholds), Outputs(notes=notes, files={REPLICATES: packed})
 
 
-def _threshold(final: FinalModel, labels: np.ndarray, weights: np.ndarray) -> float:
+def count_hectares(
+    run: Run, inputs: ParcelInputs, model: MapModel, mapped: Map, replicates: Replicates
+) -> tuple[ParcelMap, Outputs]:
+    """Class the pixels and the parcels, and map again with each replicate."""
+    ground, cell_ha = mapped.ground, mapped.grid.cell_ha
+    tiles = run.compute_keyed({t: class_tile(ref, model.pixel) for t, ref in mapped.tiles.items()})
+    counts = run.load(tiles.values(), "old_growth_pixels")
+    scored, hectares = ground.pixels > 0, ground.pixels * cell_ha
+    old_growth = mapped.scores >= model.parcel.threshold
+    columns = {
+        "mapped_ha": pd.Series(hectares),
+        "score": pd.Series(mapped.scores),
+        "probability": pd.Series(model.parcel.probability(mapped.scores)),
+        "old_growth": pd.Series(old_growth, dtype="boolean").where(scored),
+        "geometry": inputs.parcels.frame.geometry,
+    }
+    summary = {
+        "old_growth_ha": hectares[old_growth].sum(),
+        "not_old_growth_ha": hectares[~old_growth].sum(),
+        "mapped_ha": hectares.sum(),
+        "unmapped_ha": ground.left_out["no_data"] * cell_ha,
+        "old_growth_pixel_ha": sum(tile.old_growth_pixels for tile in counts) * cell_ha,
+        "parcels_old_growth": old_growth.sum(),
+        "parcels_unmapped": (~scored).sum(),
+    }
+    outputs = Outputs(summary, parcels=columns, rasters=class_rasters(mapped.grid, tiles, model))
+    outputs += _interval(run, model, mapped, replicates)
+    return ParcelMap(inputs.parcels.frame.assign(**columns), tiles), outputs
+
+
+def class_rasters(
+    grid: Grid, tiles: Mapping[Tile, Ref], model: MapModel, prefix: str = ""
+) -> dict[str, GeoTiff]:
+    """The rasters of some `ClassedTile` records."""
+    tags = {"OGF_THRESHOLD": model.pixel.probability_threshold}
+    return {
+        prefix + name: GeoTiff(Mosaic(grid, tiles, name), dtype, description, tags)
+        for name, dtype, description in [
+            ("probability", "float32", "Calibrated probability that a pixel is old-growth"),
+            ("old_growth", "uint8", "1 where a pixel is classed as old-growth, else 0"),
+        ]
+    }
+
+
+@task
+def pack_refits(store: Store, models: list[Ref[StoredModel]], thresholds: list[float]) -> bytes:
+    """The file with which a result needs no cache to give a later map its interval."""
+    return pack_replicates((model.load(store).content for model in models), thresholds, [])
+
+
+@task
+def class_tile(store: Store, scored: Ref[ScoredTile], pixel: Calibration) -> ClassedTile:
+    """Calibrate and class a tile's scores."""
+    return ClassedTile.of(scored.load(store).scores, pixel)
+
+
+@task
+def sum_scores(
+    store: Store, tile: CubeTile, stored: Ref[GroundTile], scorers: list[Scorer]
+) -> UnitSums:
+    """The (scorer, parcel) sums of raw scores in a tile."""
+    ground = stored.load(store)
+    batches = score_batches(store, tile.batches(store, ground.owners >= 0), scorers)
+    return UnitSums(ground.units, np.sum([ground.sum(*batch) for batch in batches], axis=0))
+
+
+def _threshold(model: FittedModel, labels: np.ndarray, weights: np.ndarray) -> float:
     """The cut that a draw would choose, without the refit for each fold that it would take.
 
     F1 is nearly flat around its peak, so a few labels can move the cut far. The final model's
     held-out scores stand in for the draw's own, whose odds rise with its share of old-growth.
     """
     drawn = labels.repeat(weights)
-    cut = midway_threshold(drawn, final.held_out.repeat(weights))
-    if MODELS[final.candidate.model].balanced:
+    cut = midway_threshold(drawn, model.held_out.repeat(weights))
+    if MODELS[model.kind].balanced:
         return cut
     return float(expit(logit(cut) + logit(drawn.mean()) - logit(labels.mean())))
 
 
-def _remap(run: Run, mapped: Mapped, final: Deployed, group: list[Replicate]) -> Job[pd.DataFrame]:
-    """The old-growth hectares that each of some replicates maps."""
-    models, thresholds = [one.address for one in group], np.array([one.threshold for one in group])
-    tasks = [
-        task(sum_scores, mapped.tiles[tile], record, models, gpu=mapped.gpu)
-        for tile, record in mapped.records.items()
-    ]
-    yield tasks
-    sums = np.zeros((len(group), len(mapped.pixels)))
-    for done in tasks:
-        record = load(run.store, done.address)
-        sums[:, record["parcels"]] += record["sums"]
-    scores, cell_ha = sums / np.maximum(mapped.pixels, 1), run.inputs.grid.cell_ha
-    return pd.DataFrame(
+def _interval(run: Run, model: MapModel, mapped: Map, replicates: Replicates) -> Outputs:
+    """The hectares that each replicate maps, at its own threshold and at the model's."""
+    summary = {"area_replicates": len(replicates.models)}
+    if not replicates.models:
+        return Outputs(summary | {"old_growth_ha_low": None, "old_growth_ha_high": None})
+    scores, pixels = _remap(run, model, mapped, replicates), mapped.ground.pixels
+    thresholds, cell_ha = np.array(replicates.thresholds), mapped.grid.cell_ha
+    table = pd.DataFrame(
         {
-            "old_growth_ha": (scores >= thresholds[:, None]) @ mapped.pixels * cell_ha,
+            "replicate": np.arange(len(scores)) + 1,
+            "old_growth_ha": (scores >= thresholds[:, None]) @ pixels * cell_ha,
             "threshold": thresholds,
-            "fixed_threshold_ha": (scores >= final.parcel.threshold) @ mapped.pixels * cell_ha,
+            "fixed_threshold_ha": (scores >= model.parcel.threshold) @ pixels * cell_ha,
         }
     )
+    low, high = interval(table["old_growth_ha"])
+    ends = {"old_growth_ha_low": low, "old_growth_ha_high": high}
+    return Outputs(summary | ends, tables={"area_replicates": table})
+
+
+def _remap(run: Run, model: MapModel, mapped: Map, replicates: Replicates) -> np.ndarray:
+    """The (replicate, parcel) mean scores."""
+    ground, gpu = mapped.ground, run.devices.scores_on_gpu(model.kind)
+
+    def remap(scorers: list[Scorer]) -> np.ndarray:
+        tasks = (sum_scores(mapped.imagery[t], ref, scorers) for t, ref in ground.tiles.items())
+        parts = run.gather(one.using(gpu=gpu) for one in tasks)
+        return add_up(parts, len(scorers), len(ground.pixels))
+
+    scorers = [replace(model.scorers[0], model=ref) for ref in replicates.models]
+    groups = [scorers[at : at + MODELS_PER_TASK] for at in range(0, len(scorers), MODELS_PER_TASK)]
+    return mean_of(np.vstack(run.side_by_side(remap, groups)), ground.pixels)

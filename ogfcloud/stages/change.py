@@ -1,69 +1,83 @@
 """Stage `change` of an update: what differs from an earlier result, by pixel and by parcel."""
 
+from dataclasses import dataclass
+
 import geopandas as gpd
 import numpy as np
 import pandas as pd
 from odc.geo.geobox import GeoBox
 
-from ogfcloud.engine.records import Record, load
+from ogfcloud.core.run import Run
+from ogfcloud.core.stage import GeoTiff, Mosaic, Outputs
+from ogfcloud.engine.formats import RESULTS
+from ogfcloud.engine.records import Ref
 from ogfcloud.engine.store import Store
 from ogfcloud.engine.tasks import task
 from ogfcloud.io.rasters import Band, RasterFile
 from ogfcloud.io.warp import warp
-from ogfcloud.mapping.change import fall_threshold
-from ogfcloud.result import RESULTS, Result
-from ogfcloud.stages.map import Mapped
-from ogfcloud.stages.run import Raster, Run
+from ogfcloud.result import Result
+from ogfcloud.stages.aoa import ParcelAoa
+from ogfcloud.stages.area import ClassedTile, ParcelMap
 
+SMALLEST_FALL = 0.1
 _APPLICABLE_SHARE = 0.5
 """A parcel counts as inside the area of applicability if this share of its pixels is."""
 
 
-def compare(run: Run, mapped: Mapped, earlier: Result) -> None:
+@dataclass(frozen=True)
+class Baseline:
+    """The result that an update is compared with, if any is fit for that."""
+
+    result: Result | None
+
+
+@dataclass(frozen=True)
+class ChangeTile:
+    """A tile's (y, x) probability, less the earlier one."""
+
+    change: np.ndarray
+
+
+def compare(run: Run, baseline: Baseline, classed: ParcelMap, aoa: ParcelAoa) -> Outputs:
     """Add a change layer, and list the old-growth parcels whose score fell beyond the noise."""
-    file = f"{RESULTS}/{earlier.id}/probability.tif"
-    tasks = [
-        task(subtract_tile, mapped.records[t], mapped.tiles[t].geobox, file) for t in mapped.tiles
-    ]
-    tiles = list(zip(mapped.tiles, run.runner.compute("change", tasks), strict=True))
+    if (earlier := baseline.result) is None:
+        note = (
+            "No change is given, because this model has no earlier result of a whole year, and "
+            "part of a year cannot be compared with another year or with more of the same."
+        )
+        return Outputs(notes=[note])
+    grid, file = run.inputs.grid, f"{RESULTS}/{earlier.id}/probability.tif"
+    tiles = run.compute_keyed(
+        {t: subtract_tile(ref, grid.tile_geobox(t), file) for t, ref in classed.tiles.items()}
+    )
     description = "Probability of old-growth now, less that of the earlier result"
     tags = {"COMPARED_WITH": earlier.id}
-    findings = run.findings
-    findings.rasters["change"] = Raster(
-        run.inputs.grid, tiles, "change", "float32", description, tags
-    )
+    raster = GeoTiff(Mosaic(grid, tiles, "change"), "float32", description, tags)
+    now = classed.parcels.assign(applicable_share=aoa.applicable_share)
+    return Outputs(rasters={"change": raster}) + _declined(now, earlier)
 
-    now = findings.parcels
-    before = earlier.parcels.set_index("parcel_id").reindex(now["parcel_id"]).set_index(now.index)
-    same = same_parcels(run.inputs.parcels.frame, earlier.parcels)
-    now["score_change"] = (now["score"] - before["score"]).where(same)
-    threshold = fall_threshold(now["score_change"].to_numpy())
-    was_old = before["old_growth"].fillna(False) & same
-    now["declined"] = (was_old & (now["score_change"] < -threshold)).where(
-        now["score_change"].notna()
-    )
-    listed = pd.DataFrame(
-        {
-            **now[["parcel_id", "mapped_ha", "score_change", "probability", "old_growth"]],
-            "probability_before": before["probability"],
-            "left_aoa": (before["applicable_share"] >= _APPLICABLE_SHARE)
-            & (now["applicable_share"] < _APPLICABLE_SHARE),
-        }
-    )[now["declined"].fillna(False)]
-    findings.tables["declined"] = listed.sort_values("score_change", ignore_index=True)
-    findings.summary |= {
-        "compared_with": earlier.id,
-        "compared_year": earlier.summary["year"],
-        "fall_threshold": threshold,
-        "parcels_declined": len(listed),
-        "declined_ha": listed["mapped_ha"].sum(),
-    }
-    if unseen := int((was_old & now["score"].isna()).sum()):
-        findings.notes.append(
-            f"Old-growth parcels that have no data now, and so no change: {unseen:,}."
-        )
-    if not same.all():
-        findings.notes.append(f"Parcels that are new or redrawn have no change: {(~same).sum():,}.")
+
+def fall_threshold(changes: np.ndarray) -> float:
+    """How far a score must fall before noise cannot explain it.
+
+    Forest does not become old-growth within a few years, so rises in score are noise, and they
+    measure it without being swayed by felling, however widespread. The threshold is twice the
+    99th percentile of the changes, and at least `SMALLEST_FALL`.
+
+    Parameters
+    ----------
+    changes
+        Every parcel's new score minus its old one. NaN is ignored.
+
+    Examples
+    --------
+    >>> fall_threshold(np.array([-0.9, -0.8, -0.1, 0.0, 0.15, 0.15]))
+    0.3
+    >>> fall_threshold(np.array([-0.9, 0.0, 0.0]))
+    0.1
+    """
+    known = changes[~np.isnan(changes)]
+    return max(2 * float(np.quantile(known, 0.99)) if len(known) else 0, SMALLEST_FALL)
 
 
 def same_parcels(now: gpd.GeoDataFrame, before: gpd.GeoDataFrame) -> np.ndarray:
@@ -72,9 +86,46 @@ def same_parcels(now: gpd.GeoDataFrame, before: gpd.GeoDataFrame) -> np.ndarray:
     return np.isclose(now.bounds, then, rtol=0, atol=0.01, equal_nan=True).all(axis=1)
 
 
-def subtract_tile(store: Store, mapped: str, geobox: GeoBox, earlier: str) -> Record:
-    """Task: a mapped tile's probability, less that in an earlier result's raster."""
+@task
+def subtract_tile(store: Store, now: Ref[ClassedTile], geobox: GeoBox, earlier: str) -> ChangeTile:
+    """Compare a mapped tile with an earlier result's raster."""
     with RasterFile(store.url(earlier)) as file:
         image = file.image([Band(1)], abs(geobox.resolution.x), resampling="nearest")
         before = warp(image, geobox)[0]
-    return {"change": load(store, mapped, "probability")["probability"] - before}
+    return ChangeTile(now.load(store).probability - before)
+
+
+def _declined(now: gpd.GeoDataFrame, earlier: Result) -> Outputs:
+    before = earlier.parcels.set_index("parcel_id").reindex(now["parcel_id"]).set_index(now.index)
+    same = same_parcels(now, earlier.parcels)
+    change = (now["score"] - before["score"]).where(same)
+    threshold = fall_threshold(change.to_numpy())
+    was_old = before["old_growth"].fillna(False) & same
+    declined = (was_old & (change < -threshold)).where(change.notna())
+    listed = pd.DataFrame(
+        {
+            **now[["parcel_id", "mapped_ha"]],
+            "score_change": change,
+            **now[["probability", "old_growth"]],
+            "probability_before": before["probability"],
+            "left_aoa": (before["applicable_share"] >= _APPLICABLE_SHARE)
+            & (now["applicable_share"] < _APPLICABLE_SHARE),
+        }
+    )[declined.fillna(False)]
+    notes = []
+    if unseen := int((was_old & now["score"].isna()).sum()):
+        notes.append(f"Old-growth parcels that have no data now, and so no change: {unseen:,}.")
+    if not same.all():
+        notes.append(f"Parcels that are new or redrawn have no change: {(~same).sum():,}.")
+    return Outputs(
+        summary={
+            "compared_with": earlier.id,
+            "compared_year": earlier.summary["year"],
+            "fall_threshold": threshold,
+            "parcels_declined": len(listed),
+            "declined_ha": listed["mapped_ha"].sum(),
+        },
+        notes=notes,
+        tables={"declined": listed.sort_values("score_change", ignore_index=True)},
+        parcels={"score_change": change, "declined": declined},
+    )

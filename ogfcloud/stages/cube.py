@@ -8,24 +8,23 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pystac
 import shapely
 from odc.geo.geobox import GeoBox
 
+from ogfcloud.core.inputs import Inputs
+from ogfcloud.core.run import Run
+from ogfcloud.core.stage import Outputs
+from ogfcloud.cube.items import LayerItems, TileItems
 from ogfcloud.cube.layer import Layer
-from ogfcloud.cube.tiles import Cube
+from ogfcloud.cube.tiles import Cube, WrittenTile
 from ogfcloud.engine.keys import cache_key, digest
-from ogfcloud.engine.records import Record, load, save
+from ogfcloud.engine.records import Ref
 from ogfcloud.engine.store import Store
-from ogfcloud.engine.tasks import Task
+from ogfcloud.engine.tasks import Task, task
 from ogfcloud.errors import some
 from ogfcloud.grid import Grid, Tile, touched_cells
 from ogfcloud.io.warp import Window, spans
-from ogfcloud.sources.base import Layout, Patch, Source
 from ogfcloud.sources.embedding import measure_seams, seam_table
-from ogfcloud.stages.inputs import Inputs
-from ogfcloud.stages.items import Found, Item
-from ogfcloud.stages.run import Run
 
 _SEAM_RATIO = 2.0
 """A seam stands out if values jump this many times as far across it as beside it."""
@@ -34,13 +33,15 @@ _SEAM_PIXELS = 30
 
 log = logging.getLogger(__name__)
 
+Records = dict[Tile, Ref[WrittenTile]]
 
-def build_cube(run: Run) -> Cube:
+
+def build_cube(run: Run) -> tuple[Cube, Outputs]:
     """The layers that some feature set uses, on the study's grid."""
-    cube = build_layers(run, "cube", run.inputs.grid, run.config.predictors)
+    cube, outputs = build_layers(run, run.inputs.grid, run.config.predictors)
     rows, seams = [], {}
     for name, layer in cube.layers.items():
-        found = run.inputs.found(name, cube.grid)
+        found = run.inputs.items(name, cube.grid)
         seams[name] = _seams(found, run.store.read_json(layer.manifest))
         rows.append(
             {
@@ -53,33 +54,42 @@ def build_cube(run: Run) -> Cube:
                 "attribution": layer.layout.attribution,
             }
         )
-    run.findings.tables["layers"] = pd.DataFrame(rows)
+    tables = {"layers": pd.DataFrame(rows)}
     if seams := {name: table for name, table in seams.items() if len(table)}:
         table = pd.concat(seams, names=["layer"]).reset_index("layer")
-        run.findings.tables["seams"] = table.reset_index(drop=True)
-    return cube
+        tables["seams"] = table.reset_index(drop=True)
+    return cube, outputs + Outputs(tables=tables)
 
 
-def build_layers(run: Run, stage: str, grid: Grid, names: Iterable[str]) -> Cube:
+def build_layers(run: Run, grid: Grid, names: Iterable[str]) -> tuple[Cube, Outputs]:
     """Build what is missing or out of date of some layers on a grid."""
-    layers, records, tasks = {}, {}, []
-    for name in names:
-        found = run.use_items(name, grid)
-        layers[name] = _layer(name, found)
-        records[name] = _record_addresses(layers[name], found)
-        tasks += _tile_tasks(run, layers[name], found, records[name])
-    run.runner.compute(stage, tasks)
+    founds, outputs = use_items(run, grid, names)
+    layers = {name: _layer(name, found) for name, found in founds.items()}
+    records = {name: _records(layers[name], found) for name, found in founds.items()}
+    run.compute([t for n in founds for t in _tile_tasks(run, layers[n], founds[n], records[n])])
     coverage = {}
     for name, layer in layers.items():
-        mark = _complete(run.store, layer, records[name], run.inputs.found(name, grid))
+        coverage[name] = _complete(run, layer, records[name], founds[name])["coverage"]
         notes = layer_notes(run.inputs, [name], grid)
-        for note in notes:
-            if note not in run.findings.notes:
-                run.findings.notes.append(note)
-                log.warning(note)  # a cube that is built alone has no result to carry it
-        coverage[name] = mark["coverage"]
+        for note in notes if grid == run.inputs.grid else ():
+            log.warning(note)  # a cube that is built alone has no result to carry it
         run.inputs.check_coverage(name, grid, coverage[name], notes)
-    return Cube(grid, layers, records, coverage)
+        outputs += Outputs(notes=notes)
+    return Cube(grid, layers, records, coverage), outputs
+
+
+def cube_on(run: Run, cube: Cube, grid: Grid, layers: tuple[str, ...]) -> tuple[Cube, Outputs]:
+    """Some of the study's layers on its own grid or on another."""
+    return (cube.only(layers), Outputs()) if grid == cube.grid else build_layers(run, grid, layers)
+
+
+def use_items(run: Run, grid: Grid, names: Iterable[str]) -> tuple[dict[str, LayerItems], Outputs]:
+    """Some layers' items, which from now on are kept, and are listed in the result."""
+    founds = {name: run.inputs.items(name, grid) for name in names}
+    for found in founds.values():
+        found.freeze(run.store)
+    listed = {run.inputs.listing(name, grid): found.published for name, found in founds.items()}
+    return founds, Outputs(items=listed)
 
 
 def layer_notes(inputs: Inputs, names: Iterable[str], grid: Grid) -> list[str]:
@@ -87,150 +97,138 @@ def layer_notes(inputs: Inputs, names: Iterable[str], grid: Grid) -> list[str]:
     # A model's notes are carried to later years, so each says which year it is about.
     year, notes = f" in {inputs.config.year}" if inputs.config.year else "", []
     for name in names:
-        found = inputs.found(name, grid)
-        own, mark = list(found.notes), inputs.store.read_json(_layer(name, found).manifest)
-        if mark and mark["items"] == digest(found.keys):
-            own += [fault.format(some(ids)) for fault, ids in mark["faults"].items()]
-            own += mark.get("lacks", [])
-            own += _seam_notes(_seams(found, mark)) if grid == inputs.grid else []
+        found = inputs.items(name, grid)
+        own, manifest = list(found.notes), inputs.store.read_json(_layer(name, found).manifest)
+        if manifest and manifest["items"] == digest(found.keys):
+            own += [fault.format(some(ids)) for fault, ids in manifest["faults"].items()]
+            own += manifest["missing"]
+            own += _seam_notes(_seams(found, manifest)) if grid == inputs.grid else []
         notes += [f"Layer {name}{year}: {note}" for note in own]
     return notes
 
 
 @dataclass(frozen=True)
 class Target:
-    """A tile to be written, and the address of its record."""
+    """A tile to be written."""
 
     window: Window
     place: Window
     """Its rows and columns among the pixels that are read with it."""
     area: shapely.Geometry
-    address: str
+    record: Ref[WrittenTile]
 
 
+@task
 def write_tiles(
-    store: Store,
-    source: Source,
-    items: list[Item],
-    layer: Layer,
-    geobox: GeoBox,
-    targets: list[Target],
-) -> Record:
-    """Task: read a window of a layer, blank what lies outside the area, and store its tiles.
+    store: Store, items: TileItems, layer: Layer, geobox: GeoBox, targets: list[Target]
+) -> WrittenTile:
+    """Read a window of a layer, blank what lies outside the area, and store its tiles.
 
     Each tile has a record of its own. The last is the task's.
     """
     inside = np.zeros(geobox.shape, bool)
     for target in targets:
         inside[target.place] = touched_cells(target.area, geobox[target.place])
-    whole = read_tile(source, items, layer.layout, geobox, inside)
+    whole = items.read(geobox, inside)
     for target in targets:
         patch = whole.crop(*target.place)
         layer.write(store, target.window, patch)
         valid = patch.valid()
-        record = {
-            "valid": np.packbits(valid, axis=1),
-            "cells": [valid.sum(), inside[target.place].sum()],
-            "checksum": patch.checksum(),
-            "faults": sorted(patch.faults),
-            "lacks": sorted(patch.lacks) if items else None,
-            "seams": measure_seams(patch, layer.layout).tolist(),
-        }
+        written = WrittenTile(
+            valid=np.packbits(valid, axis=1),
+            valid_cells=valid.sum(),
+            area_cells=inside[target.place].sum(),
+            checksum=patch.checksum(),
+            faults=sorted(map(list, patch.faults)),
+            missing=sorted(patch.lacks) if items.items else None,
+            seams=measure_seams(patch, layer.layout).tolist(),
+        )
         if target is not targets[-1]:
-            save(store, target.address, record)
-    return record
+            target.record.save(store, written)
+    return written
 
 
-def read_tile(
-    source: Source, items: list[Item], layout: Layout, geobox: GeoBox, inside: np.ndarray
-) -> Patch:
-    """A source's pixels in a tile, missing outside a mask, and everywhere if it has no items."""
-    if not items:
-        return layout.blank(geobox.shape.yx)
-    patch = source.read([pystac.Item.from_dict(item) for item in items], layout, geobox)
-    for planes in (patch.values, patch.scale, patch.quality):
-        if planes is not None and not inside.all():
-            planes[..., ~inside] = 0 if planes.dtype == np.int8 else np.nan
-    return patch
-
-
-def _layer(name: str, found: Found) -> Layer:
+def _layer(name: str, found: LayerItems) -> Layer:
     # New scenes replace some tiles of a catalogue's layer; other files make another layer.
     files = None if found.source.catalogued else found.keys
     key = cache_key(found.source, found.grid, found.layout, files)
     return Layer(name, f"cache/cube/{name}-{key}", found.layout)
 
 
-def _record_addresses(layer: Layer, found: Found) -> dict[Tile, str]:
+def _records(layer: Layer, found: LayerItems) -> Records:
     return {
-        tile: f"{layer.records}/{tile[0]}_{tile[1]}-{found.key_of(tile)}.zip"
+        tile: Ref(f"{layer.records}/{tile[0]}_{tile[1]}-{found.key_of(tile)}.zip", WrittenTile)
         for tile in found.grid.tiles
     }
 
 
-def _tile_tasks(run: Run, layer: Layer, found: Found, addresses: dict[Tile, str]) -> list[Task]:
+def _tile_tasks(run: Run, layer: Layer, found: LayerItems, records: Records) -> list[Task]:
     grid, store = found.grid, run.store
-    finished = _drop_stale(store, layer, addresses)
-    if len(finished) < len(addresses):
+    finished = _drop_stale(run, layer, records)
+    if len(finished) < len(records):
         store.remove(layer.manifest)
         layer.create(store, grid)
 
     def task_for(tiles: list[Tile]) -> Task:
-        items = [] if tiles[0] in finished else run.items_for_workers(found, tiles[0])
         corners = np.array([[(s.start, s.stop) for s in grid.window(tile)] for tile in tiles])
         start, stop = corners[..., 0].min(axis=0), corners[..., 1].max(axis=0)
         targets = [
-            Target(grid.window(tile), spans(*(own.T - start)), grid.area_in(tile), addresses[tile])
+            Target(grid.window(tile), spans(*(own.T - start)), grid.area_in(tile), records[tile])
             for tile, own in zip(tiles, corners, strict=True)
         ]
-        arguments = found.source, items, layer, grid.geobox[spans(start, stop)], targets
-        effort = len(tiles) * (1 + len(layer.bands) * len(found.by_tile[tiles[0]]))
-        return Task(write_tiles, arguments, targets[-1].address, effort)
+        items = run.tile_items(found, tiles[0])
+        return write_tiles(items, layer, grid.geobox[spans(start, stop)], targets).using(
+            effort=len(tiles) * (1 + len(layer.bands) * len(items.items)),
+            address=targets[-1].record.address,
+        )
 
     # Only tiles with the same items go together, so that each record follows from its own.
     across, groups = found.source.tiles_across(grid), defaultdict[tuple, list[Tile]](list)
     for tile in grid.tiles:
-        square = tile[0] // across, tile[1] // across
-        groups[tile if tile in finished else (square, *found.by_tile[tile])].append(tile)
+        if tile not in finished:
+            groups[tile[0] // across, tile[1] // across, *found.by_tile[tile]].append(tile)
+    run.progress.reuse(len(finished))
     return [task_for(tiles) for tiles in groups.values()]
 
 
-def _drop_stale(store: Store, layer: Layer, wanted: dict[Tile, str]) -> set[Tile]:
+def _drop_stale(run: Run, layer: Layer, wanted: Records) -> set[Tile]:
     """Delete the records of tiles whose items changed or whose data is gone; return the rest."""
-    tiles = {address: tile for tile, address in wanted.items()}
-    stored, finished = layer.stored_tiles(store), set()
-    for address in (f"{layer.records}/{name}" for name in store.files(layer.records)):
-        tile = tiles.get(address)
-        if tile in stored or (tile and not load(store, address, "cells")["cells"][0]):
-            finished.add(tile)
-        else:
-            store.remove(layer.manifest)
-            store.remove(address)
+    store, stored = run.store, layer.stored_tiles(run.store)
+    listed = {f"{layer.records}/{name}" for name in store.files(layer.records)}
+    recorded = {tile for tile, ref in wanted.items() if ref.address in listed}
+    absent = list(recorded - stored)  # Zarr writes nothing for a tile with no data
+    lost = zip(absent, run.load(wanted[tile] for tile in absent), strict=True)
+    finished = recorded - {tile for tile, written in lost if written.valid_cells}
+    if stale := listed - {wanted[tile].address for tile in finished}:
+        store.remove(layer.manifest)
+        store.at_once(store.remove, stale)
     return finished
 
 
-def _complete(store: Store, layer: Layer, records: dict[Tile, str], found: Found) -> dict[str, Any]:
-    """Mark a layer as complete, with the share of the area's cells that it has, and its flaws."""
-    mark, key = store.read_json(layer.manifest), digest(found.keys)
-    if mark and mark["items"] == key:
-        return mark
-    tiles = [
-        load(store, address, "cells", "faults", "lacks", "seams") for address in records.values()
-    ]
-    valid, inside = np.sum([tile["cells"] for tile in tiles], axis=0)
+def _complete(run: Run, layer: Layer, records: Records, found: LayerItems) -> dict[str, Any]:
+    """Write a layer's manifest, with the share of the area's cells that it has, and its flaws."""
+    manifest, key = run.store.read_json(layer.manifest), digest(found.keys)
+    if manifest and manifest["items"] == key:
+        return manifest
+    tiles = run.load(records.values(), "valid_cells", "area_cells", "faults", "missing", "seams")
     faults = defaultdict(list)
-    for fault, item in sorted({tuple(pair) for tile in tiles for pair in tile["faults"]}):
+    for fault, item in sorted({tuple(pair) for tile in tiles for pair in tile.faults}):
         faults[fault].append(item)
-    seams = [row for tile in tiles for row in tile["seams"]]
-    mark = {"items": key, "coverage": float(valid / inside), "faults": faults, "seams": seams}
-    lacks = [set(tile["lacks"]) for tile in tiles if tile.get("lacks") is not None]
-    mark["lacks"] = sorted(set.intersection(*lacks)) if lacks else []
-    store.write_json(layer.manifest, mark)
-    return mark
+    missing = [set(tile.missing) for tile in tiles if tile.missing is not None]
+    manifest = {
+        "items": key,
+        "coverage": sum(t.valid_cells for t in tiles) / sum(t.area_cells for t in tiles),
+        "faults": faults,
+        "seams": [row for tile in tiles for row in tile.seams],
+        "missing": sorted(set.intersection(*missing)) if missing else [],
+    }
+    run.store.write_json(layer.manifest, manifest)
+    return manifest
 
 
-def _seams(found: Found, mark: dict[str, Any]) -> pd.DataFrame:
-    return seam_table([np.reshape(mark["seams"], (-1, 6))], [item["id"] for item in found.items])
+def _seams(found: LayerItems, manifest: dict[str, Any]) -> pd.DataFrame:
+    ids = [item["id"] for item in found.items]
+    return seam_table([np.reshape(manifest["seams"], (-1, 6))], ids)
 
 
 def _seam_notes(seams: pd.DataFrame) -> list[str]:

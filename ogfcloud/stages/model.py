@@ -1,195 +1,230 @@
-"""Stage `model`: choose what to map, tune and fit it on all labels, and calibrate its scores."""
+"""Stage `model`: fit the chosen candidate on all labels, calibrate it, and learn its AOA."""
 
-from dataclasses import asdict, dataclass
+import io
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import numpy as np
+from affine import Affine
 
-from ogfcloud.engine.records import Record, load
+from ogfcloud.core.fitting import (
+    NO_FOLD,
+    Candidate,
+    Fit,
+    FoldScores,
+    StoredModel,
+    held_out_pixels,
+    pool_folds,
+)
+from ogfcloud.core.labels import Labels, Validation
+from ogfcloud.core.map_model import AoaReference, Calibration, MapModel, Scorer, describe_layer
+from ogfcloud.core.run import Run
+from ogfcloud.core.stage import Outputs
+from ogfcloud.core.tuning import Split, Tuning
+from ogfcloud.cube.tiles import Cube, CubeTile
+from ogfcloud.engine.formats import REFERENCE
+from ogfcloud.engine.records import Ref
 from ogfcloud.engine.store import Store
-from ogfcloud.engine.tasks import task
-from ogfcloud.mapping.calibration import Platt
+from ogfcloud.engine.tasks import Task, task
+from ogfcloud.errors import InputError
+from ogfcloud.grid import cells_at
+from ogfcloud.mapping.applicability import Applicability
+from ogfcloud.models.devices import device
 from ogfcloud.models.registry import MODELS
-from ogfcloud.result import FORMAT, to_json
-from ogfcloud.sources.base import Layout, Source
-from ogfcloud.stages.fitting import Candidate, Fit, plan_fit, score_fold, train_model
-from ogfcloud.stages.run import Run
-from ogfcloud.stages.table import Training, build_table
-from ogfcloud.stages.tuning import NO_FOLD, tune
-from ogfcloud.stages.validate import Validation, pool, validate
-from ogfcloud.validation.metrics import average_precision, midway_threshold
+from ogfcloud.stages.cube import build_layers
 
-CARD = "model/model.json"
+MAX_LOST_ROWS = 0.05
 
 
 @dataclass(frozen=True)
-class Calibration:
-    """How raw scores become probabilities and classes, for pixels or for parcels."""
+class FinalFit:
+    """A candidate's model of all the samples of one scope."""
 
-    slope: float
-    intercept: float
-    threshold: float
-    """A raw score at or above it is old-growth."""
-
-    @classmethod
-    def fit(cls, scores: np.ndarray, labels: np.ndarray) -> "Calibration":
-        """Learn from held-out scores."""
-        return cls(**asdict(Platt.fit(scores, labels)), threshold=midway_threshold(labels, scores))
-
-    @property
-    def probability_threshold(self) -> float:
-        """The threshold as a probability."""
-        return float(self.probability(np.array([self.threshold]))[0])
-
-    def probability(self, scores: np.ndarray) -> np.ndarray:
-        """Calibrate scores."""
-        return Platt(self.slope, self.intercept)(scores)
-
-
-@dataclass(frozen=True)
-class Deployed:
-    """All that is needed to map with a model."""
-
-    layers: tuple[str, ...]
-    address: str
-    """The record that `load_model` reads."""
-    pixel: Calibration
-    parcel: Calibration
-
-
-@dataclass(frozen=True)
-class FinalModel(Deployed):
-    """The model that this run fitted on all labels."""
-
-    candidate: Candidate
+    split: Split
+    tuning: Tuning
     fit: Fit
-    importance: np.ndarray
+    scorer: Scorer
+    stored: StoredModel
+
+
+@dataclass(frozen=True)
+class FittedModel(MapModel):
+    """The model that this run fitted."""
+
+    finals: list[FinalFit]
+    """For each scorer."""
+    refits: list[Ref[FoldScores]]
+    """What calibration learnt from: for each fold, a refit with the final hyper-parameters."""
     held_out: np.ndarray
-    """What calibration learnt from: parcel scores of refits with these hyper-parameters."""
-    held_out_records: list[str]
-    """Those refits' records, for `held_out_pixels`."""
+    """Their scores of the samples. Like `refits`, it is empty if the model is not calibrated."""
 
 
-def train_final_model(run: Run) -> FinalModel:
+def fit_model(
+    run: Run, cube: Cube, labels: Labels, validation: Validation
+) -> tuple[FittedModel, Outputs]:
     """Search once more, with every fold as an inner fold, and fit on all labels."""
-    training, validation = run.get(build_table), run.get(validate)
-    candidate = _choose(run, training, validation)
-    (tuning,) = run.runner.drive("model", [tune(run, "model", training, candidate, NO_FOLD)])
-    everything = np.ones(len(training.labels), bool)
-    fit = plan_fit(run.config, training, candidate, tuning.parameters, everything, (NO_FOLD,))
-    fitting = task(train_model, fit)
-    # The outer folds' winners have other hyper-parameters, and so score on other scales. A cut
-    # learnt from them could lie above every score of this model.
-    folds = {
-        fold: task(
-            score_fold, fit.on(training, training.folds != fold), training.folds == fold, True
-        )
-        for fold in training.fold_names
-    }
-    run.runner.compute("model", [fitting, *folds.values()])
-    records = {fold: done.address for fold, done in folds.items()}
-    calibrating = task(
-        calibrate_pixels, list(records.values()), training.folds, training.labels, training.pixels
+    candidate, inputs = validation.chosen, run.inputs
+    finals, layers = fit_on_all(run, labels, [candidate]), run.config.sets[candidate.feature_set]
+    coarse, outputs = [], Outputs()
+    if inputs.aoa_training_grid != cube.grid:
+        around, outputs = build_layers(run, inputs.aoa_training_grid, layers)
+        coarse = [around.tile(tile, layers) for tile in around.grid.tiles]
+    model = FittedModel(
+        kind=candidate.model,
+        layers=layers,
+        scorers=tuple(final.scorer for final in finals),
+        references=tuple(run.compute([reference_task(run, final, coarse) for final in finals])),
+        pixel=Calibration(),
+        parcel=Calibration(),
+        finals=finals,
+        refits=[],
+        held_out=np.empty(0),
     )
-    (calibrated,) = run.gather("model", [calibrating])
-    fitted, scores = load(run.store, fitting.address), pool(run, training, records)
-    model = FinalModel(
-        layers=run.config.sets[candidate.feature_set],
-        address=fitting.address,
-        candidate=candidate,
-        fit=fit,
-        importance=fitted["importance"],
-        pixel=Calibration(**calibrated),
-        parcel=Calibration.fit(scores, training.labels),
-        held_out=scores,
-        held_out_records=list(records.values()),
-    )
-    _describe(run, training, model)
-    _save(run, model, fitted["model"])
-    return model
-
-
-def held_out_pixels(store: Store, records: list[str], pixel_folds: np.ndarray) -> np.ndarray:
-    """The held-out score of each row of the pixel table."""
-    scores = np.empty(len(pixel_folds), np.float32)
-    for fold, address in enumerate(records, start=1):
-        scores[pixel_folds == fold] = load(store, address, "pixels")["pixels"]
-    return scores
-
-
-def calibrate_pixels(
-    store: Store, records: list[str], folds: np.ndarray, labels: np.ndarray, pixels: np.ndarray
-) -> Record:
-    """Task: calibrate on the held-out scores of all labelled pixels."""
-    scores = held_out_pixels(store, records, np.repeat(folds, pixels))
-    return asdict(Calibration.fit(scores, np.repeat(labels, pixels)))
-
-
-def _choose(run: Run, training: Training, validation: Validation) -> Candidate:
-    """Choose by inner folds: a held-out score would flatter a map that it had picked."""
-    sets, model = run.config.mappable_sets, run.config.map.model
-    inner = {
-        candidate: np.nansum([outer.tuning.value for outer in folds.values()])
-        for candidate, folds in validation.folds.items()
-        if candidate.feature_set in sets and model in (None, candidate.model)
-    }
-    if len(inner) == 1 or any(inner.values()):
-        return max(inner, key=inner.__getitem__)
-    run.findings.notes.append(
-        "With no inner folds to choose by, the mapped feature set and model are those with the "
-        "best held-out PR-AUC, which flatters that figure a little."
-    )
-    return max(inner, key=lambda one: average_precision(training.labels, validation.scores[one, 0]))
-
-
-def _describe(run: Run, training: Training, model: FinalModel) -> None:
-    findings = run.findings
-    findings.summary |= {
-        **model.candidate._asdict(),
-        "parcel_threshold": model.parcel.probability_threshold,
-        "pixel_threshold": model.pixel.probability_threshold,
-    }
-    metrics = findings.tables["metrics"]
-    skill = metrics[
-        (metrics["feature_set"] == model.candidate.feature_set)
-        & (metrics["model"] == model.candidate.model)
-        & (metrics["metric"] == "pr_auc")
-    ]
-    findings.summary["pr_auc"] = skill[["buffer_km", "value", "low", "high"]].to_dict("records")
-    if not skill["low"].iloc[0] > training.labels.mean():
-        findings.notes.append(
-            "The mapped model is not shown to beat chance: the interval of its held-out PR-AUC "
-            "reaches the share of positive labels. Do not rely on this map or its hectares."
-        )
-
-
-def describe_layer(source: Source, layout: Layout) -> dict[str, object]:
-    """What must be the same in any layer that a saved model is applied to."""
-    settings = source.model_dump(mode="json", exclude_defaults=True)
-    return {"bands": list(layout.bands), "space": layout.space, "settings": settings}
-
-
-def _save(run: Run, model: FinalModel, content: bytes) -> None:
-    findings, table = run.findings, model.fit.table
-    file = "model" + MODELS[model.candidate.model].suffix
     card = {
-        "format": FORMAT,
-        **model.candidate._asdict(),
-        "file": file,
-        "library": model.fit.library,
-        "parameters": model.fit.parameters,
+        **candidate._asdict(),
+        "library": MODELS[candidate.model].library,
         "year": run.config.year,
         "resolution_m": run.config.grid.resolution_m,
         "layers": [
-            {"name": layer.name, **describe_layer(run.config.layers[layer.name], layer.layout)}
-            for layer in table.layers
+            {"name": name, **describe_layer(run.config.layers[name], cube.layers[name].layout)}
+            for name in layers
         ],
-        "bands": table.bands,
-        "importance": model.importance.tolist(),
-        "pixel": asdict(model.pixel),
-        "parcel": asdict(model.parcel),
-        # All that was found so far is about the model, and stays true wherever it is applied.
-        "summary": findings.summary,
-        "notes": findings.notes,
-        "tables": [name for name in findings.tables if name != "layers"],
     }
-    findings.files |= {f"model/{file}": content, CARD: to_json(card)}
+    outputs += Outputs(card=card)
+    if not labels.calibrated:
+        return model, outputs + _save_regional(model)
+    model = _calibrate(run, model)
+    return model, outputs + _save_calibrated(run, model)
+
+
+def fit_on_all(run: Run, labels: Labels, candidates: Iterable[Candidate]) -> list[FinalFit]:
+    """Tune and fit some candidates with no fold hidden, in each of their scopes."""
+
+    def fit_one(split: Split) -> FinalFit:
+        tuning = labels.tune(run, split)
+        fit = tuning.fit(run, split)
+        (model,) = run.compute([fit.keep()])
+        scorer = Scorer(model, fit.table.columns, split.training.scope.regions)
+        return FinalFit(split, tuning, fit, scorer, model.load(run.store))
+
+    splits = labels.splits(candidates, NO_FOLD)
+    for split in splits:
+        labels.expect_tuning(run, split)
+    return run.side_by_side(fit_one, splits)
+
+
+def reference_task(run: Run, final: FinalFit, coarse: list[CubeTile]) -> Task[AoaReference]:
+    """The task that learns a model's AOA. A band that it does not read has a weight of 0."""
+    fit = replace(final.fit, table=replace(final.fit.table, columns=None))
+    weights = np.zeros(len(fit.table.bands), final.stored.importance.dtype)
+    weights[list(final.scorer.columns or range(len(weights)))] = final.stored.importance
+    folds, transform = final.split.training.folds, run.inputs.grid.geobox.transform[:6]
+    learning = fit_reference(fit, folds, weights, run.config.aoa.threshold, transform, coarse)
+    return learning.using(gpu=run.devices.searches_on_gpu())
+
+
+@task
+def fit_reference(
+    store: Store,
+    fit: Fit,
+    folds: np.ndarray,
+    weights: np.ndarray,
+    rule: str,
+    transform: tuple[float, ...],
+    coarse: list[CubeTile],
+) -> AoaReference:
+    """Learn the AOA's threshold from a fit's training pixels, or from their coarse cells."""
+    drawn, taken = fit.rows(store)
+    if coarse:
+        rows, columns = fit.table.index(store).cells[:, drawn]
+        train = _read_at(store, coarse, *(Affine(*transform) @ (columns + 0.5, rows + 0.5)))
+    else:
+        train = fit.table.stack(store).rows(drawn)
+    kept = np.isfinite(train).all(axis=1)
+    if 1 - kept.mean() > MAX_LOST_ROWS:
+        raise InputError(
+            f"aoa.resolution_m: {1 - kept.mean():.0%} of the training pixels have no data at that "
+            f"resolution; the limit is {MAX_LOST_ROWS:.0%}. Choose one nearer to grid.resolution_m."
+        )
+    samples = np.repeat(np.arange(len(taken), dtype=np.int32), taken)[kept]
+    aoa = Applicability(weights, rule, seed=fit.seed, device=device())
+    aoa.fit(train if kept.all() else train[kept], folds[samples])
+    content = io.BytesIO()
+    np.savez(content, allow_pickle=False, labels=fit.labels[samples], **aoa.to_arrays())
+    return AoaReference(content.getvalue(), aoa.threshold_, rule, samples)
+
+
+@task
+def calibrate_pixels(
+    store: Store,
+    refits: list[Ref[FoldScores]],
+    folds: np.ndarray,
+    labels: np.ndarray,
+    pixels: np.ndarray,
+) -> Calibration:
+    """Calibrate on the held-out scores of all labelled pixels."""
+    scores = held_out_pixels(store, refits, np.repeat(folds, pixels))
+    return Calibration.fit(scores, np.repeat(labels, pixels))
+
+
+def _calibrate(run: Run, model: FittedModel) -> FittedModel:
+    """Refit without each fold.
+
+    The outer folds' winners have other hyper-parameters, and so score on other scales. A cut learnt
+    from them could lie above every score of this model.
+    """
+    (final,) = model.finals
+    training = final.split.training
+    folds, labels = training.folds, training.labels
+    refits = run.compute(
+        final.fit.on(training, folds != fold).test(folds == fold) for fold in training.fold_names
+    )
+    (pixel,) = run.gather([calibrate_pixels(refits, folds, labels, training.pixels)])
+    scores = pool_folds(folds, (part.samples for part in run.load(refits, "samples")))
+    parcel = Calibration.fit(scores, labels)
+    return replace(model, pixel=pixel, parcel=parcel, refits=refits, held_out=scores)
+
+
+def _read_at(store: Store, tiles: list[CubeTile], x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """The (point, band) values of the cells that points lie in."""
+    n_bands = sum(len(layer.bands) for layer in tiles[0].layers)
+    values = np.full((len(x), n_bands), np.nan, np.float32)
+    for tile in tiles:
+        here, cells = cells_at(tile.geobox, x, y)
+        if here.any():
+            values[here] = tile.read(store).rows(cells)
+    return values
+
+
+def _save_calibrated(run: Run, model: FittedModel) -> Outputs:
+    (final,), (reference,) = model.finals, run.load(model.references, "content")
+    entry = _entry(final, "model")
+    return Outputs(
+        summary={
+            "parcel_threshold": model.parcel.probability_threshold,
+            "pixel_threshold": model.pixel.probability_threshold,
+        },
+        files={f"model/{entry['file']}": final.stored.content, REFERENCE: reference.content},
+        card={
+            **entry,
+            "importance": final.stored.importance.tolist(),
+            "pixel": asdict(model.pixel),
+            "parcel": asdict(model.parcel),
+        },
+    )
+
+
+def _save_regional(model: FittedModel) -> Outputs:
+    entries, files = [], {}
+    for number, final in enumerate(model.finals, start=1):
+        entry = _entry(final, f"model-{number}")
+        entries.append({"region": final.split.training.scope.name, **entry})
+        files[f"model/{entry['file']}"] = final.stored.content
+    return Outputs(files=files, card={"regions": entries})
+
+
+def _entry(final: FinalFit, stem: str) -> dict[str, Any]:
+    fit = final.fit
+    file = stem + MODELS[fit.model].suffix
+    return {"file": file, "parameters": fit.parameters, "bands": fit.table.bands}

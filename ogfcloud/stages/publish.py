@@ -1,4 +1,4 @@
-"""Stage `report`: write the findings to a new folder, then point `latest` at it."""
+"""Stage `report`: write all outputs to a new folder, then point `latest` at it."""
 
 from datetime import UTC, datetime
 from pathlib import Path
@@ -7,46 +7,43 @@ from typing import Any
 import geopandas as gpd
 
 from ogfcloud import __version__
+from ogfcloud.core.run import Run
+from ogfcloud.core.series import latest_of
+from ogfcloud.core.stage import Outputs
+from ogfcloud.engine.formats import CARD, FORMAT, LATEST, RESULTS, SUMMARY, to_json
 from ogfcloud.engine.keys import digest
-from ogfcloud.engine.records import load
+from ogfcloud.engine.records import Ref
+from ogfcloud.io.cog import draft_folder, write_cog
 from ogfcloud.report.catalog import write_catalog
 from ogfcloud.report.page import write_report, write_styles
 from ogfcloud.report.tables import csv_path, to_csv
-from ogfcloud.result import FORMAT, LATEST, RESULTS, SUMMARY, Result, to_json
-from ogfcloud.stages.draft import draft_folder, write_checked_cog
-from ogfcloud.stages.run import Run
-from ogfcloud.stages.series import latest_of
+from ogfcloud.result import Result
 
 _UNFINISHED = "cache/publishing.json"
 
 
-def publish(run: Run) -> Result:
+def publish(run: Run, outputs: Outputs) -> Result:
     """Publish a result, unless the study's latest holds the same."""
-    findings, progress = run.findings, run.runner.progress
-    settings = run.config.published
-    shapes = None if run.config.presences else run.inputs.parcels.frame.geometry.to_numpy()
-    key = digest(__version__, settings, findings, shapes)
-    steps = len(findings.rasters) + 2
-    progress.expect("report", steps)
+    settings, steps = run.config.published, len(outputs.rasters) + 2
+    key = digest(__version__, settings, outputs)
     if (latest := _latest(run)) and latest.id.endswith(key[:8]):
-        for _ in range(steps):
-            progress.advance("report", computed=False)
+        run.progress.reuse(steps)
         return latest
+    run.progress.add(steps)
     now = datetime.now(UTC)
     path = f"{RESULTS}/{now:%Y%m%dT%H%M%S.%f}"[:-3] + f"Z-{key[:8]}"
     with draft_folder() as folder:
-        _write_rasters(run, folder)
-        _write_data(
-            run, folder, {"created": now.isoformat(timespec="seconds"), "settings": settings}
-        )
-        progress.advance("report")
+        _write_maps(run, outputs, folder)
+        provenance = {"created": now.isoformat(timespec="seconds"), "settings": settings}
+        _write_files(run, outputs, folder, provenance)
+        run.progress.advance()
         write_report(Result(folder))
         write_styles(Result(folder))
         write_catalog(Result(folder))
         _upload(run, folder, path)
     run.lease.check()
     run.store.write_json(LATEST, {"format": FORMAT, "path": path, "key": key})
-    progress.advance("report")
+    run.progress.advance()
     return Result(run.store.url(path))
 
 
@@ -58,44 +55,38 @@ def _latest(run: Run) -> Result | None:
     return None
 
 
-def _write_rasters(run: Run, folder: Path) -> None:
-    for name, raster in run.findings.rasters.items():
-        plane = raster.plane
-        write_checked_cog(
+def _write_maps(run: Run, outputs: Outputs, folder: Path) -> None:
+    # These stay with a file when it is copied out of its folder.
+    credits = dict.fromkeys(filter(None, outputs.tables["layers"]["attribution"]))
+    tags = {"ATTRIBUTION": " ".join(credits), "SIMULATED": "yes" if run.config.simulated else ""}
+    tags = {name: text for name, text in tags.items() if text}
+    for name, raster in outputs.rasters.items():
+        write_cog(
             folder / f"{name}.tif",
-            raster.grid,
-            ((tile, load(run.store, address, plane)[plane]) for tile, address in raster.tiles),
+            raster.values.grid,
+            raster.values.planes(run.store),
             dtype=raster.dtype,
             description=raster.description,
-            tags=raster.tags | _labels(run),
+            tags=raster.tags | tags,
         )
-        run.runner.progress.advance("report")
+        run.progress.advance()
+    for name, frame in outputs.vectors.items():
+        frame.to_file(folder / f"{name}.gpkg", layer=name, layer_metadata=tags or None)
+    if outputs.parcels:
+        gpd.GeoDataFrame(outputs.parcels, crs=run.inputs.grid.crs).to_file(
+            folder / "parcels.gpkg",
+            layer="parcels",
+            promote_to_multi=True,
+            layer_metadata={"OGF_THRESHOLD": str(outputs.summary["parcel_threshold"]), **tags},
+        )
 
 
-def _write_samples(run: Run, folder: Path) -> None:
-    table = run.findings.tables["samples"]
-    points = gpd.points_from_xy(table["x"], table["y"], crs=run.inputs.grid.crs)
-    samples = gpd.GeoDataFrame(table, geometry=points)
-    samples.to_file(folder / "samples.gpkg", layer="samples", layer_metadata=_labels(run) or None)
-
-
-def _write_parcels(run: Run, folder: Path) -> None:
-    findings = run.findings
-    parcels = gpd.GeoDataFrame(findings.parcels, geometry=run.inputs.parcels.frame.geometry)
-    tags = {"OGF_THRESHOLD": str(findings.summary["parcel_threshold"]), **_labels(run)}
-    parcels.to_file(
-        folder / "parcels.gpkg", layer="parcels", promote_to_multi=True, layer_metadata=tags
-    )
-
-
-def _write_data(run: Run, folder: Path, provenance: dict[str, Any]) -> None:
-    findings = run.findings
-    (_write_samples if run.config.presences else _write_parcels)(run, folder)
-    files = dict(findings.files)
-    for name, table in findings.tables.items():
+def _write_files(run: Run, outputs: Outputs, folder: Path, provenance: dict[str, Any]) -> None:
+    files = {**outputs.files, CARD: to_json(outputs.card | {"format": FORMAT})}
+    for name, table in outputs.tables.items():
         files[f"tables/{name}.parquet"] = table.to_parquet(index=False)
         files[csv_path(name)] = to_csv(table)
-    for layer, items in findings.items.items():
+    for layer, items in outputs.items.items():
         files[f"inputs/{layer}.json"] = to_json({"type": "FeatureCollection", "features": items})
     files[SUMMARY] = to_json(
         {
@@ -104,27 +95,22 @@ def _write_data(run: Run, folder: Path, provenance: dict[str, Any]) -> None:
             "name": run.config.name,
             "year": run.config.year,
             "simulated": run.config.simulated,
-            **findings.summary,
-            "notes": findings.notes,
-            "tables": list(findings.tables),
+            **outputs.summary,
+            "notes": outputs.notes,
+            "tables": list(outputs.tables),
             "parcel_types": {
-                name: str(dtype)
-                for name, dtype in findings.parcels.dtypes.items()
-                if dtype in ("Int64", "boolean")
+                name: str(column.dtype)
+                for name, column in outputs.parcels.items()
+                if column.dtype in ("Int64", "boolean")
             },
             **provenance,
         }
     )
     for name, content in files.items():
-        (folder / name).parent.mkdir(exist_ok=True)
-        (folder / name).write_bytes(content)
-
-
-def _labels(run: Run) -> dict[str, str]:
-    """Tags that stay with a file when it is copied out of its folder."""
-    credits = dict.fromkeys(filter(None, run.findings.tables["layers"]["attribution"]))
-    tags = {"ATTRIBUTION": " ".join(credits), "SIMULATED": "yes" if run.config.simulated else ""}
-    return {name: text for name, text in tags.items() if text}
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(
+            content.load(run.store) if isinstance(content, Ref) else content
+        )
 
 
 def _upload(run: Run, folder: Path, path: str) -> None:
@@ -134,8 +120,9 @@ def _upload(run: Run, folder: Path, path: str) -> None:
     if earlier and not store.exists(f"{earlier['path']}/{SUMMARY}"):
         store.remove(earlier["path"])
     store.write_json(_UNFINISHED, {"path": path})
-    for file in sorted(folder.rglob("*")):
-        if file.is_file() and file != folder / SUMMARY:
-            store.upload(file, f"{path}/{file.relative_to(folder).as_posix()}")
+    store.at_once(
+        lambda file: store.upload(file, f"{path}/{file.relative_to(folder).as_posix()}"),
+        (file for file in sorted(folder.rglob("*")) if file.is_file() and file != folder / SUMMARY),
+    )
     store.write(f"{path}/{SUMMARY}", (folder / SUMMARY).read_bytes())
     store.remove(_UNFINISHED)

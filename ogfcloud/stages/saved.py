@@ -1,17 +1,29 @@
-"""The model in a published result, made ready to map other imagery."""
+"""Stages `model` and `area` of an update: load what a published result learnt."""
 
+import io
 import json
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from ogfcloud.engine.records import put
+import numpy as np
+
+from ogfcloud.core.fitting import StoredModel, model_version
+from ogfcloud.core.inputs import Inputs
+from ogfcloud.core.map_model import (
+    AoaReference,
+    Calibration,
+    MapModel,
+    Replicates,
+    Scorer,
+    describe_layer,
+)
+from ogfcloud.core.run import Run
+from ogfcloud.core.stage import Outputs
+from ogfcloud.engine.formats import CARD, REFERENCE, REPLICATES, unpack_replicates
+from ogfcloud.engine.records import Ref, put
 from ogfcloud.errors import InputError
 from ogfcloud.result import Result
-from ogfcloud.stages.aoa import REFERENCE
-from ogfcloud.stages.inputs import Inputs
-from ogfcloud.stages.model import CARD, Calibration, Deployed, describe_layer
-from ogfcloud.stages.run import Run
 
 _REMEDY = "Restore the setting, or fit a new model with `ogfcloud run`."
 
@@ -41,33 +53,55 @@ class SavedModel:
             _require_same(f"{key}.resolution_m", theirs, ours)
         for stored in self.card["layers"]:
             name = stored["name"]
-            now = describe_layer(inputs.config.layers[name], inputs.found(name, inputs.grid).layout)
+            now = describe_layer(inputs.config.layers[name], inputs.items(name, inputs.grid).layout)
             for key in ("space", "bands", "settings"):
                 _require_same(f"layers.{name}: {key}", stored[key], now[key])
+        for grid in (inputs.grid, inputs.aoa_grid):
+            inputs.check_layers(self.layers, grid)
 
-    def deploy(self, run: Run) -> tuple[Deployed, str]:
-        """Hand the model to the workers, and carry what is known of it into this run's findings.
+    def hand_over(self, run: Run, content: bytes) -> Ref[StoredModel]:
+        """Put a model of its kind where the workers can read it."""
+        kind = self.card["model"]
+        return put(run.store, StoredModel(kind, model_version(kind), content, np.empty(0)))
 
-        Returns the model and the address of its reference for the area of applicability.
-        """
-        card, result, findings = self.card, self.result, run.findings
-        file = f"model/{card['file']}"
-        findings.files |= {name: result.read(name) for name in (CARD, file)}
-        findings.summary |= card["summary"] | {"model_year": card["year"]}
-        findings.notes += card["notes"]
-        findings.tables |= {name: result.table(name) for name in card["tables"]}
-        if card["year"] != run.config.year:
-            findings.notes.append(
-                f"The model was fitted and validated on imagery of {card['year']}. Its skill on "
-                f"imagery of {run.config.year} has not been measured."
-            )
-        model = Deployed(
-            self.layers,
-            put(run.store, kind=card["model"], model=findings.files[file]),
-            Calibration(**card["pixel"]),
-            Calibration(**card["parcel"]),
-        )
-        return model, put(run.store, search=result.read(REFERENCE))
+
+def load_saved_model(run: Run, saved: SavedModel) -> tuple[MapModel, Outputs]:
+    """The model, with all that its result says of it and of the labels that it learnt from."""
+    card, result = saved.card, saved.result
+    file = f"model/{card['file']}"
+    files = {name: result.read(name) for name in (file, REFERENCE)}
+    arrays = np.load(io.BytesIO(files[REFERENCE]))
+    reference = AoaReference(files[REFERENCE], float(arrays["threshold"]), str(arrays["rule"]))
+    model = MapModel(
+        kind=card["model"],
+        layers=saved.layers,
+        scorers=(Scorer(saved.hand_over(run, files[file])),),
+        references=(put(run.store, reference),),
+        pixel=Calibration(**card["pixel"]),
+        parcel=Calibration(**card["parcel"]),
+    )
+    unmeasured = (
+        f"The model was fitted and validated on imagery of {card['year']}. Its skill on "
+        f"imagery of {run.config.year} has not been measured."
+    )
+    return model, Outputs(
+        summary=card["summary"] | {"model_year": card["year"]},
+        notes=card["notes"] + [unmeasured] * (card["year"] != run.config.year),
+        tables={name: result.table(name) for name in card["tables"]},
+        parcels={
+            name: column for name, column in result.parcels.items() if name in card["parcels"]
+        },
+        files=files,
+        card=card,
+    )
+
+
+def load_saved_replicates(run: Run, saved: SavedModel) -> tuple[Replicates, Outputs]:
+    """The refits behind the result's interval of the hectares."""
+    content = saved.result.read(REPLICATES)
+    models, thresholds, notes = unpack_replicates(content)
+    refs = run.store.at_once(lambda model: saved.hand_over(run, model), models)
+    return Replicates(refs, thresholds), Outputs(notes=notes, files={REPLICATES: content})
 
 
 def _require_same(what: str, stored: object, now: object) -> None:

@@ -8,10 +8,11 @@ import geopandas as gpd
 import numpy as np
 import pandas as pd
 
+from ogfcloud.engine.formats import FORMAT, to_json
 from ogfcloud.engine.keys import digest
 from ogfcloud.engine.storage_errors import explained
 from ogfcloud.report.tables import to_csv
-from ogfcloud.result import FORMAT, Result, to_json
+from ogfcloud.result import Result
 from ogfcloud.survey.ground import open_ground
 from ogfcloud.survey.ranking import rank_parcels
 from ogfcloud.survey.record import (

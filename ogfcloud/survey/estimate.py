@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ogfcloud.engine.formats import FORMAT, to_json
 from ogfcloud.engine.keys import digest
 from ogfcloud.engine.storage_errors import explained
 from ogfcloud.errors import InputError, some
 from ogfcloud.report.tables import to_csv
-from ogfcloud.result import FORMAT, Result, to_json
+from ogfcloud.result import Result
 from ogfcloud.survey.answers import read_answers
 from ogfcloud.survey.estimators import estimate_area
 from ogfcloud.survey.ground import open_ground

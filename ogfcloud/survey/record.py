@@ -9,10 +9,11 @@ from typing import Any
 import geopandas as gpd
 import pandas as pd
 
+from ogfcloud.engine.formats import FORMAT, RESULTS
 from ogfcloud.engine.store import Store
 from ogfcloud.errors import InputError
 from ogfcloud.io.files import is_local
-from ogfcloud.result import FORMAT, RESULTS, Result
+from ogfcloud.result import Result
 
 SURVEYS, RANKINGS = "surveys", "rankings"
 RECORD, SHEET = "design.json", "sheet.csv"

@@ -1,11 +1,11 @@
 """Hyper-parameter search. One loop serves the paper's search and the fast one.
 
-The loop fits nothing itself. It yields the fits that it wants and is sent their parcel scores, so
+The loop fits nothing itself. It asks its caller for the parcel scores of the fits that it wants, so
 the caller decides where they run. It is given the labels of its inner folds and no others.
 """
 
 import math
-from collections.abc import Generator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -104,16 +104,19 @@ def search(
     space: dict[str, BaseDistribution],
     first_guess: dict[str, Any],
     labels: Mapping[int, np.ndarray],
+    score: Callable[[list[Request]], list[np.ndarray]],
     *,
     seed: int,
     pooled: bool = False,
-) -> Generator[list[Request], list[np.ndarray], tuple[Tuned, list[Tuned]]]:
+) -> tuple[Tuned, list[Tuned]]:
     """Find the hyper-parameters with the best inner-fold PR-AUC.
 
     Parameters
     ----------
     labels
         The labels of each inner fold's parcels, by fold.
+    score
+        Gives the (stop, parcel) scores of each of some fits.
     pooled
         Judge by the PR-AUC of all folds together, not the mean of each fold's.
 
@@ -136,7 +139,7 @@ def search(
         alive = [(trial.number, trial.params) for trial in trials]
         for rung, count in zip(strategy.rungs, strategy.candidates(), strict=True):
             alive = alive[:count]
-            scores = iter((yield [Request(*one, rung, fold) for one in alive for fold in labels]))
+            scores = iter(score([Request(*one, rung, fold) for one in alive for fold in labels]))
             judged = [
                 _judge(*one, rung, strategy, labels, [next(scores) for _ in labels], pooled)
                 for one in alive

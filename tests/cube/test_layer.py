@@ -7,7 +7,7 @@ from zarr.storage import LocalStore
 
 from ogfcloud import InputError
 from ogfcloud.cube.layer import Layer
-from ogfcloud.cube.stack import Stack
+from ogfcloud.cube.tiles import Stack
 from ogfcloud.engine.store import Store
 from ogfcloud.grid import Grid
 from ogfcloud.sources.base import Layout, Patch

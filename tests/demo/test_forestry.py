@@ -7,7 +7,7 @@ import yaml
 from sklearn.metrics import roc_auc_score
 
 from ogfcloud import Study
-from ogfcloud.stages.inputs import Inputs
+from ogfcloud.core.inputs import Inputs
 
 RULES = {
     "age": "age",

@@ -7,7 +7,7 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ogfcloud.cube.halo import dense_batches, make_windows
-from ogfcloud.cube.stack import Stack
+from ogfcloud.cube.tiles import Stack
 from ogfcloud.models.cnn import Cnn, Cnn3, Cnn5, Cnn7
 from ogfcloud.sources.base import Layout, Patch
 from ogfcloud.threads import limit_cores

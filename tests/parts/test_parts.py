@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from ogfcloud.models.registry import MODELS
+from ogfcloud.pipeline import STAGES
 from ogfcloud.sources import SOURCES
-from ogfcloud.stages import STAGES
 from tests import tiny
 from tests.pages import examples, file_name
 from tests.parts.centroids import Centroids

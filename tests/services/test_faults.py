@@ -12,11 +12,12 @@ import numpy as np
 import pytest
 import shapely
 from botocore.retries.standard import ExponentialBackoff
+from ogfcloud.stages.draft import write_checked_cog
 
 from ogfcloud import InputError, Result, Study
 from ogfcloud.engine.store import Store
 from ogfcloud.grid import Grid
-from ogfcloud.stages.draft import draft_folder, write_checked_cog
+from ogfcloud.io.cog import draft_folder
 from tests import tiny
 from tests.services import mishaps
 from tests.services.processes import call

@@ -4,8 +4,8 @@ import pytest
 
 from ogfcloud import InputError
 from ogfcloud.config.study import parse_config
+from ogfcloud.core.inputs import Inputs
 from ogfcloud.sources.raster import ForestShare, Raster
-from ogfcloud.stages.inputs import Inputs
 from tests.sources.rasters import CRS, corner, make_grid, read_tiles, write
 
 FOREST = (np.random.default_rng(0).random((40, 40)) < 0.3).astype("uint8")

@@ -6,15 +6,15 @@ import numpy as np
 import pandas as pd
 import pytest
 import xgboost
+from ogfcloud.stages.table import build_table
 from sklearn.metrics import f1_score
 
+from ogfcloud.core.inputs import Inputs
+from ogfcloud.core.run import open_run
 from ogfcloud.engine.records import load
 from ogfcloud.stages.area import bootstrap_area, stored_replicates
-from ogfcloud.stages.inputs import Inputs
 from ogfcloud.stages.map import map_parcels
 from ogfcloud.stages.model import train_final_model
-from ogfcloud.stages.run import open_run
-from ogfcloud.stages.table import build_table
 from ogfcloud.validation.bootstrap import draw_blocks
 from tests import tiny
 

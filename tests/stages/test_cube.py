@@ -7,12 +7,12 @@ import yaml
 import zarr
 
 from ogfcloud import InputError, Study
+from ogfcloud.core.inputs import Inputs
+from ogfcloud.core.run import open_run
 from ogfcloud.errors import ReadError
 from ogfcloud.grid import touched_cells
 from ogfcloud.sources.sentinel2 import Sentinel2
 from ogfcloud.stages.cube import build_cube, build_layers, layer_notes, read_tile
-from ogfcloud.stages.inputs import Inputs
-from ogfcloud.stages.run import open_run
 from tests import tiny
 from tests.providers import tessera, worldcover
 from tests.providers.sentinel2 import write_scene

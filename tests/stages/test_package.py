@@ -6,8 +6,8 @@ import pytest
 import rasterio.shutil
 
 from ogfcloud import InputError, Study
+from ogfcloud.core.inputs import Inputs
 from ogfcloud.stages import package
-from ogfcloud.stages.inputs import Inputs
 from tests import tiny
 
 

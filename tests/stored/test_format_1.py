@@ -15,9 +15,9 @@ import pytest
 import rasterio
 
 from ogfcloud import Applicability, InputError, Result, Study, design_survey, estimate_survey
+from ogfcloud.engine.formats import FORMAT
 from ogfcloud.models.registry import MODELS
 from ogfcloud.report.tables import csv_path
-from ogfcloud.result import FORMAT
 from tests.stored.write import rows_for
 from tests.tiny import read_map
 

@@ -6,12 +6,13 @@ import pandas as pd
 import shapely
 from matplotlib.colors import ListedColormap
 
+from ogfcloud.engine.formats import SUMMARY
 from ogfcloud.report import styles
 from ogfcloud.report.blocks import Block, Card, Picture, Table, Text
 from ogfcloud.report.numbers import count, hectares, plain
 from ogfcloud.report.pictures import BLUE, ORANGE, View, paint_parcels, paint_values, read_overview
 from ogfcloud.report.tables import csv_path
-from ogfcloud.result import SUMMARY, Result
+from ogfcloud.result import Result
 
 _PARCELS = "parcels.gpkg"
 _DOT_PIXELS = 2.5

@@ -8,15 +8,15 @@ import numpy as np
 import pandas as pd
 import pytest
 from bs4 import BeautifulSoup
+from ogfcloud.stages.table import build_table
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from ogfcloud import InputError, Study
+from ogfcloud.analyses.contrasts import families
+from ogfcloud.core.inputs import Inputs
+from ogfcloud.core.run import open_run
 from ogfcloud.mapping.calibration import reliability
-from ogfcloud.stages.analyses.contrasts import families
-from ogfcloud.stages.inputs import Inputs
 from ogfcloud.stages.model import train_final_model
-from ogfcloud.stages.run import open_run
-from ogfcloud.stages.table import build_table
 from ogfcloud.validation.bootstrap import draw_blocks, skill_with_intervals
 from tests import tiny
 

@@ -11,7 +11,7 @@ from ogfcloud import InputError, Study, design_survey, estimate_survey
 from ogfcloud.config.study import read_config
 from ogfcloud.demo import write_demo
 from ogfcloud.presets import write_preset
-from ogfcloud.stages.presence import bands
+from ogfcloud.report.sections.inputs import bands
 from tests.sources.rasters import make_grid, read, write
 from tests.stages.presence.sites import FOREST_CELLS, STEP, valuable, write_study
 from tests.tiny import computed, read_map, write_raster

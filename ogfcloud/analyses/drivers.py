@@ -1,0 +1,102 @@
+"""Which layers raised or lowered each parcel's score, from a few of its pixels."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from ogfcloud.analyses.base import Analysis
+from ogfcloud.core.fitting import StoredModel
+from ogfcloud.core.ground import GroundTile
+from ogfcloud.core.inputs import ParcelInputs
+from ogfcloud.core.map_model import MapModel
+from ogfcloud.core.run import Run
+from ogfcloud.core.stage import Outputs
+from ogfcloud.cube.tiles import CubeTile
+from ogfcloud.engine.records import Ref
+from ogfcloud.engine.store import Store
+from ogfcloud.engine.tasks import task
+from ogfcloud.models.boosting import BoostedTrees
+from ogfcloud.models.registry import MODELS
+from ogfcloud.models.shapley import shapley_values
+from ogfcloud.models.trees import read_trees
+from ogfcloud.result import DRIVER
+from ogfcloud.stages.map import Map
+
+PIXELS_PER_PARCEL = 8
+
+
+class Drivers(Analysis):
+    """TreeSHAP by layer and parcel, if the model is boosted trees."""
+
+    switchable = False
+
+    def run(self, run: Run, inputs: ParcelInputs, model: MapModel, mapped: Map) -> Outputs:
+        """Average the Shapley values of each parcel's drawn pixels."""
+        if not issubclass(MODELS[model.kind], BoostedTrees):
+            return Outputs()
+        draws, pixels = draw_pixels(run, mapped)
+        layers = next(iter(mapped.imagery.values())).layers
+        groups = np.repeat(range(len(layers)), [len(layer.bands) for layer in layers])
+        parts = run.gather(explain_draw(draw, model.scorers[0].model, groups) for draw in draws)
+        values = np.vstack(parts)
+        columns = [DRIVER + name for name in model.layers]
+        by_parcel = pd.DataFrame(values[pixels.index], columns=columns).groupby(
+            pixels["parcel"].to_numpy()
+        )
+        table = pd.DataFrame(inputs.parcels.frame[["parcel_id"]]).assign(pixels=by_parcel.size())
+        table = table.join(by_parcel.mean(), how="inner").astype({"pixels": int})
+        return Outputs(tables={"drivers": table.reset_index(drop=True)})
+
+
+@dataclass(frozen=True)
+class Draw:
+    """The pixels of a tile that drew each parcel's lowest lots."""
+
+    parcels: np.ndarray
+    lots: np.ndarray
+    rows: np.ndarray
+    """(pixel, band)."""
+
+
+def draw_pixels(run: Run, mapped: Map) -> tuple[list[Ref[Draw]], pd.DataFrame]:
+    """A few pixels of every mapped parcel: always the same ones, however the grid is tiled.
+
+    Returns each tile's draw, and the `parcel`, `lot` and `rank` of the pixels that are kept, by
+    their positions among all draws' rows.
+    """
+    draws = run.compute(draw_in(mapped.imagery[t], ref) for t, ref in mapped.ground.tiles.items())
+    parts = run.load(draws, "parcels", "lots")
+    parcels, lots = (
+        np.concatenate([p.parcels for p in parts]),
+        np.concatenate([p.lots for p in parts]),
+    )
+    return draws, _first(parcels, lots)
+
+
+@task
+def draw_in(store: Store, tile: CubeTile, ground: Ref[GroundTile]) -> Draw:
+    """Draw in one tile."""
+    owners = ground.load(store).owners
+    lots = tile.lots(owners >= 0)
+    drawn = _first(owners[owners >= 0], lots).index
+    pixels = np.flatnonzero(owners >= 0)[drawn]
+    return Draw(owners.take(pixels), lots[drawn], tile.read(store).rows(pixels))
+
+
+@task
+def explain_draw(
+    store: Store, draw: Ref[Draw], model: Ref[StoredModel], groups: np.ndarray
+) -> np.ndarray:
+    """The (pixel, layer) Shapley values of one tile's draw."""
+    trees = read_trees(BoostedTrees.from_bytes(model.load(store).content).booster)
+    return shapley_values(trees, draw.load(store).rows, groups)
+
+
+def _first(parcels: np.ndarray, lots: np.ndarray) -> pd.DataFrame:
+    order = np.lexsort([lots, parcels])
+    ranks = np.arange(len(order)) - np.searchsorted(parcels[order], parcels[order])
+    pixels = pd.DataFrame(
+        {"parcel": parcels[order], "lot": lots[order], "rank": ranks}, index=order
+    )
+    return pixels[ranks < PIXELS_PER_PARCEL]

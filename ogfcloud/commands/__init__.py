@@ -1,0 +1,1 @@
+"""What a study does beside running: plan, update, prune, and submit to Kubernetes."""

@@ -1,0 +1,118 @@
+"""A study that runs on Kubernetes by itself, whatever becomes of whoever submitted it."""
+
+import sys
+import time
+
+from ogfcloud.commands.package import pack
+from ogfcloud.core.inputs import Inputs
+from ogfcloud.core.series import require_latest
+from ogfcloud.engine.keys import digest
+from ogfcloud.engine.kubernetes import POD_WAIT_S, Release, obstacle, require_shared, wait_until
+from ogfcloud.engine.lease import require_free
+from ogfcloud.engine.progress import read_status
+from ogfcloud.engine.storage_errors import explained
+from ogfcloud.engine.store import Store
+from ogfcloud.errors import InputError
+from ogfcloud.pipeline import check
+from ogfcloud.result import Result
+
+_POLL_S = 2
+_STATES = {"Running": "running", "Succeeded": "finished", "Failed": "failed"}
+
+
+class Job:
+    """The cluster job of a study.
+
+    An output has at most one, whose name follows from its address, so any session can find it.
+    """
+
+    def __init__(self, store: Store, study: str | None) -> None:
+        require_shared(store)
+        self._store = store
+        self._study = study
+        self._release = Release()
+        self.name = f"{self._release.name}-job-{digest(store.url(''))[:10]}"
+
+    @property
+    def state(self) -> str:
+        """One of "none", "pending", "running", "finished" and "failed"."""
+        return self._look()[0]
+
+    def start(self, inputs: Inputs, workers: int | None) -> None:
+        """Check the inputs, copy local ones to the store, and replace any job that has ended."""
+        release, store = self._release, self._store
+        manifest = release.job_template(self.name, workers)
+        if (state := self.state) in ("pending", "running"):
+            raise InputError(f"The job {self.name} is already {state}. Follow it, or cancel it.")
+        require_free(store)
+        check(inputs)
+        driver = manifest["spec"]["job"]["spec"]["containers"][0]
+        # Kubernetes would take $(NAME) for a variable.
+        driver["args"][:0] = ["run-submitted", store.root.replace("$", "$$"), pack(inputs)]
+        self._delete()
+        release.create(manifest)
+        try:
+            release.wait_for_operator(self.name)
+        except InputError:
+            release.delete("DaskJob", self.name)
+            raise
+        # The operator leaves this out when it makes a job's cluster.
+        idle_s = manifest["spec"]["cluster"]["spec"]["idleTimeout"]
+        release.patch("DaskCluster", self.name, {"spec": {"idleTimeout": idle_s}})
+
+    def follow(self, *, progress: bool = True) -> Result:
+        """Wait for the job's result, printing its progress. Interrupting this leaves it running."""
+        shown = None
+        with explained(self._store):
+            while (seen := self._look())[0] in ("pending", "running"):
+                if progress and (line := self._describe(*seen)) != shown:
+                    print(shown := line, file=sys.stderr, flush=True)
+                time.sleep(_POLL_S)
+            state, reason = seen
+            if state == "finished":
+                return require_latest(self._store, self._study)
+        if state == "failed":
+            raise InputError(f"The job {self.name} failed: {reason}. Submit it again to resume.")
+        raise self._missing()
+
+    def cancel(self) -> None:
+        """Stop the job and delete its cluster. Finished tasks are kept for the next run."""
+        if self.state == "none":
+            raise self._missing()
+        self._delete()
+
+    def __repr__(self) -> str:
+        return f"Job({self.name!r}, output={self._store.root!r})"
+
+    def _look(self) -> tuple[str, str]:
+        """The state, and what Kubernetes has to say about it."""
+        job = self._release.get("DaskJob", self.name)
+        if job is None or "deletionTimestamp" in job["metadata"]:
+            return "none", ""
+        if pod := self._release.pod(self.name, "job-runner"):
+            return _STATES.get(pod["status"]["phase"], "pending"), obstacle(pod)
+        status = job.get("status", {})
+        if status.get("jobStatus") == "Successful":
+            return "finished", ""
+        # The operator makes a job's pod only once.
+        return (
+            ("failed", "its pod was deleted") if "jobRunnerPodName" in status else ("pending", "")
+        )
+
+    def _describe(self, state: str, reason: str) -> str:
+        status = read_status(self._store)
+        if state == status["state"] == "running" and status["stages"]:
+            stage, counts = list(status["stages"].items())[-1]
+            return f"running: {stage}, {counts['done']:,} of {counts['total']:,} tasks"
+        return f"{state}: {reason}" if reason else state
+
+    def _delete(self) -> None:
+        self._release.delete("DaskJob", self.name)
+        if not wait_until(lambda: not self._release.get("DaskJob", self.name), POD_WAIT_S):
+            raise InputError(f"The job {self.name} is still being deleted. Check the operator.")
+
+    def _missing(self) -> InputError:
+        return InputError(
+            f"{self._store.root} has no job in the namespace {self._release.namespace}. "
+            "It was cancelled, or never submitted."
+        )

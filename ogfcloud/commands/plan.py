@@ -1,0 +1,197 @@
+"""What a run will read, fit and hold, worked out without doing any of it."""
+
+import shutil
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+from dask.system import CPU_COUNT
+
+from ogfcloud.commands.cost import cost_of, pixel_bytes
+from ogfcloud.core.devices import check_own_gpu
+from ogfcloud.core.inputs import Inputs, ParcelInputs
+from ogfcloud.core.presence_inputs import PresenceInputs
+from ogfcloud.engine.cluster import LOCAL_MEMORY_BYTES
+from ogfcloud.errors import InputError
+from ogfcloud.io.files import is_local
+from ogfcloud.pipeline import StudyInputs, check
+from ogfcloud.report.notebook import facts_html
+from ogfcloud.stages.cube import layer_notes
+from ogfcloud.stages.parcels import buffer_advice
+from ogfcloud.validation.buffers import fold_distances, widest_buffer_m
+from ogfcloud.validation.folds import assign_folds
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The size of a study. Counts of fits are upper limits, and bytes are estimates."""
+
+    shape: tuple[int, int]
+    """The grid's rows and columns."""
+    tiles: int
+    parcels: int
+    positives: int
+    negatives: int
+    sites: int
+    """Known sites, which a presence-only study has in place of parcels."""
+    layers: pd.DataFrame
+    """Per layer: its source, bands, items, coverage of the area, and bytes before compression."""
+    fits: dict[str, int]
+    """By stage."""
+    read_bytes: float
+    stored_bytes: float
+    memory_bytes: float
+    """The peak of a worker with one thread."""
+    local_memory_bytes: float
+    """The peak of a run on all cores of this machine."""
+    scratch_bytes: float
+    """The most that a worker with one thread keeps in the temporary folder."""
+    core_seconds: float | None
+    """Without waiting for downloads. None for models whose speed has not been measured."""
+    notes: list[str]
+
+    def __repr__(self) -> str:
+        facts = (f"{name:<9}{text}" for name, text in self._facts().items())
+        notes = (f"\n{note}" for note in self.notes)
+        return "\n".join([*facts, "", self._layers().to_string(index=False), *notes])
+
+    def _repr_html_(self) -> str:
+        return facts_html("Plan", self._facts(), table=self._layers(), notes=self.notes)
+
+    def _facts(self) -> dict[str, str]:
+        fits = ", ".join(f"{stage} {count:,}" for stage, count in self.fits.items())
+        classes = f"{self.positives:,} positive, {self.negatives:,} negative"
+        labels = {"Parcels": f"{self.parcels:,}: {classes}"}
+        return {
+            "Grid": f"{self.shape[1]:,} x {self.shape[0]:,} pixels, {self.tiles:,} tiles",
+            **({"Sites": f"{self.sites:,} known"} if self.sites else labels),
+            "Fits": f"at most {sum(self.fits.values()):,} ({fits})",
+            "Bytes": f"reads {_size(self.read_bytes)} and stores {_size(self.stored_bytes)}, "
+            "before compression",
+            "Memory": f"about {_size(self.memory_bytes)} a worker, or "
+            f"{_size(self.local_memory_bytes)} on this machine's {CPU_COUNT} cores",
+            "Scratch": f"up to {_size(self.scratch_bytes)} a worker, in the temporary folder",
+            "Time": _duration(self.core_seconds),
+        }
+
+    def _layers(self) -> pd.DataFrame:
+        coverage = self.layers["coverage"].map("{:.1%}".format)
+        return self.layers.assign(coverage=coverage, bytes=self.layers["bytes"].map(_size))
+
+
+def make_plan(inputs: StudyInputs, *, worker_gb: float | None) -> Plan:
+    """Check a study's inputs and size it up. An output on S3 is taken to be meant for a cluster."""
+    check(inputs)
+    if worker_gb or is_local(inputs.store.root):
+        check_room(inputs, memory_gb=worker_gb)
+    cost, grid = cost_of(inputs), inputs.grid
+    if isinstance(inputs, PresenceInputs):
+        sites, labels, notes = len(inputs.sites), pd.Series(), []
+    else:
+        sites, labels, notes = 0, inputs.parcels.frame["label"], [*inputs.parcels.notes]
+        notes += _buffers_too_wide(inputs)
+    found = {name: inputs.items(name, grid) for name in inputs.config.predictors}
+    cells = grid.area.area / grid.resolution_m**2
+    layers = pd.DataFrame(
+        {
+            "layer": name,
+            "source": one.source.source,
+            "bands": len(one.layout.bands),
+            "items": len(one.items),
+            "coverage": one.coverage,
+            "bytes": cells * one.coverage * pixel_bytes(one.layout),
+        }
+        for name, one in found.items()
+    )
+    return Plan(
+        shape=(grid.geobox.height, grid.geobox.width),
+        tiles=len(grid.tiles),
+        parcels=len(labels),
+        positives=int((labels == 1).sum()),
+        negatives=int((labels == 0).sum()),
+        sites=sites,
+        layers=layers,
+        fits=cost.fits,
+        read_bytes=cost.read_bytes,
+        stored_bytes=cost.stored_bytes,
+        memory_bytes=cost.memory_bytes(1),
+        local_memory_bytes=cost.memory_bytes(CPU_COUNT),
+        scratch_bytes=cost.scratch_bytes(1),
+        core_seconds=cost.core_seconds,
+        notes=[*notes, *layer_notes(inputs, found, grid), *_ended(inputs)],
+    )
+
+
+def _buffers_too_wide(inputs: ParcelInputs) -> list[str]:
+    """A run's folds may differ a little, as it also leaves out parcels that have no pixels."""
+    settings, frame = inputs.config.validation, inputs.parcels.frame.iloc[inputs.imaged]
+    shapes, labels = inputs.parcels.training_shapes[inputs.imaged], frame["label"].to_numpy(int)
+    asked_km = [km for km in settings.buffers_km if km != "auto" and km > 0]
+    if not asked_km:
+        return []
+    if "fold" in frame:
+        folds = pd.factorize(frame["fold"])[0] + 1
+    else:
+        folds = assign_folds(shapes, labels, settings.folds, seed=inputs.config.seed).ids
+    widest_m = widest_buffer_m(fold_distances(shapes, folds), folds, labels)
+    return [
+        f"Expect no skill to be given for a {km:g} km buffer. {buffer_advice(widest_m)}"
+        for km in asked_km
+        if km * 1000 > widest_m
+    ]
+
+
+def _ended(inputs: Inputs) -> list[str]:
+    spans = {name: inputs.config.layers[name].years for name in inputs.config.predictors}
+    return [
+        f"The source of layer {name} ends in {span[1]}, so a model that uses it cannot be "
+        "updated past that year."
+        for name, span in spans.items()
+        if span and span[1]
+    ]
+
+
+def check_room(
+    inputs: StudyInputs, *, threads: int | None = None, memory_gb: float | None = None
+) -> None:
+    """Refuse a run that cannot fit on this machine, or in a worker with `memory_gb`."""
+    if not memory_gb:
+        check_own_gpu(inputs.config)
+    cost, root = cost_of(inputs), inputs.store.root
+    threads = threads or (1 if memory_gb else CPU_COUNT)
+    needed, limit = cost.memory_bytes(threads), memory_gb * 1e9 if memory_gb else LOCAL_MEMORY_BYTES
+    if needed > limit:
+        fewer = "Use fewer --workers" if cost.memory_bytes(1) <= limit else "Use more memory"
+        raise InputError(
+            f"The run needs about {_size(needed)} of memory, and has {_size(limit)}. {fewer}, "
+            "fewer layers, a lower validation.pixels_per_parcel, or a higher grid.resolution_m."
+        )
+    scratch, folder = cost.scratch_bytes(threads), tempfile.gettempdir()
+    if not memory_gb and scratch > (free := shutil.disk_usage(folder).free):
+        raise InputError(
+            f"The run keeps up to {_size(scratch)} in {folder}, which has {_size(free)} free. "
+            "Set TMPDIR to a folder with more space, or use fewer --workers."
+        )
+    # A run that has begun has used some of the space already. Compression rarely halves a cube.
+    if is_local(root) and not Path(root, "cache").exists():
+        free = shutil.disk_usage(
+            next(p for p in [Path(root), *Path(root).parents] if p.exists())
+        ).free
+        if cost.stored_bytes / 2 > free:
+            raise InputError(
+                f"output: the run stores about {_size(cost.stored_bytes)}, and {root} has "
+                f"{_size(free)} free. Choose another output, a smaller area or a coarser grid."
+            )
+
+
+def _size(count: float) -> str:
+    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:,.1f} MB"
+
+
+def _duration(core_seconds: float | None) -> str:
+    if core_seconds is None:
+        return "not estimated for these models"
+    hours = core_seconds / 3600
+    amount = f"{hours:,.1f} core-hours" if hours >= 1 else f"{hours * 60:.1f} core-minutes"
+    return f"about {amount}, plus downloads"

@@ -1,0 +1,181 @@
+"""A study's inputs, read and checked before any heavy work and before anything is written."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+import numpy as np
+import shapely
+
+from ogfcloud.config.study import Config
+from ogfcloud.cube.items import LayerItems, find_items
+from ogfcloud.engine.store import Store
+from ogfcloud.errors import InputError, under_key
+from ogfcloud.grid import Grid
+from ogfcloud.io.vectors import read_area
+from ogfcloud.parcels.load import Parcels, load_parcels
+from ogfcloud.sources.base import Source
+from ogfcloud.sources.raster import ForestShare, Raster
+
+AOA_OWN_GRID_PIXELS = 2_000_000
+AOA_RESOLUTION_M = 100.0
+
+
+class Inputs(ABC):
+    """The grids and STAC items of any study. Each is read when first needed."""
+
+    def __init__(self, config: Config, *, search_anew: bool = False) -> None:
+        self._search_anew = search_anew
+        self.config = config
+        self.store = Store(config.output)
+        self._found: dict[tuple[str, Grid], LayerItems] = {}
+
+    @cached_property
+    def grid(self) -> Grid:
+        """The study's grid."""
+        return self._grid_over(self._area or self._default_area(), self.config.grid.resolution_m)
+
+    @cached_property
+    def aoa_grid(self) -> Grid:
+        """The grid on which applicability is assessed."""
+        settings, own_m = self.config.aoa, self.grid.resolution_m
+        area = read_area(settings.area, self.grid.crs) if settings.area else self.grid.area
+        small = area.area / own_m**2 <= AOA_OWN_GRID_PIXELS
+        default_m = own_m if small else max(own_m, AOA_RESOLUTION_M)
+        return self._grid_over(area, settings.resolution_m or default_m)
+
+    @cached_property
+    def aoa_training_grid(self) -> Grid:
+        """The study's area at the resolution of `aoa_grid`."""
+        return self._grid_over(self.grid.area, self.aoa_grid.resolution_m)
+
+    @cached_property
+    def region_grid(self) -> Grid:
+        """The area of `aoa_grid` at the study's resolution."""
+        return self._grid_over(self.aoa_grid.area, self.grid.resolution_m)
+
+    def items(self, layer: str, grid: Grid) -> LayerItems:
+        """A layer's items and layout on a grid."""
+        if (layer, grid) not in self._found:
+            with under_key(f"layers.{layer}"):
+                self._found[layer, grid] = self._find(layer, grid)
+        return self._found[layer, grid]
+
+    def listing(self, layer: str, grid: Grid) -> str:
+        """The name under which a result lists a layer's items on a grid."""
+        return layer if grid.area == self.grid.area else f"{layer}.aoa"
+
+    def check_layers(self, layers: Iterable[str], grid: Grid) -> None:
+        """Refuse layers that cannot be opened, or whose items leave too much of the area out."""
+        for layer in layers:
+            found = self.items(layer, grid)
+            self.check_coverage(layer, grid, found.coverage, found.notes)
+
+    def check_coverage(self, layer: str, grid: Grid, share: float, notes: Sequence[str]) -> None:
+        """Refuse a layer that is empty, or a catalogue's that lacks too much of a named area."""
+        config = self.config
+        area = config.area if grid.area == self.grid.area else config.aoa.area
+        causes = "".join(f" {note}" for note in notes)
+        if share == 0:
+            raise InputError(
+                f"layers.{layer} has no data in {area or 'the area of the parcels'}. "
+                f"Check its files, their CRS, its mask and the year.{causes}"
+            )
+        if area and config.layers[layer].catalogued and 1 - share > config.max_missing + 1e-9:
+            raise InputError(
+                f"layers.{layer} lacks {1 - share:.1%} of {area}; the limit is "
+                f"{config.max_missing:.0%}. Shrink the area, or raise `max_missing` to accept it."
+                f"{causes}"
+            )
+
+    @abstractmethod
+    def check(self) -> None:
+        """Find every mistake that can be known without reading pixels."""
+
+    @abstractmethod
+    def _default_area(self) -> shapely.Geometry:
+        """The ground to map, if the study names none."""
+
+    def check_mappable(self) -> None:
+        """Refuse a study that has no feature set to map."""
+        if not self.config.mappable_sets:
+            raise InputError(
+                "Every feature set holds coordinates, which describe place and not forest. "
+                "Add a set without them, or name one in map.feature_set."
+            )
+
+    def _find(self, layer: str, grid: Grid) -> LayerItems:
+        year = self.config.year
+        # Grids over one area share one kept list, so they must share one search.
+        for (name, other), found in self._found.items():
+            if name == layer and other.area == grid.area:
+                return found.on(grid, year)
+        return find_items(self.store, self._source(layer), grid, year, anew=self._search_anew)
+
+    def _source(self, layer: str) -> Source:
+        """How a layer is read. In the forest mask, unlike a predictor, nodata has a meaning."""
+        source, presences = self.config.layers[layer], self.config.presences
+        if layer != self.config.forest_layer or not isinstance(source, Raster):
+            return source
+        band = presences.forest.partition(":")[2].strip() if presences else ""
+        return ForestShare(**dict(source), share_band=band or "forest")
+
+    @cached_property
+    def _area(self) -> shapely.Geometry | None:
+        return read_area(self.config.area, self.config.grid.crs) if self.config.area else None
+
+    def _grid_over(self, area: shapely.Geometry, resolution_m: float) -> Grid:
+        return Grid(self.config.grid.crs, resolution_m, area, self.config.grid.tile_size)
+
+
+class ParcelInputs(Inputs):
+    """Those of a study whose labels, and units of mapping, are parcels."""
+
+    @cached_property
+    def parcels(self) -> Parcels:
+        """All parcels, with their labels."""
+        config = self.config
+        if config.parcels is None:
+            raise InputError("The study has no `parcels`, so it has no labels. Add that block.")
+        return load_parcels(config.parcels, config.grid.crs, year=config.year, area=self._area)
+
+    @cached_property
+    def labelled(self) -> np.ndarray:
+        """The positions of the parcels that have a label, by id, so that row order has no say."""
+        return self.parcels.frame.dropna(subset="label").sort_values("parcel_id").index.to_numpy()
+
+    @cached_property
+    def imaged(self) -> np.ndarray:
+        """Those of `labelled` that lie inside the area and every predictor's footprint."""
+        footprints = [self.items(layer, self.grid).footprint for layer in self.config.predictors]
+        index = shapely.STRtree(self.parcels.training_shapes[self.labelled])
+        inside = index.query(shapely.intersection_all(footprints), "intersects")
+        return self.labelled[np.sort(inside)]
+
+    def check(self) -> None:
+        """Find every mistake that can be known without reading pixels."""
+        config, parcels = self.config, self.parcels
+        self.check_mappable()
+        self.check_layers(config.predictors, self.grid)
+        self.check_classes(self.imaged, "lies inside the area and the imagery")
+        if "fold" not in parcels.frame and config.validation.folds > len(self.imaged):
+            raise InputError(
+                f"validation.folds is {config.validation.folds}, and only {len(self.imaged)} "
+                "labelled parcels lie inside the imagery. Use fewer folds."
+            )
+        for name in config.mappable_sets:
+            self.check_layers(config.sets[name], self.aoa_grid)
+
+    def check_classes(self, rows: np.ndarray, condition: str) -> None:
+        """Refuse to go on unless these parcels hold both classes."""
+        labels = set(self.parcels.frame["label"].iloc[rows])
+        if labels != {0, 1}:
+            kind = "labelled" if not labels else "positive" if 0 in labels else "negative"
+            path = self.config.parcels.path if self.config.parcels else ""
+            raise InputError(
+                f"No {kind} parcel of {path} {condition}. "
+                "Check the CRS and extent of the parcels and of each layer, and grid.resolution_m."
+            )
+
+    def _default_area(self) -> shapely.Geometry:
+        return shapely.box(*self.parcels.frame.total_bounds)

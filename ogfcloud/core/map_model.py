@@ -1,0 +1,132 @@
+"""The model of a map: all that it takes to score pixels, whether fitted now or loaded."""
+
+import io
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from ogfcloud.core.fitting import StoredModel, load_model
+from ogfcloud.engine.records import Ref, kept_in_memory
+from ogfcloud.engine.store import Store
+from ogfcloud.mapping.applicability import Applicability
+from ogfcloud.mapping.calibration import Platt
+from ogfcloud.sources.base import Layout, Source
+from ogfcloud.validation.metrics import midway_threshold
+
+Batches = Iterable[tuple[np.ndarray, Any]]
+"""Pixels' flat positions in a tile, with their rows as a model takes them."""
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """How raw scores become probabilities and classes, for pixels or for parcels."""
+
+    slope: float = 1.0
+    intercept: float = 0.0
+    threshold: float = 0.5
+    """A raw score at or above it is old-growth."""
+
+    @classmethod
+    def fit(cls, scores: np.ndarray, labels: np.ndarray) -> Self:
+        """Learn from held-out scores."""
+        return cls(**asdict(Platt.fit(scores, labels)), threshold=midway_threshold(labels, scores))
+
+    @property
+    def probability_threshold(self) -> float:
+        """The threshold as a probability."""
+        return float(self.probability(np.array([self.threshold]))[0])
+
+    def probability(self, scores: np.ndarray) -> np.ndarray:
+        """Calibrate scores."""
+        return Platt(self.slope, self.intercept)(scores)
+
+
+@dataclass(frozen=True)
+class AoaReference:
+    """The training pixels that the area of applicability compares with."""
+
+    content: bytes
+    """The file model/applicability.npz."""
+    threshold: float
+    rule: str
+    samples: np.ndarray | None = None
+    """The sample that each pixel came from, if it was fitted in this output."""
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """One stored model, and what it is applied to."""
+
+    model: Ref[StoredModel]
+    columns: tuple[int, ...] | None = None
+    """The positions of the bands that it reads, if not all."""
+    regions: tuple[int, ...] | None = None
+    """The units of the ground that it maps, if not all."""
+
+    def covers(self, owners: np.ndarray) -> np.ndarray:
+        """A mask of its pixels, given each pixel's unit or -1."""
+        return owners >= 0 if self.regions is None else np.isin(owners, self.regions)
+
+
+@dataclass(frozen=True)
+class MapModel:
+    """The models of a map, with their bands, calibration, thresholds and AOA."""
+
+    kind: str
+    layers: tuple[str, ...]
+    scorers: tuple[Scorer, ...]
+    """One, or one for each scope."""
+    references: tuple[Ref[AoaReference], ...]
+    """For each scorer."""
+    pixel: Calibration
+    parcel: Calibration
+
+
+@dataclass(frozen=True)
+class Replicates:
+    """What redrawn blocks of labels lead to: for each draw, a model and a parcel threshold."""
+
+    models: list[Ref[StoredModel]]
+    thresholds: list[float]
+
+
+def score_batches(
+    store: Store, batches: Batches, scorers: Sequence[Scorer]
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Each batch's positions, and its (scorer, pixel) raw scores."""
+    for pixels, rows in batches:
+        scores = [
+            load_model(store, one.model).score(
+                rows if one.columns is None else rows[:, one.columns]
+            )
+            for one in scorers
+        ]
+        yield pixels, np.array(scores)
+
+
+def score_plane(
+    store: Store, shape: tuple[int, ...], parts: Iterable[tuple[Scorer, Batches]]
+) -> np.ndarray:
+    """A tile of raw scores from each scorer's own pixels, with NaN elsewhere."""
+    plane = np.full(shape, np.nan, np.float32)
+    for scorer, batches in parts:
+        for pixels, scores in score_batches(store, batches, [scorer]):
+            plane.flat[pixels] = scores[0]
+    return plane
+
+
+@kept_in_memory(1)
+def load_reference(
+    store: Store, reference: Ref[AoaReference], device: str
+) -> tuple[Applicability, np.ndarray]:
+    """A reference's search, and the label of each of its training pixels."""
+    arrays = dict(np.load(io.BytesIO(reference.load(store, "content").content)))
+    return Applicability.from_arrays(arrays, device=device), arrays["labels"]
+
+
+def describe_layer(source: Source, layout: Layout) -> dict[str, object]:
+    """What must be the same in any layer that a saved model is applied to."""
+    settings = source.model_dump(mode="json", exclude_defaults=True)
+    return {"bands": list(layout.bands), "space": layout.space, "settings": settings}

@@ -1,0 +1,73 @@
+"""A run: the means by which stages compute. It holds nothing that they have found."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from ogfcloud.core.devices import Devices
+from ogfcloud.core.inputs import Inputs
+from ogfcloud.cube.items import Item, LayerItems, TileItems, copy_to_store
+from ogfcloud.engine.cluster import ClusterLike, connect
+from ogfcloud.engine.formats import LATEST, read_versioned
+from ogfcloud.engine.keys import digest
+from ogfcloud.engine.lease import Lease
+from ogfcloud.engine.progress import Progress
+from ogfcloud.engine.runner import Runner
+from ogfcloud.errors import InputError
+from ogfcloud.grid import Tile
+
+
+class Run(Runner):
+    """A study being computed, under the lease of its store."""
+
+    def __init__(
+        self,
+        inputs: Inputs,
+        lease: Lease,
+        progress: Progress,
+        stack: ExitStack,
+        cluster: ClusterLike,
+        workers: int | None,
+    ) -> None:
+        config, store = inputs.config, inputs.store
+        super().__init__(
+            store,
+            progress,
+            lambda: stack.enter_context(connect(cluster, workers, store, config.packages)),
+        )
+        self.inputs = inputs
+        self.config = config
+        self.lease = lease
+        self._local = cluster == "local"
+        self.devices = Devices(config, self, local=self._local)
+        self._copies: dict[str, Item] = {}
+
+    def tile_items(self, found: LayerItems, tile: Tile) -> TileItems:
+        """The items that affect a tile, with addresses at which the workers can read them."""
+        items = [self._for_workers(found, position) for position in found.by_tile[tile]]
+        key = digest(found.source, found.layout, found.key_of(tile))
+        return TileItems(found.source, found.layout, items, key)
+
+    def _for_workers(self, found: LayerItems, position: int) -> Item:
+        item, key = found.items[position], found.keys[position]
+        if not self._local and key not in self._copies:
+            self._copies[key] = copy_to_store(self.store, item)
+        return self._copies.get(key, item)
+
+
+@contextmanager
+def open_run(
+    inputs: Inputs, cluster: ClusterLike | None, *, workers: int | None, progress: bool
+) -> Iterator[Run]:
+    """Take the lease, and clean up whatever the run starts."""
+    if isinstance(cluster, int):
+        raise InputError(
+            f"client is {cluster!r}. Give a Dask client or cluster, an address, `gateway` or "
+            "`kubernetes`. The size of a cluster goes in `workers`."
+        )
+    if workers is not None and workers < 1:
+        raise InputError(f"workers is {workers}. Give 1 or more, or leave it out.")
+    read_versioned(inputs.store, LATEST)  # nothing is written to an output of a newer format
+    with ExitStack() as stack:
+        lease = stack.enter_context(Lease(inputs.store))
+        shown = stack.enter_context(Progress(inputs.store, show=progress))
+        yield Run(inputs, lease, shown, stack, cluster or "local", workers)

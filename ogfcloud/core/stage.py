@@ -1,0 +1,124 @@
+"""A stage: a function that takes typed inputs, and returns its value and its outputs."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, get_args, get_type_hints
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+
+from ogfcloud.cube.items import Item
+from ogfcloud.engine.records import Ref
+from ogfcloud.engine.store import Store
+from ogfcloud.grid import Grid, Tile
+
+
+@dataclass(frozen=True)
+class Mosaic:
+    """A raster whose tiles lie in records."""
+
+    grid: Grid
+    tiles: Mapping[Tile, Ref]
+    plane: str
+    """The records' field that holds a (y, x) array."""
+
+    @property
+    def cache_key(self) -> list[object]:
+        """Its parts, in a form that has a digest."""
+        return [self.grid, list(self.tiles.items()), self.plane]
+
+    def planes(self, store: Store) -> Iterator[tuple[Tile, np.ndarray]]:
+        """Each tile's values."""
+        for tile, ref in self.tiles.items():
+            yield tile, getattr(ref.load(store, self.plane), self.plane)
+
+    def whole(self, store: Store, fill: np.generic) -> np.ndarray:
+        """The whole grid in one array, of the type of `fill`."""
+        whole = np.full(self.grid.geobox.shape.yx, fill)
+        for tile, values in self.planes(store):
+            whole[self.grid.window(tile)] = values
+        return whole
+
+
+@dataclass(frozen=True)
+class GeoTiff:
+    """A raster to be published."""
+
+    values: Mosaic
+    dtype: str
+    description: str
+    tags: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """What a stage adds to the result. No other stage reads it."""
+
+    summary: dict[str, Any] = field(default_factory=dict)
+    """Figures for summary.json."""
+    notes: list[str] = field(default_factory=list)
+    """Sentences that a reader of the map should know."""
+    tables: dict[str, pd.DataFrame] = field(default_factory=dict)
+    parcels: dict[str, pd.Series] = field(default_factory=dict)
+    """Columns of parcels.gpkg, with a row for every parcel."""
+    vectors: dict[str, gpd.GeoDataFrame] = field(default_factory=dict)
+    """Other GeoPackages."""
+    rasters: dict[str, GeoTiff] = field(default_factory=dict)
+    files: Mapping[str, bytes | Ref[bytes]] = field(default_factory=dict)
+    """Any other files, by their paths in the result."""
+    items: dict[str, list[Item]] = field(default_factory=dict)
+    """The STAC items behind each layer."""
+    card: dict[str, Any] = field(default_factory=dict)
+    """Entries of model/model.json."""
+
+    def __add__(self, other: "Outputs") -> "Outputs":
+        """Both, with each note once.
+
+        >>> both = Outputs({"a": 1}, ["Mind."]) + Outputs({"b": 2}, ["Mind."])
+        >>> both.summary, both.notes
+        ({'a': 1, 'b': 2}, ['Mind.'])
+        """
+        joined = {k: v | vars(other)[k] for k, v in vars(self).items() if isinstance(v, dict)}
+        return Outputs(notes=list(dict.fromkeys([*self.notes, *other.notes])), **joined)
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One step of the pipeline.
+
+    Its function's parameters are annotated with the types of the values that it needs. It returns
+    `Outputs`, or a pair of a value for later stages and `Outputs`.
+    """
+
+    name: str
+    """What `until`, the progress bars and `status` call it."""
+    function: Callable[..., Any]
+
+    @cached_property
+    def takes(self) -> dict[str, type]:
+        """The type of each parameter."""
+        return {name: kind for name, kind in self._hints.items() if name != "return"}
+
+    @cached_property
+    def gives(self) -> type | None:
+        """The type of its value, if it has one."""
+        return next(iter(get_args(self._hints.get("return"))), None)
+
+    def can_run(self, kinds: Collection[type]) -> bool:
+        """Whether values of these types meet all of its needs."""
+        return all(any(issubclass(kind, need) for kind in kinds) for need in self.takes.values())
+
+    def __call__(self, values: Collection[object]) -> tuple[object, Outputs]:
+        """Run on those of some values that it takes."""
+        arguments = {
+            name: next(value for value in values if isinstance(value, kind))
+            for name, kind in self.takes.items()
+        }
+        returned = self.function(**arguments)
+        return returned if self.gives else (None, returned)
+
+    @cached_property
+    def _hints(self) -> dict[str, Any]:
+        return get_type_hints(self.function)

@@ -1,0 +1,151 @@
+"""Run the hyper-parameter search as tasks, with one outer fold hidden from it or with none."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ogfcloud.core.fitting import (
+    NO_FOLD,
+    Candidate,
+    Fit,
+    Training,
+    plan_fit,
+    score_trial,
+    strategy_of,
+)
+from ogfcloud.core.run import Run
+from ogfcloud.cube.table import PixelTable
+from ogfcloud.engine.tasks import Task
+from ogfcloud.models.base import Parameters
+from ogfcloud.models.registry import MODELS
+from ogfcloud.validation.search import Request, Strategy, search
+
+FINAL_PAPER_TRIALS = 30
+
+
+class Split(NamedTuple):
+    """A candidate and some samples, of which one fold is hidden from it, or `NO_FOLD`."""
+
+    candidate: Candidate
+    training: Training
+    fold: int
+
+    @property
+    def key(self) -> dict[str, object]:
+        """The columns that say which outer fold a row of a table is about."""
+        return {**self.candidate._asdict(), "fold": self.training.fold_names[self.fold]}
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """The bands and the hyper-parameters that were chosen for a split."""
+
+    table: PixelTable
+    parameters: Parameters
+    history: pd.DataFrame
+    """What was tried, if anything."""
+    pr_auc: float = np.nan
+    """In the inner folds."""
+    threshold: float = 0.5
+
+    def fit(self, run: Run, split: Split) -> Fit:
+        """The full fit with them, on all but the hidden fold."""
+        candidate, training, fold = split
+        chosen = self.table, candidate.model, self.parameters
+        return plan_fit(run, training, *chosen, training.without(fold), (fold,))
+
+
+def strategy_without(strategy: Strategy, outer: int) -> Strategy:
+    """The paper gives its final model a shorter search than its outer folds."""
+    if outer == NO_FOLD and strategy.name == "paper":
+        return replace(strategy, trials=min(strategy.trials, FINAL_PAPER_TRIALS))
+    return strategy
+
+
+class Search:
+    """The search of one split, whose other folds are the inner ones."""
+
+    def __init__(self, run: Run, split: Split) -> None:
+        self._run = run
+        self._candidate, self._training, self._outer = split
+        self._kind = MODELS[self._candidate.model]
+        self._table = self._training.table_for(self._candidate)
+        strategy = strategy_without(strategy_of(run.config), self._outer)
+        self._strategy = replace(strategy, paper_stops=self._kind.paper_stops)
+
+    def expect(self) -> None:
+        """Forecast its tasks."""
+        fits = np.array(self._strategy.candidates()) * len(self._inner)
+        efforts = [rung.effort for rung in self._strategy.rungs]
+        self._run.progress.expect(int(fits.sum()), fits @ efforts)
+
+    def tune(self) -> Tuning:
+        """Search."""
+        kind, training, n_bands = self._kind, self._training, len(self._table.bands)
+        best, history = search(
+            self._strategy,
+            kind.space(self._strategy.name, n_bands, self._run.config.validation.max_trees),
+            kind.first_guess(n_bands),
+            {fold: training.labels[training.folds == fold] for fold in self._inner},
+            self._score,
+            seed=self._seed,
+            pooled=self._outer == NO_FOLD,
+        )
+        trials = pd.DataFrame(
+            {
+                "trial": one.trial,
+                "round": self._strategy.rungs.index(one.rung) + 1,
+                "pr_auc": one.value,
+                "chosen": one is best,
+                **kind.shorten(one.parameters, one.stop, rescale=False),
+            }
+            for one in history
+        )
+        parameters = kind.shorten(best.parameters, best.stop, rescale=False)
+        return Tuning(self._table, parameters, trials, best.value, best.threshold)
+
+    @cached_property
+    def _inner(self) -> list[int]:
+        folds = (fold for fold in self._training.fold_names if fold != self._outer)
+        return [fold for fold in folds if self._training.can_train(self._trained(fold))]
+
+    @property
+    def _seed(self) -> int:
+        """`fast` draws the same candidates for every fold; TPE has a stream for each."""
+        seed = self._run.config.seed
+        if self._strategy.name == "fast" or self._outer == NO_FOLD:
+            return seed
+        return int(np.random.SeedSequence([seed, self._outer]).generate_state(1)[0])
+
+    def _trained(self, inner: int) -> np.ndarray:
+        return ~np.isin(self._training.folds, [self._outer, inner])
+
+    def _tested(self, inner: int) -> np.ndarray:
+        """Under `fast` a fit scores both folds that it lacks, so their two searches share it."""
+        shared = self._strategy.name == "fast"
+        return ~self._trained(inner) if shared else self._training.folds == inner
+
+    def _score(self, requests: list[Request]) -> list[np.ndarray]:
+        found = self._run.gather(map(self._task, requests))
+        return [
+            scores[:, self._training.folds[self._tested(request.fold)] == request.fold]
+            for request, scores in zip(requests, found, strict=True)
+        ]
+
+    def _task(self, request: Request) -> Task[np.ndarray]:
+        rung, outer, inner = request.rung, self._outer, request.fold
+        fit = plan_fit(
+            self._run,
+            self._training,
+            self._table,
+            self._candidate.model,
+            self._kind.shorten(request.parameters, rung.share, rescale=True),
+            self._trained(inner),
+            (inner,) if outer == NO_FOLD else (outer, request.trial, inner),
+        )
+        fit, test = replace(fit, pixels=rung.pixels), self._tested(inner)
+        trial = score_trial(fit, test, rung.scored_pixels, self._strategy.stops)
+        return trial.using(effort=rung.effort, gpu=fit.gpu)

@@ -1,0 +1,104 @@
+"""The format of what users keep. Older formats are upgraded here, on reading, and nowhere else."""
+
+import io
+import json
+import zipfile
+from collections.abc import Iterable
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ogfcloud.engine.store import Store
+from ogfcloud.errors import InputError
+
+FORMAT = 2
+
+CARD = "model/model.json"
+LATEST = "latest.json"
+REFERENCE = "model/applicability.npz"
+REPLICATES = "model/replicates.zip"
+RESULTS = "results"
+SUMMARY = "summary.json"
+
+MEND = f"Restore it from a copy, or delete {LATEST} and run the study again."
+_INDEX = "replicates.json"
+
+
+def read_versioned(store: Store, path: str) -> Any:
+    """A JSON file that states its `format`, or None if there is none. A newer one is refused."""
+    address = store.url(path)
+    try:
+        content = store.read_json(path)
+    except NotADirectoryError:
+        return None
+    except json.JSONDecodeError:
+        raise InputError(f"{address} is damaged. {MEND}") from None
+    if content is not None and content["format"] > FORMAT:
+        version = f"version {content['version']} or later" if "version" in content else "read it"
+        raise InputError(
+            f"{address} has the newer format {content['format']}, and this ogfcloud reads up to "
+            f"{FORMAT}. Upgrade to {version}."
+        )
+    return content
+
+
+def read_upgraded(result: Store, summary: dict[str, Any], name: str) -> bytes:
+    """One of a result's files, as today's format has it."""
+    if summary["format"] == 1 and name == REPLICATES:
+        return _replicates_of_format_1(result, summary)
+    if summary["format"] == 1 and name == CARD:
+        columns = ["parcel_id", "label", "fold", "forest_type", "age", "block", "zone", "area_ha"]
+        return to_json(result.read_json(CARD) | {"format": FORMAT, "parcels": columns})
+    return result.read(name)
+
+
+def to_json(value: Any) -> bytes:
+    """The strict JSON of a result's files, with null for a missing number."""
+    plain = json.loads(json.dumps(value, default=np.generic.item), parse_constant=lambda _: None)
+    return json.dumps(plain, indent=2).encode()
+
+
+def pack_replicates(models: Iterable[bytes], thresholds: list[float], notes: list[str]) -> bytes:
+    """The content of `REPLICATES`: each refit's model by its number, and an index."""
+    content = io.BytesIO()
+    index = to_json({"thresholds": thresholds, "notes": notes})
+    with zipfile.ZipFile(content, "w") as archive:
+        for name, member in chain([(_INDEX, index)], enumerate(models, start=1)):
+            # A bare ZipInfo has no time of writing, so equal refits give an equal file.
+            archive.writestr(zipfile.ZipInfo(str(name)), member, zipfile.ZIP_DEFLATED, 1)
+    return content.getvalue()
+
+
+def unpack_replicates(content: bytes) -> tuple[Iterable[bytes], list[float], list[str]]:
+    """What `pack_replicates` was given."""
+    archive = zipfile.ZipFile(io.BytesIO(content))
+    index = json.loads(archive.read(_INDEX))
+    models = (archive.read(str(number + 1)) for number in range(len(index["thresholds"])))
+    return models, index["thresholds"], index["notes"]
+
+
+def _replicates_of_format_1(result: Store, summary: dict[str, Any]) -> bytes:
+    """Format 1 names records in the cache of the result's output, which may be gone."""
+    addresses, output = result.read_json(f"model/{_INDEX}"), result.parent.parent
+    if not addresses:
+        return pack_replicates([], [], [])
+    try:
+        records = output.at_once(output.read, addresses)
+    except FileNotFoundError:
+        gone = (
+            "The hectares have no interval, because the refitted models behind it were deleted "
+            "with the cache. Retraining restores it."
+        )
+        return pack_replicates([], [], [gone])
+    models = (zipfile.ZipFile(io.BytesIO(record)).read("model.bin") for record in records)
+    table = pd.read_parquet(io.BytesIO(result.read("tables/area_replicates.parquet")))
+    fixed = (
+        "The interval of the hectares holds the threshold fixed, and so may be too narrow. "
+        "Retraining lets it vary."
+    )
+    if "threshold" in table and fixed not in summary["notes"]:
+        return pack_replicates(models, table["threshold"].tolist(), [])
+    threshold = result.read_json(CARD)["parcel"]["threshold"]  # the model is one of version 0.1
+    return pack_replicates(models, [threshold] * len(addresses), [fixed])

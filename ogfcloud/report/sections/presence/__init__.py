@@ -1,1 +1,0 @@
-"""Sections about the analyses of presence-only results."""

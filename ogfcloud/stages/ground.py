@@ -1,0 +1,99 @@
+"""Find the ground to map: the parcels' pixels, or a presence-only study's forest by region."""
+
+import numpy as np
+import shapely
+
+from ogfcloud.core.ground import Ground, GroundTile, from_0_to_1
+from ogfcloud.core.inputs import ParcelInputs
+from ogfcloud.core.presence_inputs import PresenceInputs
+from ogfcloud.core.run import Run
+from ogfcloud.core.stage import Outputs
+from ogfcloud.cube.shapes import pixel_owners, tiles_with
+from ogfcloud.cube.tiles import Cube, CubeTile
+from ogfcloud.engine.records import Ref, put
+from ogfcloud.engine.store import Store
+from ogfcloud.engine.tasks import task
+from ogfcloud.errors import InputError
+from ogfcloud.grid import touched_cells
+from ogfcloud.parcels.pixels import centre_pixels
+from ogfcloud.presence.sampling import is_forest
+
+_NO_SHARE_NOTED = 0.001
+
+
+def find_parcels(run: Run, inputs: ParcelInputs, cube: Cube) -> tuple[Ground, Outputs]:
+    """Give each pixel with data to the parcel that holds its centre."""
+    grid, shapes = cube.grid, inputs.parcels.frame.geometry.to_numpy()
+    stored = put(run.store, shapes)
+    tasks = {
+        tile: find_parcels_in(cube.tile(tile, ()), grid.area_in(tile), stored)
+        for tile in tiles_with(shapes, grid)
+    }
+    return Ground.of(run, run.compute_keyed(tasks), len(shapes)), Outputs()
+
+
+@task
+def find_parcels_in(
+    store: Store, tile: CubeTile, area: shapely.Geometry, shapes: Ref[np.ndarray]
+) -> GroundTile:
+    """The parcel of each pixel in the area that has every layer."""
+    owners, valid = pixel_owners(store, shapes, tile.geobox, centre_pixels), tile.valid(store)
+    owners[~touched_cells(area, tile.geobox, centre=True)] = -1
+    return GroundTile.of(np.where(valid, owners, -1), no_data=(owners >= 0) & ~valid)
+
+
+def find_forest(run: Run, inputs: PresenceInputs, cube: Cube) -> tuple[Ground, Outputs]:
+    """Give each forest cell with data to its region, and count what cannot be mapped."""
+    grid, layers = cube.grid, [inputs.settings.forest_layer]
+    regions = put(run.store, np.array([*inputs.regions.values()]))
+    tasks = {
+        t: find_forest_in(cube.tile(t, layers), grid.area_in(t), inputs.forest_band, regions)
+        for t in grid.tiles
+    }
+    ground = Ground.of(run, run.compute_keyed(tasks), len(inputs.regions))
+    if not ground.tiles:
+        raise InputError(
+            f"presences.forest: no cell is over half forest in {inputs.settings.forest} and has "
+            "data in every layer. Check that layer's class codes, and the extent of the others."
+        )
+    cells = ground.left_out
+    causes = {"no_data": "some layer has no data there", "no_region": "it is in no region"}
+    notes = [
+        f"{cells[cause] * grid.cell_ha:,.1f} ha of forest is not mapped, because {reason}."
+        for cause, reason in causes.items()
+        if cells[cause]
+    ]
+    if (
+        unknown := cells["no_share"] / (ground.pixels.sum() + sum(cells.values()))
+    ) > _NO_SHARE_NOTED:
+        notes.append(
+            f"The forest share has no data for {unknown:.1%} of the area. That ground is not "
+            "counted as forest."
+        )
+    summary = {
+        "mapped_forest_ha": ground.pixels.sum() * grid.cell_ha,
+        "unmapped_forest_ha": sum(cells[cause] for cause in causes) * grid.cell_ha,
+    }
+    return ground, Outputs(summary, notes)
+
+
+@task
+def find_forest_in(
+    store: Store, tile: CubeTile, area: shapely.Geometry, band: int, regions: Ref[np.ndarray]
+) -> GroundTile:
+    """The region of each forest cell in the area that has every layer."""
+    inside = touched_cells(area, tile.geobox, centre=True)
+    shares = np.full(inside.shape, np.nan, np.float32)
+    for pixels, rows in tile.batches(store, inside):
+        shares.flat[pixels] = rows[:, band]
+    what = f"presences.forest: {tile.layers[0].bands[band]}"
+    remedy = "Give 1 for forest and 0 for other ground, or a `landcover` layer's share"
+    forest, valid = is_forest(from_0_to_1(shares, what, remedy)), tile.valid(store)
+    owners = pixel_owners(store, regions, tile.geobox, centre_pixels).astype(np.int8)
+    return GroundTile.of(
+        np.where(forest & valid, owners, -1),
+        no_data=forest & ~valid,
+        no_region=forest & valid & (owners < 0),
+        no_share=inside & np.isnan(shares),
+        open_land=~forest & ~np.isnan(shares),
+    )
