@@ -1,18 +1,15 @@
 """A simulated country of four regions, in each of which another driver makes forest valuable."""
 
-from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import geopandas as gpd
 import numpy as np
-import rasterio
 import shapely
-from affine import Affine
-from rasterio.windows import Window
 
-from ogfcloud.demo.fields import stream, surface
-from ogfcloud.demo.landscape import CRS, NOTICE
+from ogfcloud.demo.imagery import write_tiled
+from ogfcloud.demo.landscape import CRS, NOTICE, stream, surface
 from ogfcloud.grid import Grid, Tile
 
 DRIVERS = {"Mountains": "elevation", "North": "logging", "South": "height", "Coast": "broadleaf"}
@@ -65,7 +62,8 @@ class Country:
 
     def write(self, folder: Path) -> None:
         """Write the rasters, the regions, the known sites, and stands and plots to check with."""
-        self._write_rasters(folder)
+        grid = Grid(CRS, CELL_M, self.area, _TILE_PIXELS * self.pixel_m // CELL_M)
+        write_tiled(grid, partial(self._tile, folder, grid), compress="zstd", zstd_level=1)
         files = {"regions": self.regions, "sites": self._sites()}
         files |= {"stands": self._survey("stands"), "plots": self._survey("plots")}
         files["stands"].geometry = files["stands"].buffer(200, cap_style="square")
@@ -90,21 +88,7 @@ class Country:
         kinds = np.array(["managed", "semi-natural", "natural"])[grade]
         return gpd.GeoDataFrame({"naturalness": kinds}, geometry=shapely.points(x, y), crs=CRS)
 
-    def _write_rasters(self, folder: Path) -> None:
-        grid = Grid(CRS, CELL_M, self.area, _TILE_PIXELS * self.pixel_m // CELL_M)
-        with ExitStack() as stack:
-            files = {}
-            for tile in grid.tiles:
-                rows, columns = grid.window(tile)
-                for name, values in self._tile(grid, tile).items():
-                    split = len(values) // (rows.stop - rows.start)
-                    if name not in files:
-                        file = _create(folder / f"{name}.tif", grid, split, values.dtype)
-                        files[name] = stack.enter_context(file)
-                    place = Window(columns.start * split, rows.start * split, *values.shape[::-1])
-                    files[name].write(values, 1, window=place)
-
-    def _tile(self, grid: Grid, tile: Tile) -> dict[str, np.ndarray]:
+    def _tile(self, folder: Path, grid: Grid, tile: Tile) -> dict[Path, np.ndarray]:
         coordinates, split = grid.tile_geobox(tile).coordinates, CELL_M // self.pixel_m
         x, y = coordinates["x"].values, coordinates["y"].values[:, None]
         rng = stream(self.seed, "pixels", *tile)
@@ -126,18 +110,10 @@ class Country:
         cover[fine(farming > 2)] = BUILT
         tall = fine(np.clip(16 + 4 * self._field("height", x, y), 1, 40).astype(np.uint8))
         height = (tall + rng.integers(0, 4, tall.shape, np.uint8)) * (cover > 100)
-        return {
+        rasters = {
             "cover": cover,
             "height": height,
             "elevation": (400 + 90 * self._field("elevation", x, y)).astype(np.int16),
             "lights": (30 + 6 * self._field("lights", x, y)).astype(np.float32),
         }
-
-
-def _create(path: Path, grid: Grid, split: int, dtype: np.dtype) -> rasterio.io.DatasetWriter:
-    shape = grid.geobox.width * split, grid.geobox.height * split
-    transform = grid.geobox.transform @ Affine.scale(1 / split)
-    options = {"tiled": True, "compress": "zstd", "zstd_level": 1, "bigtiff": "if_safer"}
-    file = rasterio.open(path, "w", "GTiff", *shape, 1, CRS, transform, dtype, **options)
-    file.update_tags(TIFFTAG_IMAGEDESCRIPTION=NOTICE)
-    return file
+        return {folder / f"{name}.tif": values[None] for name, values in rasters.items()}

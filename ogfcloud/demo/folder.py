@@ -12,8 +12,8 @@ from tempfile import TemporaryDirectory
 
 from ogfcloud.demo.country import CELL_M, Country
 from ogfcloud.demo.forestry import write_forestry
+from ogfcloud.demo.imagery import write_rasters
 from ogfcloud.demo.landscape import CRS, NOTICE, YEAR, Landscape
-from ogfcloud.demo.rasters import write_rasters
 from ogfcloud.errors import InputError, some, suggest
 
 _SMALLEST, _LARGEST = 0.1, 50

@@ -6,8 +6,7 @@ import geopandas as gpd
 import numpy as np
 import shapely
 
-from ogfcloud.demo.fields import highest
-from ogfcloud.demo.landscape import CRS, NOTICE, PREVALENCE, YEAR, YOUNG_MAX_AGE, Landscape
+from ogfcloud.demo.landscape import CRS, NOTICE, PREVALENCE, YEAR, YOUNG_MAX_AGE, Landscape, highest
 
 STAND_MAP_YEAR = YEAR - 5
 PLAN_YEARS = (YEAR - 8, YEAR - 1)

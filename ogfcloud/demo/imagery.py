@@ -1,17 +1,26 @@
-"""What sensors see of a simulated landscape, one tile at a time."""
+"""What sensors see of a simulated landscape, written tile by tile with a static STAC catalogue."""
 
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
-from datetime import date
-from functools import cached_property
+from datetime import UTC, date, datetime, time
+from functools import cached_property, partial
+from itertools import groupby
+from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pystac
+import rasterio
+from affine import Affine
 from rasterio.features import rasterize
+from rasterio.io import DatasetWriter
+from rasterio.windows import Window
 from scipy.ndimage import uniform_filter
 from scipy.special import expit
 
-from ogfcloud.demo.fields import standardise
-from ogfcloud.demo.landscape import YEAR, Landscape
-from ogfcloud.grid import Tile
+from ogfcloud.demo.landscape import CRS, NOTICE, YEAR, Landscape, standardise
+from ogfcloud.grid import Grid, Tile
 
 SCENE_DATES = tuple(date(YEAR, month, 15) for month in (6, 7, 8, 9))
 SCENE_BANDS = ("red", "nir", "swir16")
@@ -28,6 +37,7 @@ _CLOUD_REFLECTANCE = 0.6
 _REFLECTANCE = np.array(
     [[0.07, 0.36, 0.20], [-0.015, -0.05, -0.04], [-0.01, -0.1, -0.05], [0.06, -0.05, 0.12]]
 )
+_GDAL_CACHE_BYTES = 64 * 2**20
 
 
 @dataclass(frozen=True)
@@ -137,3 +147,99 @@ class Imagery:
         variances = np.arange(1, count + 1) ** _SPECTRUM_POWER
         axes, _ = np.linalg.qr(self.landscape.stream("axes").normal(size=(count, count)))
         return (axes * _CODE_DEVIATION * np.sqrt(variances / variances.mean())).astype(np.float32)
+
+
+@dataclass(frozen=True)
+class _Raster:
+    """A file, and how to draw a tile of it."""
+
+    name: str
+    draw: Callable[[View], np.ndarray]
+    scale: float = 1
+    collection: str = ""
+    """Blank for a file that is not in the catalogue."""
+    day: date = date(YEAR, 1, 1)
+
+    @property
+    def item(self) -> str:
+        return f"simulated-{self.collection}-{self.day}"
+
+    @property
+    def path(self) -> Path:
+        return Path(self.collection, self.item if self.collection else "", f"{self.name}.tif")
+
+
+def write_rasters(landscape: Landscape, folder: Path) -> None:
+    """Write `catalog.json`, its imagery and the loose rasters."""
+    sensors, grid = Imagery(landscape), landscape.grid
+    rasters = list(_rasters(sensors))
+
+    def draw(tile: Tile) -> dict[Path, np.ndarray]:
+        view = sensors.view(tile)
+        return {folder / raster.path: raster.draw(view) for raster in rasters}
+
+    scales = {folder / raster.path: raster.scale for raster in rasters}
+    write_tiled(grid, draw, scales=scales, interleave="band", compress="deflate", zlevel=1)
+    catalog = _catalog([raster for raster in rasters if raster.collection], grid)
+    catalog.normalize_and_save(str(folder.resolve()), pystac.CatalogType.SELF_CONTAINED)
+
+
+def _rasters(sensors: Imagery) -> Iterator[_Raster]:
+    yield _Raster("elevation", sensors.elevation, collection="terrain")
+    for day in SCENE_DATES:
+        for band in SCENE_BANDS:
+            draw = partial(sensors.reflectance, day=day, band=band)
+            yield _Raster(band, draw, REFLECTANCE_SCALE, "scenes", day)
+        yield _Raster("cloud", partial(sensors.cloud, day=day), 1, "scenes", day)
+    yield _Raster("embedding", sensors.embedding, EMBEDDING_SCALE, "embeddings")
+    yield _Raster("forest_mask", sensors.forest)
+    yield _Raster("disturbance", sensors.disturbance)
+    yield _Raster("existing_probability", sensors.existing_map)
+
+
+def write_tiled(
+    grid: Grid,
+    draw: Callable[[Tile], dict[Path, np.ndarray]],
+    *,
+    scales: dict[Path, float] | None = None,
+    **options: Any,
+) -> None:
+    """Write GeoTIFFs from each tile's (band, y, x) pixels, which may be finer than the grid's."""
+    with rasterio.Env(GDAL_CACHEMAX=_GDAL_CACHE_BYTES), ExitStack() as stack:
+        files: dict[Path, DatasetWriter] = {}
+        for tile in grid.tiles:
+            rows, columns = grid.window(tile)
+            for path, values in draw(tile).items():
+                bands, height, width = values.shape
+                split = height // (rows.stop - rows.start)
+                if path not in files:
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    size = grid.geobox.width * split, grid.geobox.height * split
+                    place = CRS, grid.geobox.transform @ Affine.scale(1 / split)
+                    form = {"dtype": values.dtype, "tiled": True, "bigtiff": "if_safer", **options}
+                    file = rasterio.open(path, "w", "GTiff", *size, bands, *place, **form)
+                    files[path] = stack.enter_context(file)
+                    file.scales = [(scales or {}).get(path, 1)] * bands
+                    file.update_tags(TIFFTAG_IMAGEDESCRIPTION=NOTICE)
+                window = Window(columns.start * split, rows.start * split, width, height)
+                files[path].write(values, window=window)
+
+
+def _catalog(rasters: list[_Raster], grid: Grid) -> pystac.Catalog:
+    catalog = pystac.Catalog("simulated-mountains", NOTICE, "Simulated mountains")
+    footprint = grid.geobox.footprint("EPSG:4326")
+    items: dict[str, list[pystac.Item]] = {}
+    for (name, item_id, day), assets in groupby(rasters, lambda r: (r.collection, r.item, r.day)):
+        moment, bounds = datetime.combine(day, time(), UTC), list(footprint.boundingbox)
+        item = pystac.Item(item_id, footprint.json, bounds, moment, {"description": NOTICE})
+        for raster in assets:
+            asset = pystac.Asset(f"./{raster.path.name}", media_type=pystac.MediaType.GEOTIFF)
+            asset.roles = ["data"]
+            item.add_asset(raster.name, asset)
+        items.setdefault(name, []).append(item)
+    for name, members in items.items():
+        extent = pystac.Extent.from_items(members)
+        collection = pystac.Collection(name, NOTICE, extent, f"Simulated {name}", license="CC0-1.0")
+        collection.add_items(members)
+        catalog.add_child(collection)
+    return catalog
