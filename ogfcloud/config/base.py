@@ -19,7 +19,7 @@ from pydantic import (
 )
 
 from ogfcloud.errors import redact, suggest
-from ogfcloud.io.files import is_local
+from ogfcloud.io.files import is_local, with_sidecars
 
 T = TypeVar("T")
 
@@ -33,7 +33,17 @@ def _resolve(location: str, info: ValidationInfo) -> str:
     if not is_local(location):
         return location
     folder = (info.context or {}).get("folder", Path.cwd())
-    return str((folder / Path(location.replace("\\", "/")).expanduser()).resolve())
+    return str(_follow_links(folder / Path(location.replace("\\", "/")).expanduser()))
+
+
+def _follow_links(path: Path) -> Path:
+    """The real path, unless a link has the sidecars or the ending that tells the file's format."""
+    target = path.resolve()
+    if not (path.is_symlink() and path.is_file()):
+        return target
+    link = path.parent.resolve() / path.name
+    parts, target_parts = (len(with_sidecars(str(file))) for file in (link, target))
+    return link if parts >= max(target_parts, 2) or link.suffix != target.suffix else target
 
 
 def _show(location: str, info: SerializationInfo) -> str:

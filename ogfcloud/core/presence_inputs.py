@@ -11,7 +11,8 @@ from ogfcloud.core.inputs import Inputs
 from ogfcloud.errors import InputError, some, suggest, under_key
 from ogfcloud.grid import Grid
 from ogfcloud.io.names import find_column
-from ogfcloud.io.vectors import polygons_only, read_vector, require_polygons
+from ogfcloud.io.shapes import polygons_only
+from ogfcloud.io.vectors import read_vector, require_polygons
 from ogfcloud.presence.checks import categorise, names_in
 from ogfcloud.presence.settings import Check, Shapes
 from ogfcloud.sources.fine import FineSource

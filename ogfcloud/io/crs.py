@@ -87,7 +87,7 @@ def transformer(source: str | pyproj.CRS, target: str | pyproj.CRS) -> Transform
 def check_accuracy(source: str | pyproj.CRS, target: str | pyproj.CRS, x: float, y: float) -> None:
     """Refuse a shift that is rough at one place, given in `source`, for lack of a grid file."""
     start, end = _with_known_datum(pyproj.CRS(source)), _with_known_datum(pyproj.CRS(target))
-    old = [system for system in (start, end) if not _is_earth_centred(system)]
+    old = [system for system in (start, end) if not is_earth_centred(system)]
     for system in old if start.datum != end.datum else ():
         place = transformer(source, DEGREES).transform(x, y)
         if not np.isfinite(place).all():
@@ -119,7 +119,7 @@ def _step(source: pyproj.CRS, target: pyproj.CRS, system: pyproj.CRS) -> pyproj.
     """The way between WGS 84 and `system`, which is the source or the target."""
     if way := _with_shift(source, target):
         return way
-    if _is_earth_centred(system):
+    if is_earth_centred(system):
         return pyproj.Transformer.from_crs(source, target, always_xy=True)
     datum = system.datum.name if system.datum else "none"
     raise InputError(
@@ -129,7 +129,7 @@ def _step(source: pyproj.CRS, target: pyproj.CRS, system: pyproj.CRS) -> pyproj.
     )
 
 
-def _is_earth_centred(system: pyproj.CRS) -> bool:
+def is_earth_centred(system: pyproj.CRS) -> bool:
     """Whether a datum with no known shift is within about 2 m of WGS 84.
 
     Those on its ellipsoid or on GRS 80 are. A sphere, as MODIS has, stands for WGS 84 itself.
@@ -146,7 +146,7 @@ def _with_known_datum(system: pyproj.CRS) -> pyproj.CRS:
     system = system.sub_crs_list[0] if system.is_compound else system
     if system.is_bound and not _states_a_shift(system):
         system = system.source_crs or system
-    if system.geodetic_crs is None or _is_earth_centred(system) or _with_shift(system, _WGS84):
+    if system.geodetic_crs is None or is_earth_centred(system) or _with_shift(system, _WGS84):
         return system
     datums = _possible_datums(system)
     if len(datums) != 1:

@@ -2,10 +2,8 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from shutil import move
 from tempfile import TemporaryDirectory
 from threading import Lock
-from zipfile import ZipFile
 
 import geopandas as gpd
 import numpy as np
@@ -13,8 +11,8 @@ import pyogrio
 from cachetools import LRUCache
 
 from ogfcloud.io import vectors
-from ogfcloud.io.files import is_local
-from ogfcloud.io.vectors import Bounds
+from ogfcloud.io.crs import Bounds
+from ogfcloud.io.datasets import Dataset, find_dataset
 
 _GEOFABRIK_LAYERS = ("gis_osm_roads_free", "gis_osm_roads_free_1")
 
@@ -25,9 +23,7 @@ class Lines:
 
     location: str
     """The file that the user named."""
-    path: Path
-    layer: str
-    file_crs: str
+    vector: vectors.OpenVector
     classes: frozenset[str] | None
     """The values of `fclass`, trimmed and in lower case. None if there is no such column."""
     folder: TemporaryDirectory[str]
@@ -40,11 +36,8 @@ class Lines:
             if not classes & (self.classes or set()):
                 return np.empty(0, object)
             where = f"lower(trim(fclass)) IN ({', '.join(map(repr, sorted(classes)))})"
-        box = vectors.box_in_file(self.file_crs, self.location, crs, bounds)
         with vectors.explained(self.location):
-            frame = pyogrio.read_dataframe(
-                self.path, layer=self.layer, bbox=box, where=where, on_invalid="fix"
-            )
+            frame = self.vector.read(crs, bounds, where=where)
         return vectors.to_clean_shapes(frame, self.location, crs).geometry.to_numpy()
 
 
@@ -53,48 +46,53 @@ _preparing = Lock()
 
 
 def open_lines(
-    location: str, fingerprint: str, layer: str | None, crs: str, bounds: Bounds
+    location: str,
+    fingerprint: str,
+    layer: str | None,
+    crs: str,
+    bounds: Bounds,
+    *,
+    file_crs: str | None = None,
 ) -> Lines:
     """Download, unzip and index a file as need be. Only lines that reach `bounds` will be read."""
-    key = location, fingerprint, layer, crs, bounds
+    key = location, fingerprint, layer, crs, bounds, file_crs
     with _preparing:
         if key not in _ready:
             with vectors.explained(location):
-                _ready[key] = _prepare(location, layer, crs, bounds)
+                _ready[key] = _prepare(location, layer, crs, bounds, file_crs)
         return _ready[key]
 
 
-def _prepare(location: str, layer: str | None, crs: str, bounds: Bounds) -> Lines:
+def _prepare(
+    location: str, layer: str | None, crs: str, bounds: Bounds, file_crs: str | None
+) -> Lines:
     folder = TemporaryDirectory(prefix="ogfcloud-")
-    copy = Path(folder.name, "lines.gpkg")
-    with vectors.on_disk(location) as path:
-        if path.suffix.lower() not in vectors.PARQUET:
-            dataset, layer = vectors.choose_layer(path, location, layer, usual=_GEOFABRIK_LAYERS)
-            if dataset.lower().endswith(".gpkg") and path.suffix.lower() == ".zip":
-                with ZipFile(path) as archive:
-                    member = dataset.removeprefix(f"/vsizip/{path}/")
-                    path = Path(archive.extract(member, folder.name))
-        if not _is_indexed(path, layer):
-            frame = vectors.read_local(path, location, crs, layer=layer, bounds=bounds)
-            path, layer = _write_indexed(frame, copy), copy.stem
-        elif not is_local(location):
-            path = Path(move(path, copy))
-    info, classes = pyogrio.read_info(path, layer=layer), None
-    if "fclass" in map(str.lower, info["fields"]):
-        table = str(layer).replace('"', '""')
+    dataset = find_dataset(location, Path(folder.name), layer=layer, usual=_GEOFABRIK_LAYERS)
+    if not _is_indexed(dataset):
+        frame = vectors.read_dataset(
+            dataset, location, crs, bounds, encoding=vectors.ANY_TEXT, file_crs=file_crs
+        )
+        folder.cleanup()
+        folder, file_crs = TemporaryDirectory(prefix="ogfcloud-"), None
+        dataset = _write_indexed(vectors.to_clean_shapes(frame, location, crs), Path(folder.name))
+    vector, classes = vectors.open_vector(dataset, location, file_crs=file_crs), None
+    if "fclass" in map(str.lower, vector.info["fields"]):
+        table = str(dataset.layer).replace('"', '""')
         query = f'SELECT DISTINCT lower(trim(fclass)) AS name FROM "{table}"'
-        names = pyogrio.read_dataframe(path, sql=query, read_geometry=False)["name"]
+        names = pyogrio.read_dataframe(dataset.path, sql=query, read_geometry=False)["name"]
         classes = frozenset(names.dropna())
-    return Lines(location, path, str(layer), info["crs"], classes, folder)
+    return Lines(location, vector, classes, folder)
 
 
-def _is_indexed(path: Path, layer: str | None) -> bool:
-    if path.suffix.lower() != ".gpkg":
+def _is_indexed(dataset: Dataset) -> bool:
+    if dataset.suffix != ".gpkg":
         return False
-    return pyogrio.read_info(path, layer=layer)["capabilities"]["fast_spatial_filter"]
+    info = pyogrio.read_info(dataset.path, layer=dataset.layer)
+    return info["capabilities"]["fast_spatial_filter"]
 
 
-def _write_indexed(frame: gpd.GeoDataFrame, path: Path) -> Path:
+def _write_indexed(frame: gpd.GeoDataFrame, folder: Path) -> Dataset:
+    dataset = Dataset(folder / "lines.gpkg", "lines")
     kept = [column for column in frame if column.lower() == "fclass"][:1]
-    frame[[*kept, "geometry"]].to_file(path, layer=path.stem, geometry_type="Unknown")
-    return path
+    frame[[*kept, "geometry"]].to_file(dataset.path, layer=dataset.layer, geometry_type="Unknown")
+    return dataset

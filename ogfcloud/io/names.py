@@ -6,6 +6,9 @@ import pandas as pd
 
 from ogfcloud.errors import InputError, some, suggest
 
+NOTHING = frozenset({"", "-", "na", "n/a", "#n/a", "nan", "null"})
+"""What people and programs write in a cell that has no value, in lower case."""
+
 
 def plain_text(text: str) -> str:
     """A name or word without the differences that a reader overlooks.
@@ -23,11 +26,12 @@ def find_column(frame: pd.DataFrame, name: str, location: str) -> str:
     >>> find_column(pd.DataFrame(columns=["Stand Age "]), "stand age", "stands.csv")
     'Stand Age '
     """
-    columns = [str(column) for column in frame.columns if column != "geometry"]
+    columns = [str(column) for column, kind in frame.dtypes.items() if kind.name != "geometry"]
     alike = [column for column in columns if plain_text(column) == plain_text(name)]
     found = [column for column in alike if column == name] or alike
     if not found:
-        raise InputError(f"{location} has no column {name!r}. {suggest(name, columns)}")
+        hint = suggest(name, columns) if columns else "It has none: is its .dbf file missing?"
+        raise InputError(f"{location} has no column {name!r}. {hint}")
     if len(found) > 1:
         raise InputError(
             f"{location} has several columns like {name!r}: {some(map(repr, found))}. "

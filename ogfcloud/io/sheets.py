@@ -1,7 +1,8 @@
 """Tables as people save them, in CSV files or spreadsheets, read as text."""
 
 import csv
-from collections.abc import Iterator
+import gzip
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from io import BytesIO, StringIO
 
@@ -14,13 +15,36 @@ from ogfcloud.errors import InputError, ReadError, some, suggest
 from ogfcloud.io.files import file_name
 from ogfcloud.io.names import plain_text
 
-_SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _NOT_TEXT = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"SQLite", b"PAR1")  # how other tables begin
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 50_000  # characters
 
+csv.field_size_limit(2**31 - 1)  # a cell may hold an outline as WKT
+
 Rows = Iterator[tuple[int, list[str]]]
 """Each row's number, as a spreadsheet shows it, and its cells."""
+
+
+@dataclass(frozen=True)
+class Header:
+    """How a table's header is told from the other rows."""
+
+    matches: Callable[[list[str]], bool]
+    description: str
+    """What such a row has, for messages, such as "column 'id'"."""
+    hint: Callable[[list[str]], str]
+    """What to tell the user if no row matches, given the fullest one."""
+
+    @classmethod
+    def naming(cls, column: str) -> "Header":
+        """The header is the first row that names a column."""
+        wanted = plain_text(column)
+        return cls(
+            lambda cells: wanted in map(plain_text, cells),
+            f"column {column!r}",
+            lambda cells: suggest(column, cells),
+        )
 
 
 @dataclass(frozen=True)
@@ -32,7 +56,7 @@ class _Table:
 
 
 def read_sheet(
-    location: str, key: str, *, sheet: str | None = None, encoding: str = "cp1252"
+    location: str, key: str | Header, *, sheet: str | None = None, encoding: str | None = None
 ) -> pd.DataFrame:
     """Read a table from a CSV file or a spreadsheet.
 
@@ -44,12 +68,12 @@ def read_sheet(
     location
         A path or URL of delimited text, or of an Excel or OpenDocument workbook.
     key
-        A column that the table must have. It shows which row is the header, which delimiter is in
-        use and which sheet is meant.
+        A column that the table must have, or another test of its header. It shows which row is the
+        header, which delimiter is in use and which sheet is meant.
     sheet
         The sheet to read, if several have that column.
     encoding
-        The Windows code page of a text file that is not in Unicode.
+        The Windows code page of a text file that is not in Unicode. Default: cp1252.
 
     Returns
     -------
@@ -57,25 +81,28 @@ def read_sheet(
         Trimmed text, with "" for blanks, indexed by the row's number in the file.
     """
     location = str(location)
+    key = Header.naming(key) if isinstance(key, str) else key
     try:
         filesystem, path = fsspec.url_to_fs(location)
         content = filesystem.cat_file(path)
-        if file_name(location).suffix.lower() in _SPREADSHEETS:
+        if file_name(location).suffix.lower() == ".gz":
+            content = gzip.decompress(content)
+        if file_name(location).suffix.lower() in SPREADSHEETS:
             return _frame(_from_workbook(content, location, key, sheet), location)
         if content.startswith(_NOT_TEXT):
             raise OSError("it is not text, and its name does not end in .xlsx, .xls or .ods")
         if not content:
             raise OSError("it is empty")
-        text = UnicodeDammit(content, user_encodings=["utf-8", encoding]).unicode_markup
+        text = UnicodeDammit(content, user_encodings=["utf-8", encoding or "cp1252"]).unicode_markup
         return _frame(_from_text(text or "", location, key), location)
-    except (OSError, CalamineError, csv.Error) as error:
+    except (OSError, EOFError, CalamineError, csv.Error) as error:
         raise ReadError(
             f"Cannot read {location}: {error}. Check the path, and that the file is a whole "
             "spreadsheet or CSV file."
         ) from None
 
 
-def _from_workbook(content: bytes, location: str, key: str, sheet: str | None) -> _Table:
+def _from_workbook(content: bytes, location: str, key: Header, sheet: str | None) -> _Table:
     workbook = CalamineWorkbook.from_filelike(BytesIO(content))
     names = workbook.sheet_names
     if sheet is not None:
@@ -89,7 +116,7 @@ def _from_workbook(content: bytes, location: str, key: str, sheet: str | None) -
     tables = _find_headers(readings, location, key)
     if len(tables) > 1:
         raise InputError(
-            f"{location} has a column {key!r} in several sheets: {some(tables)}. "
+            f"{location} has the {key.description} in several sheets: {some(tables)}. "
             "Name one with `sheet`."
         )
     return next(iter(tables.values()))
@@ -109,7 +136,7 @@ def _cell_text(cell: object) -> str:
     return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip()
 
 
-def _from_text(text: str, location: str, key: str) -> _Table:
+def _from_text(text: str, location: str, key: Header) -> _Table:
     readings = {mark: _text_rows(text[:_HEADER_WITHIN], mark) for mark in _DELIMITERS}
     tables = _find_headers(readings, location, key)
     delimiter = max(tables, key=lambda mark: len(tables[mark].header))
@@ -126,19 +153,19 @@ def _text_rows(text: str, delimiter: str) -> Rows:
         yield number, [cell.strip() for cell in row]
 
 
-def _find_headers(readings: dict[str, Rows], location: str, key: str) -> dict[str, _Table]:
-    """Of several sheets, or ways to split one text, keep those with a row that names `key`."""
-    tables, wanted = {}, plain_text(key)
+def _find_headers(readings: dict[str, Rows], location: str, key: Header) -> dict[str, _Table]:
+    """Of several sheets, or ways to split one text, keep those that have the header."""
+    tables = {}
     widest: list[str] = []
     for name, rows in readings.items():
         for _, cells in rows:
-            if wanted in map(plain_text, cells):
+            if key.matches(cells):
                 tables[name] = _Table(cells, rows)
                 break
             widest = max(widest, list(filter(None, cells)), key=len)
     if not tables:
-        hint = suggest(key, widest) if widest else "It holds no table."
-        raise InputError(f"{location} has no column {key!r}. {hint}")
+        hint = key.hint(widest) if widest else "It holds no table."
+        raise InputError(f"{location} has no {key.description}. {hint}")
     return tables
 
 

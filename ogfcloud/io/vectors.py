@@ -1,12 +1,12 @@
-"""Vector files as people save them, read into clean shapes in the study's CRS."""
+"""Vector files and tables of places as people save them, read into clean shapes in one CRS."""
 
-import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from zipfile import BadZipFile, ZipFile
+from zipfile import BadZipFile
 
 import geopandas as gpd
 import numpy as np
@@ -16,44 +16,61 @@ import pyproj
 import shapely
 from pyogrio.errors import DataLayerError, DataSourceError
 
-from ogfcloud.errors import InputError, ReadError, some, suggest
-from ogfcloud.io.files import file_name, is_local
-from ogfcloud.io.names import plain_text
-from ogfcloud.io.remote import download, exists
+from ogfcloud.errors import InputError, ReadError
+from ogfcloud.io import losses
+from ogfcloud.io.coordinates import is_table, read_places
+from ogfcloud.io.crs import DEGREES, Bounds
+from ogfcloud.io.datasets import Dataset, find_dataset
+from ogfcloud.io.shapes import box_in, check_axis_order, polygons_only, reproject
 
-Bounds = tuple[float, float, float, float]
-"""West, south, east and north."""
+ANY_TEXT = "iso8859-1"
+"""An encoding in which all bytes are text, for a file whose columns are of no interest."""
 
-PARQUET = (".parquet", ".geoparquet")
-
-_SHAPEFILE_PARTS = (".shx", ".dbf", ".prj", ".cpg")
-_ZIPPED_DATASET = re.compile(r"(?!__MACOSX/).*?\.(shp|gpkg|geojson|fgb|kml|tab|gdb)(?=/|$)", re.I)
-
-# GDAL warns of faults that are harmless or mended here. One narrow filter is safe in
-# threads, where `catch_warnings` is not.
+# GDAL warns of faults that are harmless, or are mended or refused here. One narrow filter is safe
+# in threads, where `catch_warnings` is not.
 warnings.filterwarnings(
     "ignore",
     r".*(Measured \(M\)|Non closed ring|winding order|organizePolygons|Several features with id"
-    r"|as JSON; leaving as string)",
+    r"|as JSON; leaving as string|Unsupported geometry type)",
     module="pyogrio|ogfcloud",
 )
 
 
 def read_vector(
-    location: str, crs: str, *, layer: str | None = None, bounds: Bounds | None = None
+    location: str,
+    crs: str,
+    *,
+    layer: str | None = None,
+    encoding: str | None = None,
+    file_crs: str | None = None,
+    x: str | None = None,
+    y: str | None = None,
+    bounds: Bounds | None = None,
+    area: shapely.Geometry | None = None,
 ) -> gpd.GeoDataFrame:
-    """Read a vector file as valid, two-dimensional shapes in `crs`.
+    """Read a vector file, or a table of places, as valid, two-dimensional shapes in `crs`.
 
     Parameters
     ----------
     location
-        A path or URL of GeoParquet or of any format that GDAL reads, zipped or not.
+        A path or URL of GeoParquet, of any format that GDAL reads, zipped or not, or of a CSV file
+        or spreadsheet with coordinates or WKT.
     crs
         The CRS to return the shapes in.
     layer
-        The layer to read. Needed if the file holds several with shapes.
+        The layer or sheet to read. Needed if the file holds several with shapes.
+    encoding
+        The code page of text that is not in Unicode, if the file does not name it.
+    file_crs
+        The CRS of the file's coordinates, in place of any that it declares.
+    x, y
+        A table's columns of longitude or easting, and of latitude or northing. By default they are
+        known by their names.
     bounds
         Read only the features that reach into this box, given in `crs`. They are not cut.
+    area
+        Where the shapes are expected, in `crs`, to tell if x and y are swapped. By default that is
+        all the ground that `crs` is meant for.
 
     Returns
     -------
@@ -61,46 +78,20 @@ def read_vector(
         The file's rows in order. A row without a shape has an empty one.
     """
     location = str(location)
-    with explained(location), on_disk(location) as path:
-        return read_local(path, location, crs, layer=layer, bounds=bounds)
-
-
-def read_local(
-    path: Path, location: str, crs: str, *, layer: str | None, bounds: Bounds | None
-) -> gpd.GeoDataFrame:
-    """As `read_vector`, for the `path` at which `on_disk` has put a location."""
-    if path.suffix.lower() in PARQUET:
-        frame = _read_parquet(path, location, crs, bounds)
-    else:
-        frame = _read_with_gdal(path, location, crs, layer, bounds)
-    return to_clean_shapes(frame, location, crs)
-
-
-@contextmanager
-def explained(location: str) -> Iterator[None]:
-    """Turn whatever goes wrong in reading a vector file into one message that names it."""
-    try:
-        yield
-    except InputError:
-        raise
-    except UnicodeDecodeError as error:
-        raise ReadError(
-            f"Cannot read {location}: its text is not {error.encoding}. For a shapefile, write "
-            "the true encoding, such as 1250, in the .cpg file beside it."
-        ) from None
-    except (OSError, ValueError, BadZipFile, DataSourceError, DataLayerError) as error:
-        raise ReadError(
-            f"Cannot read {location}: {str(error).split(';')[0].rstrip('.')}. Check the path, and "
-            "that the file is whole and in a vector format such as GeoPackage or shapefile."
-        ) from None
-
-
-def to_clean_shapes(frame: gpd.GeoDataFrame, location: str, crs: str) -> gpd.GeoDataFrame:
-    """A file's rows with valid, two-dimensional shapes in `crs`."""
-    shapes = frame.geometry.force_2d().to_crs(crs).to_numpy()
-    _check_finite(shapes, location, frame.crs)
-    attributes = pd.DataFrame(frame.drop(columns=frame.geometry.name)).reset_index(drop=True)
-    return gpd.GeoDataFrame(attributes, geometry=repair(shapes), crs=crs)
+    with explained(location), TemporaryDirectory(prefix="ogfcloud-") as scratch:
+        if is_table(location):
+            frame = read_places(location, x=x, y=y, crs=file_crs, sheet=layer, encoding=encoding)
+            frame = _within(frame, crs, bounds)
+        elif x or y:
+            raise InputError(f"{location} has shapes of its own. Remove `x` and `y`.")
+        else:
+            dataset = find_dataset(location, Path(scratch), layer=layer)
+            frame = read_dataset(
+                dataset, location, crs, bounds, encoding=encoding, file_crs=file_crs
+            )
+        if bounds is None:
+            check_axis_order(frame.geometry, crs, area, location)
+        return to_clean_shapes(frame, location, crs)
 
 
 def read_area(location: str, crs: str) -> shapely.Geometry:
@@ -118,134 +109,130 @@ def require_polygons(frame: gpd.GeoDataFrame, location: str) -> np.ndarray:
     return polygons
 
 
-def repair(shapes: np.ndarray) -> np.ndarray:
-    """Make every shape valid, and missing ones empty."""
-    shapes = np.where(shapely.is_missing(shapes), shapely.Polygon(), shapes)
-    invalid = ~shapely.is_valid(shapes)
-    # "structure" merges parts that overlap; the default method would cut the overlap out.
-    shapes[invalid] = shapely.make_valid(shapes[invalid], method="structure", keep_collapsed=False)
-    return shapes
-
-
-def polygons_only(shapes: np.ndarray) -> np.ndarray:
-    """Drop the points and lines from each shape, leaving a polygon, maybe multiple or empty."""
-    shapes = shapes.copy()
-    kinds = shapely.GeometryType.POLYGON, shapely.GeometryType.MULTIPOLYGON
-    for row in np.flatnonzero(~np.isin(shapely.get_type_id(shapes), kinds)):
-        parts = shapely.get_parts(shapes[row])
-        parts = parts[shapely.area(parts) > 0]
-        shapes[row] = shapely.union_all(parts) if len(parts) else shapely.Polygon()
-    return shapes
-
-
 @contextmanager
-def on_disk(location: str) -> Iterator[Path]:
-    """The local path of a file, which is downloaded for the while if it is remote."""
-    if is_local(location):
-        if not Path(location).exists():
-            raise FileNotFoundError("there is no such file")
-        yield Path(location)
-        return
-    with TemporaryDirectory() as folder:
-        path = Path(folder, file_name(location).name or "download")
-        download(location, path)
-        for part in _SHAPEFILE_PARTS if path.suffix.lower() == ".shp" else ():
-            suffix = part.upper() if path.suffix.isupper() else part
-            beside = re.sub(r"\.shp(?=\?|$)", suffix, location, count=1, flags=re.I)
-            if exists(beside):
-                download(beside, path.with_suffix(suffix))
-        yield path
+def explained(location: str) -> Iterator[None]:
+    """Turn whatever goes wrong in reading a vector file into one message that names it."""
+    try:
+        yield
+    except InputError:
+        raise
+    except UnicodeDecodeError as error:
+        raise ReadError(
+            f"Cannot read {location}: its text is not {error.encoding}. Name its code page with "
+            "`encoding`, or for a shapefile in a .cpg file beside it: cp1250 is usual in central "
+            "Europe, cp1251 for Cyrillic and cp1252 in the west."
+        ) from None
+    except (OSError, ValueError, BadZipFile, DataSourceError, DataLayerError) as error:
+        raise ReadError(
+            f"Cannot read {location}: {str(error).split('; It might')[0].rstrip('.')}. Check the "
+            "path, and that the file is whole and in a vector format such as GeoPackage."
+        ) from None
 
 
-def _read_parquet(path: Path, location: str, crs: str, bounds: Bounds | None) -> gpd.GeoDataFrame:
-    frame = gpd.read_parquet(path)
-    box = box_in_file(frame.crs, location, crs, bounds)
-    return frame if box is None else frame[frame.intersects(shapely.box(*box))]
+def to_clean_shapes(frame: gpd.GeoDataFrame, location: str, crs: str) -> gpd.GeoDataFrame:
+    """A file's rows with valid, two-dimensional shapes in `crs`."""
+    attributes = pd.DataFrame(frame.drop(columns=frame.geometry.name)).reset_index(drop=True)
+    return gpd.GeoDataFrame(attributes, geometry=reproject(frame.geometry, crs, location), crs=crs)
 
 
-def _read_with_gdal(
-    path: Path, location: str, crs: str, layer: str | None, bounds: Bounds | None
+def read_dataset(
+    dataset: Dataset,
+    location: str,
+    crs: str,
+    bounds: Bounds | None,
+    *,
+    encoding: str | None = None,
+    file_crs: str | None = None,
 ) -> gpd.GeoDataFrame:
-    dataset, layer = choose_layer(path, location, layer)
-    if path.suffix.lower() == ".shp":
-        _check_whole(path)
-    info = pyogrio.read_info(dataset, layer=layer)
-    box = box_in_file(info["crs"], location, crs, bounds)
-    frame = pyogrio.read_dataframe(
-        dataset, layer=layer, bbox=box, force_2d=True, fid_as_index=True, on_invalid="fix"
-    )
-    # A GIS shows a table's key as a column, and it is often the parcels' id.
-    if info["fid_column"] and info["fid_column"] not in frame:
-        frame[info["fid_column"]] = frame.index
-    return frame
-
-
-def _check_whole(shapefile: Path) -> None:
-    """GDAL reads the features that are cut off a shapefile as having no shape, with no error."""
-    with shapefile.open("rb") as stream:
-        length_in_words = int.from_bytes(stream.read(28)[24:], "big")
-    if shapefile.stat().st_size < 2 * length_in_words:
-        raise OSError("it is shorter than its header says")
-
-
-def choose_layer(
-    path: Path, location: str, layer: str | None, *, usual: tuple[str, ...] = ()
-) -> tuple[str, str]:
-    """The dataset and name of the layer asked for, else a `usual` one, else the only one."""
-    layers = [
-        (dataset, str(name))
-        for dataset in _datasets(path)
-        for name, geometry_type in pyogrio.list_layers(dataset)
-        if geometry_type is not None
-    ]
-    names = [name for _, name in layers]
-    if not layers:
-        raise InputError(f"{location} holds a table but no shapes. Give a vector file.")
-    layer = layer or next((name for name in usual if name in names), None)
-    if layer is not None:
-        layers = [pair for pair in layers if plain_text(pair[1]) == plain_text(layer)]
-        if not layers:
-            raise InputError(f"{location} has no layer {layer!r}. {suggest(layer, names)}")
-    if len(layers) > 1:
-        raise InputError(
-            f"{location} holds several layers: {some(names)}. Name one with `layer`, or save it "
-            "to a file of its own."
+    """The rows that reach into a box that is given in `crs`, still in the file's own CRS."""
+    if dataset.layer is not None:
+        return open_vector(dataset, location, encoding=encoding, file_crs=file_crs).read(
+            crs, bounds
         )
-    return layers[0]
+    frame = gpd.read_parquet(dataset.path)
+    frame = frame.set_crs(_require_crs(file_crs or frame.crs, location), allow_override=True)
+    return _within(frame.reset_index(drop=not any(frame.index.names)), crs, bounds)
 
 
-def _datasets(path: Path) -> list[str]:
-    """What GDAL should open. By itself it misses a dataset in a folder inside a zip file."""
-    if path.suffix.lower() != ".zip":
-        return [str(path)]
-    with ZipFile(path) as archive:
-        members = {
-            match[0] for name in archive.namelist() if (match := _ZIPPED_DATASET.match(name))
-        }
-    return [f"/vsizip/{path}/{member}" for member in sorted(members)] or [str(path)]
+@dataclass(frozen=True)
+class OpenVector:
+    """A layer of a local file that has been checked, to be read whole or box by box."""
+
+    dataset: Dataset
+    location: str
+    """The file that the user named."""
+    encoding: str | None
+    file_crs: pyproj.CRS
+    info: dict
+    """What `pyogrio.read_info` says of the layer."""
+
+    def read(
+        self, crs: str, bounds: Bounds | None, *, where: str | None = None
+    ) -> gpd.GeoDataFrame:
+        """As `read_dataset`. `where` is a condition in SQL."""
+        is_json = self.info["driver"].startswith("GeoJSON")  # read whole, to be checked
+        box = None
+        if bounds and not is_json:
+            box = box_in(self.file_crs, self.info["total_bounds"], crs, bounds)
+        frame = pyogrio.read_dataframe(
+            self.dataset.path,
+            layer=self.dataset.layer,
+            encoding=self.encoding,
+            bbox=box,
+            where=where,
+            force_2d=True,
+            fid_as_index=True,
+            on_invalid="fix",
+            **_open_options(self.dataset),
+        )
+        if is_json:
+            lines = self.info["driver"] == "GeoJSONSeq"
+            losses.check_geojson(frame, self.dataset.path, self.location, lines=lines)
+        else:
+            losses.check_shapes(frame, self.dataset, self.location)
+        # A GIS shows a table's key as a column, and it is often the parcels' id.
+        if (key := self.info["fid_column"]) and key not in frame:
+            frame[key] = frame.index
+        frame = frame.set_crs(self.file_crs, allow_override=True)
+        return _within(frame, crs, bounds) if is_json else frame
 
 
-def box_in_file(
-    file_crs: pyproj.CRS | str | None, location: str, crs: str, bounds: Bounds | None
-) -> Bounds | None:
-    """Check that a file has a CRS, and express `bounds` in it."""
-    system = pyproj.CRS(file_crs) if file_crs else None
+def open_vector(
+    dataset: Dataset, location: str, *, encoding: str | None = None, file_crs: str | None = None
+) -> OpenVector:
+    """Check that a dataset's files belong together, and settle its encoding and CRS."""
+    losses.check_parts(dataset, location)
+    if dataset.suffix == ".shp" and not losses.declares_encoding(dataset):
+        encoding = encoding or "utf-8"
+    info = pyogrio.read_info(
+        dataset.path, layer=dataset.layer, encoding=encoding, **_open_options(dataset)
+    )
+    if dataset.suffix == ".shp" and not encoding and info["encoding"] != "UTF-8":
+        encoding = "utf-8"  # GDAL did not understand the .cpg file
+    system = _require_crs(file_crs or info["crs"], location)
+    if not file_crs and info["driver"] == "GeoJSON" and info["crs"] in (DEGREES, "EPSG:4979"):
+        losses.check_geojson_crs(dataset.path, location)
+    if not file_crs and info["driver"] == "MapInfo File":
+        extent = pyogrio.read_info(dataset.path, force_total_bounds=True)["total_bounds"]
+        losses.check_mapinfo_crs(system, extent, location)
+    return OpenVector(dataset, location, encoding, system, info)
+
+
+def _open_options(dataset: Dataset) -> dict[str, str]:
+    return {"WRITE_GFS": "NO"} if dataset.suffix == ".gml" else {}
+
+
+def _require_crs(declared: pyproj.CRS | str | None, location: str) -> pyproj.CRS:
+    system = pyproj.CRS(declared) if declared else None
     if system is None or system.is_engineering or system.name.startswith("Undefined"):
         raise InputError(
-            f"{location} has no coordinate reference system (CRS). Assign one in a GIS and save "
-            "the file again; a shapefile needs its .prj file beside it."
+            f"{location} has no coordinate reference system (CRS). Name it with `crs`, such as "
+            "EPSG:3844, or put a shapefile's .prj file beside it."
         )
+    return system
+
+
+def _within(frame: gpd.GeoDataFrame, crs: str, bounds: Bounds | None) -> gpd.GeoDataFrame:
     if bounds is None:
-        return None
-    return pyproj.Transformer.from_crs(crs, system, always_xy=True).transform_bounds(*bounds)
-
-
-def _check_finite(shapes: np.ndarray, location: str, file_crs: pyproj.CRS) -> None:
-    coordinates, rows = shapely.get_coordinates(shapes, return_index=True)
-    lost = np.unique(rows[~np.isfinite(coordinates).all(axis=1)])
-    if len(lost):
-        raise InputError(
-            f"{location}: the coordinates in row {some(lost + 1)} cannot be converted to the "
-            f"study's CRS. Check that the file really is in {file_crs.name}, and that these "
-            "shapes lie in the study's region."
-        )
+        return frame
+    return frame[frame.intersects(shapely.box(*box_in(frame.crs, frame.total_bounds, crs, bounds)))]

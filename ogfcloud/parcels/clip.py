@@ -14,11 +14,12 @@ from rasterio.features import shapes as trace
 from rasterio.io import DatasetReader
 from rasterio.windows import Window, subdivide
 
+from ogfcloud.config.files import VectorFile
 from ogfcloud.errors import InputError, ReadError, some
 from ogfcloud.io.files import is_local
-from ogfcloud.io.vectors import read_vector, repair
+from ogfcloud.io.shapes import reproject
 from ogfcloud.parcels.overlaps import subtract
-from ogfcloud.parcels.settings import ClipSettings, DisturbanceSettings, VectorFile
+from ogfcloud.parcels.settings import ClipSettings, DisturbanceSettings
 
 _WINDOW = 512  # cells a side; bounds the memory that a national raster with yearly bands takes
 
@@ -54,7 +55,7 @@ def road_strips(roads: VectorFile, near: np.ndarray, crs: str, buffer_m: float) 
     """Read the roads that pass some polygons, widened by `buffer_m` on each side."""
     west, south, east, north = shapely.total_bounds(near)
     bounds = west - buffer_m, south - buffer_m, east + buffer_m, north + buffer_m
-    frame = read_vector(roads.path, crs, layer=roads.layer, bounds=bounds)
+    frame = roads.without_text().read(crs, bounds=bounds)
     lines = shapely.get_parts(frame.geometry.to_numpy())
     passing, _ = shapely.STRtree(near).query(lines, predicate="dwithin", distance=buffer_m)
     return shapely.buffer(lines[np.unique(passing)], buffer_m)
@@ -76,7 +77,7 @@ def disturbed_ground(
                 for window in _windows(raster, gpd.GeoSeries(near, crs=crs), location)
                 for outline in _outlines(raster, window, bands, settings)
             ]
-            return repair(gpd.GeoSeries(outlines, crs=raster.crs).to_crs(crs).to_numpy())
+            return reproject(gpd.GeoSeries(outlines, crs=raster.crs), crs, location)
     except (OSError, RasterioError) as error:
         raise ReadError(
             f"Cannot read {location}: {error.__cause__ or error}. Check the path, and that the "
@@ -97,9 +98,8 @@ def _bands(raster: DatasetReader, settings: DisturbanceSettings, year: int | Non
 
 def _windows(raster: DatasetReader, near: gpd.GeoSeries, location: str) -> list[Window]:
     """The windows of a raster that hold any of the polygons, each of which must reach it."""
-    cells = (
-        near[~near.is_empty].to_crs(raster.crs).affine_transform((~raster.transform).to_shapely())
-    )
+    shapes = reproject(near[~near.is_empty], raster.crs.to_wkt(), location)
+    cells = gpd.GeoSeries(shapes).affine_transform((~raster.transform).to_shapely())
     if outside := (~cells.intersects(shapely.box(0, 0, raster.width, raster.height))).sum():
         raise InputError(
             f"{location} does not reach {outside:,} of the {len(cells):,} parcels to be clipped. "

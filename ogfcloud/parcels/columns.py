@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ogfcloud.errors import InputError, some
-from ogfcloud.io.names import find_column, plain_text
+from ogfcloud.io.names import NOTHING, find_column, plain_text
 from ogfcloud.io.sheets import read_sheet
 from ogfcloud.parcels.settings import AttributeSettings, LabelSettings, Value
 
@@ -17,10 +17,9 @@ OLD, NOT_OLD, UNLISTED, BLANK = "old-growth", "not old-growth", "in neither list
 _BOOLEANS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 _WHOLE_NUMBER = re.compile(r"([+-]?\d+)(?:[.,]0*)?")
 _DECIMAL = re.compile(r"[+-]?\d*\.\d+")
-_NOTHING = {"", "-", "na", "n/a", "#n/a", "nan", "null"}
 _ENCODING_HINT = (
-    " If accents look garbled, name a shapefile's encoding in a .cpg file beside it, or a CSV"
-    " file's in parcels.attributes.encoding."
+    " If accents look garbled, name the file's code page with its `encoding`, such as"
+    " parcels.encoding or parcels.attributes.encoding."
 )
 
 
@@ -45,7 +44,7 @@ def spellings(column: pd.Series) -> pd.Series:
 
 def is_blank(column: pd.Series) -> pd.Series:
     """Where a column is empty, or holds what programs write for empty, such as NA."""
-    return spellings(column).isin(_NOTHING)
+    return spellings(column).isin(NOTHING)
 
 
 def is_one_of(column: pd.Series, values: Iterable[Value], key: str, location: str) -> pd.Series:

@@ -8,7 +8,7 @@ import pandas as pd
 import shapely
 
 from ogfcloud.errors import InputError, some
-from ogfcloud.io.vectors import read_vector, require_polygons
+from ogfcloud.io.vectors import require_polygons
 from ogfcloud.parcels import columns
 from ogfcloud.parcels.clip import clip_shapes
 from ogfcloud.parcels.columns import Attributes
@@ -61,7 +61,7 @@ def load_parcels(
     area
         The study's area in `crs`. Under `rules`, parcels are cut to it.
     """
-    table = read_vector(settings.path, crs, layer=settings.layer)
+    table = settings.read(crs, area=area)
     drawn = require_polygons(table, settings.path)
     ids, attributes = _read_attributes(table, settings)
     shapes, lost, notes = _clean(drawn, attributes, settings.rules, area)

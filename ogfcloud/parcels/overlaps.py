@@ -3,7 +3,7 @@
 import numpy as np
 import shapely
 
-from ogfcloud.io.vectors import polygons_only
+from ogfcloud.io.shapes import polygons_only
 
 SLIVER_M2 = 0.01
 """Less ground than this is rounding, not a parcel."""

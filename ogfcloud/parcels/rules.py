@@ -8,14 +8,15 @@ import numpy as np
 import pandas as pd
 import shapely
 
+from ogfcloud.config.files import VectorFile
 from ogfcloud.errors import InputError
 from ogfcloud.io.files import file_name
 from ogfcloud.io.names import find_column
-from ogfcloud.io.vectors import read_vector, require_polygons
+from ogfcloud.io.vectors import require_polygons
 from ogfcloud.parcels.ages import match_plan, nearest_age, read_ages
 from ogfcloud.parcels.columns import Attributes, is_blank, is_one_of, list_values
 from ogfcloud.parcels.overlaps import cut_to_area, remove_overlaps, share, shared_ground
-from ogfcloud.parcels.settings import PlanSettings, RuleSettings, VectorFile
+from ogfcloud.parcels.settings import PlanSettings, RuleSettings
 
 
 def label_by_rules(evidence: pd.DataFrame, rules: RuleSettings) -> pd.DataFrame:
@@ -100,7 +101,8 @@ def gather_evidence(
     evidence, notes = _ages(shapes, attributes, rules, crs, year, area)
     evidence["virgin_cover"], evidence["flagged"] = np.nan, False
     if rules.virgin_forest:
-        evidence["virgin_cover"] = cover(shapes, _read_polygons(rules.virgin_forest, crs, area)[1])
+        _, virgin = _read_polygons(rules.virgin_forest.without_text(), crs, area)
+        evidence["virgin_cover"] = cover(shapes, virgin)
     if flag := rules.disturbance_flag:
         remarks, key = attributes[flag.column], "parcels.rules.disturbance_flag.harmless"
         harmless = is_one_of(remarks, flag.harmless, key, attributes.location)
@@ -159,5 +161,5 @@ def _read_polygons(
     file: VectorFile, crs: str, area: shapely.Geometry | None
 ) -> tuple[pd.DataFrame, np.ndarray]:
     """A file's table, and its polygons cut to the area as the parcels are."""
-    table = read_vector(file.path, crs, layer=file.layer)
+    table = file.read(crs, area=area)
     return table, cut_to_area(require_polygons(table, file.path), area)

@@ -1,53 +1,25 @@
 """The `parcels` block of a study file."""
 
-import codecs
-from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
 from ogfcloud.config.base import Location, Settings, Several
+from ogfcloud.config.files import Encoding, File, VectorFile
 
 Value = bool | int | float | str
 """A value in a column, as a study file spells it."""
 
 
-class _File(Settings):
-    """A file and its options. A bare path stands for ``{path: ...}``."""
-
-    path: Location
-    """A path or URL."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_path(cls, values: Any) -> Any:
-        return {"path": values} if isinstance(values, str | Path) else values
-
-
-class VectorFile(_File):
-    """A file in any vector format."""
-
-    layer: str | None = None
-    """The layer to read, if the file holds several."""
-
-
-class AttributeSettings(_File):
+class AttributeSettings(File):
     """A CSV file or spreadsheet with more columns for the parcels, joined by id."""
 
     id: str | None = None
     """The column with the parcels' ids. Default: the same name as `parcels.id`."""
     sheet: str | None = None
     """The sheet to read, if several have that column."""
-    encoding: str = "cp1252"
+    encoding: Encoding = "cp1252"
     """The Windows code page of a CSV file that is not in Unicode, such as cp1250 in Romania."""
-
-    @field_validator("encoding")
-    @classmethod
-    def _check_encoding(cls, name: str) -> str:
-        try:
-            return codecs.lookup(name).name
-        except LookupError:
-            raise ValueError(f"unknown encoding {name!r}; give one such as cp1250") from None
 
 
 class LabelSettings(Settings):
@@ -130,7 +102,7 @@ class RuleSettings(Settings):
         return self
 
 
-class DisturbanceSettings(_File):
+class DisturbanceSettings(File):
     """A raster of past disturbance, in one band or one band a year."""
 
     values: Several[int] | None = None
@@ -158,13 +130,11 @@ class ClipSettings(Settings):
         return self
 
 
-class ParcelSettings(Settings):
+class ParcelSettings(VectorFile):
     """The forest parcels, and how they get their labels."""
 
     path: Location
     """The parcel map, in any vector format."""
-    layer: str | None = None
-    """The layer to read, if the file holds several."""
     id: str | None = None
     """The column that names each parcel. Default: the row number, from 1."""
     attributes: AttributeSettings | None = None

@@ -17,11 +17,11 @@ from ogfcloud.config.base import Location
 from ogfcloud.errors import InputError, NoImageryError, some
 from ogfcloud.features.embeddings import to_values
 from ogfcloud.grid import Grid
+from ogfcloud.io.datasets import on_disk
 from ogfcloud.io.items import DATA, EDGE_M, annual_item, area_in_degrees, check_local, data_assets
 from ogfcloud.io.remote import version
 from ogfcloud.io.spool import read_spooled
 from ogfcloud.io.tiff import BlockFile
-from ogfcloud.io.vectors import on_disk
 from ogfcloud.sources.base import Layout, require_year
 from ogfcloud.sources.embedding import PIXEL_M, PUBLIC_BUCKET, Embedding, Piece
 

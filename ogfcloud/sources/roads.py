@@ -9,14 +9,15 @@ import shapely
 from odc.geo.geobox import GeoBox
 from pydantic import Field
 
-from ogfcloud.config.base import Location, Several
+from ogfcloud.config.base import Several
+from ogfcloud.config.files import VectorPath
 from ogfcloud.errors import InputError, some
 from ogfcloud.features.distance import distance_to_lines
 from ogfcloud.grid import Grid
+from ogfcloud.io.crs import Bounds
 from ogfcloud.io.files import fingerprint
 from ogfcloud.io.items import BAND_NAMES, DATA, EDGE_M, UNDATED
 from ogfcloud.io.lines import Lines, open_lines
-from ogfcloud.io.vectors import Bounds
 from ogfcloud.sources.base import Layout, Patch, Source
 
 MAX_DISTANCE_M = 100_000
@@ -42,7 +43,7 @@ class Roads(Source):
     """Distances to paved roads, unpaved roads and footpaths; or, with no `fclass`, to any line."""
 
     source: Literal["roads"] = "roads"
-    path: Several[Location] = Field(min_length=1)
+    path: Several[VectorPath] = Field(min_length=1)
     """A Geofabrik extract or any file of lines, or a list of them."""
     layer: str | None = None
     """Needed if a file has several, unless it is a Geofabrik extract."""
@@ -52,10 +53,10 @@ class Roads(Source):
     def search(self, grid: Grid, year: int | None) -> list[pystac.Item]:
         bounds = grid.area.envelope.buffer(MAX_DISTANCE_M + EDGE_M).bounds
         items = []
-        for number, path in enumerate(self.path, start=1):
-            properties = {_FINGERPRINT: fingerprint(path), _BOUNDS: list(bounds)}
+        for number, file in enumerate(self.path, start=1):
+            properties = {_FINGERPRINT: fingerprint(file.path), _BOUNDS: list(bounds)}
             items.append(pystac.Item(f"file-{number}", None, None, UNDATED, properties))
-            items[-1].add_asset(DATA, pystac.Asset(path, roles=["data"]))
+            items[-1].add_asset(DATA, pystac.Asset(file.path, roles=["data"]))
         files = self._open(items, grid.geobox)
         bands = _bands(files)
         _check_near(files, bands, grid)
@@ -78,11 +79,12 @@ class Roads(Source):
             open_lines(
                 item.assets[DATA].href,
                 item.properties[_FINGERPRINT],
-                self.layer,
+                file.layer or self.layer,
                 str(window.crs),
                 tuple(item.properties[_BOUNDS]),
+                file_crs=file.crs,
             )
-            for item in items
+            for item, file in zip(items, self.path, strict=True)
         ]
 
 

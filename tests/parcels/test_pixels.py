@@ -4,7 +4,7 @@ import pytest
 import shapely
 from odc.geo.geobox import GeoBox
 
-from ogfcloud.io.vectors import polygons_only
+from ogfcloud.io.shapes import polygons_only
 from ogfcloud.parcels.overlaps import remove_overlaps
 from ogfcloud.parcels.pixels import centre_pixels, enclosed_pixels
 
