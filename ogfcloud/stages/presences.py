@@ -24,9 +24,9 @@ from ogfcloud.models.registry import MODELS
 from ogfcloud.presence.predictors import prune
 from ogfcloud.presence.sampling import draw_samples, square_folds, squares
 from ogfcloud.result import PRESENCE_ONLY
-from ogfcloud.validation.bootstrap import draw_blocks, interval
+from ogfcloud.validation.bootstrap import bootstrap_intervals, draw_blocks
 from ogfcloud.validation.buffers import fold_distances
-from ogfcloud.validation.metrics import PRESENCE_METRICS, resampled_metrics
+from ogfcloud.validation.metrics import PRESENCE_METRICS
 
 MAX_SAMPLES = 200_000
 REPLICATES = 1000
@@ -195,10 +195,8 @@ def measure_samples(
     """Each metric, with an interval from draws of whole squares."""
     names, blocks = np.unique(squares, return_inverse=True)
     draws = draw_blocks(len(names), REPLICATES, seed=seed)
-    counts = np.vstack([np.ones_like(draws[0]), draws])
-    found = resampled_metrics(labels, scores, blocks + 1, counts, metrics=PRESENCE_METRICS)
-    ends = {name: interval(found[name][1:] if len(names) > 1 else []) for name in found}
-    rows = [(name, found[name][0], *ends[name]) for name in found]
+    found = bootstrap_intervals(labels, scores, blocks + 1, draws, metrics=PRESENCE_METRICS)
+    rows = [(name, *skill) for name, skill in found.items()]
     return pd.DataFrame(rows, columns=["metric", "value", "low", "high"])
 
 

@@ -5,12 +5,15 @@ References
 Davison and Hinkley (1997), Bootstrap Methods and their Application, chapter 8.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ogfcloud.errors import InputError
-from ogfcloud.validation.metrics import RANKING_METRICS, compute_metrics, resampled_metrics
+from ogfcloud.validation.metrics import MAJORITY, RANKING_METRICS, resampled_metrics
 from ogfcloud.validation.partition import centres_and_areas, rotating_grids
+from ogfcloud.validation.skill import Skill, as_columns, widen_to_exact
 
 _PARCELS_PER_BLOCK = 2
 
@@ -84,12 +87,29 @@ def interval(values: ArrayLike) -> tuple[float, float]:
     return float(low), float(high)
 
 
+def bootstrap_intervals(
+    labels: np.ndarray,
+    scores: np.ndarray,
+    blocks: np.ndarray,
+    counts: np.ndarray,
+    *,
+    metrics: Sequence[str] = RANKING_METRICS,
+) -> dict[str, Skill]:
+    """Each metric, with the `interval` of its `resampled_metrics` after `widen_to_exact`.
+
+    A single block gives no interval.
+    """
+    counts = np.vstack([np.ones_like(counts[0]), counts])
+    found = resampled_metrics(labels, scores, blocks, counts, metrics=metrics)
+    skills = {
+        name: Skill(float(values[0]), *interval(values[1:] if counts.shape[1] > 1 else []))
+        for name, values in found.items()
+    }
+    return widen_to_exact(skills, labels, scores > MAJORITY)
+
+
 def skill_with_intervals(
     labels: np.ndarray, scores: np.ndarray, blocks: np.ndarray, counts: np.ndarray
 ) -> dict[str, float]:
     """Like `jackknife_skill`, with the paper's intervals from the `counts` of `draw_blocks`."""
-    skill = compute_metrics(labels, scores)
-    replicates = resampled_metrics(labels, scores, blocks, counts, metrics=RANKING_METRICS)
-    for metric in list(skill):
-        skill[f"{metric}_low"], skill[f"{metric}_high"] = interval(replicates[metric])
-    return skill
+    return as_columns(bootstrap_intervals(labels, scores, blocks, counts))

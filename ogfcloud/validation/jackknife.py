@@ -11,20 +11,13 @@ import numpy as np
 import pandas as pd
 import shapely
 from numpy.typing import ArrayLike
-from scipy.special import betaincinv, expit, logit, stdtr, stdtrit
+from scipy.special import expit, logit, stdtr, stdtrit
 
-from ogfcloud.validation.metrics import METRICS, RANKING_METRICS, as_binary, resampled_metrics
+from ogfcloud.validation.metrics import METRICS, RANKING_METRICS, resampled_metrics
 from ogfcloud.validation.partition import rotating_grids
+from ogfcloud.validation.skill import Skill, as_columns, widen_to_exact
 
 ZONES = 6
-
-
-class Skill(NamedTuple):
-    """A metric and its 95% interval."""
-
-    value: float
-    low: float
-    high: float
 
 
 class Difference(NamedTuple):
@@ -100,15 +93,13 @@ def skill_intervals(
     An interval is symmetric in log-odds, so it stays in range and leans away from the nearer end.
     It is NaN if a class lies in a single zone.
 
-    Zones can agree by chance, as they must when a metric is 0 or 1. So the interval of a proportion
-    also holds the exact binomial interval for its own trials: the parcels called old-growth for
-    precision, those labelled so for recall, and those that are either for F1. An AUC of 0 or 1
-    gets that interval for as many trials as the rarer class has parcels.
+    Zones can agree by chance, as they must when a metric is 0 or 1, so `widen_to_exact` has
+    the last word.
 
     References
     ----------
     MacKinnon, Nielsen and Webb (2022), Leverage, influence, and the jackknife in clustered
-    regression models. arXiv:2205.03288. Clopper and Pearson (1934), Biometrika 26, 404-413.
+    regression models. arXiv:2205.03288.
 
     Examples
     --------
@@ -119,36 +110,19 @@ def skill_intervals(
     >>> np.round(skill_intervals(labels, first, zones, predicted=first)["precision"], 3)
     array([1.   , 0.025, 1.   ])
     """
-    old, found = as_binary(labels), leave_out_zones(labels, scores, zones, predicted=predicted)
-    exact, rarer = {}, min(old.sum(), (~old).sum())
-    for name in RANKING_METRICS:
-        if found[name][0] in (0, 1):
-            exact[name] = _binomial_interval(found[name][0] * rarer, rarer)
-    if predicted is not None:
-        called = as_binary(predicted)
-        precision, recall, jaccard = (
-            _binomial_interval((old & called).sum(), trials.sum())
-            for trials in (called, old, old | called)
-        )
-        exact |= {"precision": precision, "recall": recall, "f1": 2 * jaccard / (1 + jaccard)}
-    return {name: _skill(values, exact.get(name, ())) for name, values in found.items()}
+    found = leave_out_zones(labels, scores, zones, predicted=predicted)
+    skills = {name: _in_log_odds(values) for name, values in found.items()}
+    return widen_to_exact(skills, labels, predicted)
 
 
-def _skill(values: np.ndarray, exact: ArrayLike) -> Skill:
-    """A metric's jackknife interval, widened to hold the ends in `exact`."""
-    value, reach = float(values[0]), difference_interval(values).high - values[0]
-    if np.isnan(reach):
+def _in_log_odds(values: np.ndarray) -> Skill:
+    value, _, high, _ = difference_interval(values)
+    if np.isnan(high):
         return Skill(value, np.nan, np.nan)
-    ends = np.append(exact, value)
-    if 0 < value < 1:
-        ends = np.append(ends, expit(logit(value) + np.array([-reach, reach]) / (value - value**2)))
-    return Skill(value, float(ends.min()), float(ends.max()))
-
-
-def _binomial_interval(hits: float, trials: float) -> np.ndarray:
-    misses = trials - hits
-    low = betaincinv(hits, misses + 1, 0.025) if hits else 0
-    return np.array([low, betaincinv(hits + 1, misses, 0.975) if misses else 1])
+    if value in (0, 1):
+        return Skill(value, value, value)
+    reach = (high - value) / (value * (1 - value))
+    return Skill(value, *expit(logit(value) + np.array([-reach, reach])).tolist())
 
 
 def difference_interval(values: np.ndarray) -> Difference:
@@ -167,6 +141,11 @@ def difference_interval(values: np.ndarray) -> Difference:
     return Difference(value, value - reach, value + reach, float(p_value))
 
 
+def jackknife_skill(labels: np.ndarray, scores: np.ndarray, zones: np.ndarray) -> dict[str, float]:
+    """PR-AUC and ROC-AUC as a table's columns, with a `_low` and a `_high` for each."""
+    return as_columns(skill_intervals(labels, scores, zones))
+
+
 def standard_error(left_out: np.ndarray) -> float:
     """The standard error of a figure, from its values without each zone in turn.
 
@@ -174,15 +153,6 @@ def standard_error(left_out: np.ndarray) -> float:
     1.0
     """
     return float(np.sqrt((len(left_out) - 1) * left_out.var()))
-
-
-def jackknife_skill(labels: np.ndarray, scores: np.ndarray, zones: np.ndarray) -> dict[str, float]:
-    """PR-AUC and ROC-AUC as a table's columns, with a `_low` and a `_high` for each."""
-    found = skill_intervals(labels, scores, zones)
-    skill = {metric: one.value for metric, one in found.items()}
-    for metric, one in found.items():
-        skill |= {f"{metric}_low": one.low, f"{metric}_high": one.high}
-    return skill
 
 
 def skill_by_stratum(
@@ -203,7 +173,7 @@ def skill_by_stratum(
     Returns
     -------
     DataFrame
-        `by`, `stratum`, `parcels`, `prevalence`, and the figures of `jackknife_skill`, which are
+        `by`, `stratum`, `parcels`, `prevalence`, and the figures of `skill_intervals`, which are
         NaN for a stratum of one class. The fewer zones a stratum spans, the wider its intervals.
         It has none if a class lies in a single zone.
 

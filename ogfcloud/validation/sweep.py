@@ -5,11 +5,11 @@ import numpy as np
 from ogfcloud.validation.buffers import matched_control, training_mask
 from ogfcloud.validation.jackknife import (
     Difference,
-    Skill,
     difference_interval,
     leave_out_zones,
     skill_intervals,
 )
+from ogfcloud.validation.skill import Skill
 
 
 def sweep_arms(
