@@ -1,29 +1,45 @@
 """The area of applicability: where the predictors resemble those that a model was trained on."""
 
+import warnings
 from collections.abc import Mapping
+from copy import copy
 from typing import Any, Self
 
+import dask
 import numpy as np
 import pandas as pd
+import xarray as xr
 from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
 
-from ogfcloud.errors import InputError, some, suggest
-from ogfcloud.mapping.band_table import CHUNK_ROWS, BandTable, positions
-from ogfcloud.mapping.nearest import NearestRows, distances
-from ogfcloud.threads import map_slices, single_threaded_blas
+from ogfcloud.errors import InputError, suggest
+from ogfcloud.mapping.band_table import (
+    CHUNK_ROWS,
+    BandTable,
+    band_weights,
+    check_complete,
+    image_bands,
+    image_rows,
+    is_image,
+)
+from ogfcloud.mapping.nearest import NearestRows
+from ogfcloud.mapping.spread import mean_distance, moments
+from ogfcloud.threads import limit_cores, map_slices
 
 _RULES = ("whisker", "fence")
 _FORMAT_VERSION = 1
-_EXACT_ROWS = 5000  # up to this many distinct rows, the mean distance is taken over all pairs
-_SAMPLED_PAIRS = 250_000
 
 
-class Applicability:
+class Applicability(TransformerMixin, BaseEstimator):
     """The dissimilarity index (DI) and area of applicability of Meyer and Pebesma (2021).
 
     Each band is divided by its standard deviation in the training rows (1 if it is constant) and
     multiplied by its weight. A row's DI is the distance to its nearest training row over the mean
     distance between training rows. The model applies where the DI is at most `threshold_`.
+
+    Data is a table or an image. A table is an array or DataFrame of shape (rows, bands). An image
+    is a DataArray with a dimension `band`, and gives DataArrays, which are lazy if it is.
 
     Parameters
     ----------
@@ -73,26 +89,32 @@ class Applicability:
         *,
         device: str = "cpu",
     ) -> None:
-        if threshold not in _RULES:
-            raise InputError(f"Unknown threshold {threshold!r}. {suggest(str(threshold), _RULES)}")
         self.weights = weights
         self.threshold = threshold
         self.seed = seed
         self.device = device
 
-    def fit(self, train: ArrayLike, folds: ArrayLike | None = None) -> Self:
+    def fit(self, X: Any, y: Any = None, *, folds: ArrayLike | None = None) -> Self:
         """Learn the scaling and the threshold.
 
         Parameters
         ----------
-        train
-            An array or DataFrame of shape (rows, bands), with no missing values.
+        X
+            A table with no missing values, or an image, whose pixels with every band are the rows.
+        y
+            Not used. A Pipeline passes the labels here.
         folds
-            Each row's cross-validation fold, in row order. By default each row is its own fold.
+            Each row's cross-validation fold, or an image of them. By default each row is its own.
         """
-        table = BandTable(train, "training data")
-        _check_complete(table)
-        weights = _band_weights(self.weights, table)
+        if (rule := self.threshold) not in _RULES:
+            raise InputError(f"Unknown threshold {rule!r}. {suggest(str(rule), _RULES)}")
+        if y is not None and folds is None:
+            _warn_if_folds(y)
+        if is_image(X):
+            X, folds = image_rows(X, folds)
+        table = BandTable(X, "training data")
+        check_complete(table)
+        weights = band_weights(self.weights, table)
         fold_codes = _fold_codes(folds, table.length)
         rows, first, inverse = table.distinct(np.flatnonzero(weights))
         if (rows.min(axis=0) == rows.max(axis=0)).all():
@@ -100,46 +122,57 @@ class Applicability:
                 "The training rows are all the same in the bands that have weight, so there is no "
                 "distance to compare with. Give rows that differ, or weight a band that varies."
             )
-        counts = np.bincount(inverse)
-        centre, deviation = _moments(rows, counts)
+        centre, deviation = moments(rows, np.bincount(inverse))
         scale = weights[weights > 0] / deviation
         self._names, self._weights, self._first = table.names, weights, first
         self._search = self._prepare_search(rows, scale)
-        self.mean_distance_, self.mean_distance_error_ = (
-            (_mean_distance((rows - centre) * scale, counts), 0.0)
-            if len(rows) <= _EXACT_ROWS
-            else _estimate_mean_distance(rows, inverse, centre, scale, self.seed)
-        )
+        mean = mean_distance(rows, inverse, centre, scale, seed=self.seed)
+        self.mean_distance_, self.mean_distance_error_ = mean
         self.train_di_ = self._held_out_distances(fold_codes, inverse) / self.mean_distance_
         self.threshold_ = outlier_threshold(self.train_di_, self.threshold)
         return self
 
-    def dissimilarity(self, query: ArrayLike) -> np.ndarray:
-        """The DI of each row of `query`, or NaN where a band is missing. See `nearest`."""
+    def transform(self, X: Any) -> Any:
+        """The DI, as a table of one column or an image. A table may have no missing values."""
+        di = self.dissimilarity(X)
+        if is_image(X):
+            return di
+        if gaps := np.isnan(di).sum():
+            raise InputError(f"{gaps} rows hold NaN or inf. Drop them, or call `dissimilarity`.")
+        return di[:, None]
+
+    def predict(self, X: Any) -> Any:
+        """Whether the model applies: a bool for each row, or an image of 1, 0 and NaN."""
+        di = self.transform(X)
+        if is_image(X):
+            return (di <= self.threshold_).where(di.notnull()).rename("applicable")
+        return di[:, 0] <= self.threshold_
+
+    def dissimilarity(self, query: Any) -> Any:
+        """The DI of each row or pixel of `query`, or NaN where a band is missing. See `nearest`."""
         return self.nearest(query)[0]
 
-    def nearest(self, query: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-        """The DI of each row of `query`, and the training row that it is measured from.
+    def nearest(self, query: Any) -> tuple[Any, Any]:
+        """The DI of each row or pixel of `query`, and the training row that it is measured from.
 
         Parameters
         ----------
         query
-            Shape (rows, bands). A DataFrame is matched by column name if the training data had
-            names, and its other columns are ignored. Otherwise bands are matched by position.
+            If both it and the training data name their bands, they are matched by name and its
+            others are ignored. Otherwise bands are matched by position.
 
         Returns
         -------
-        di : numpy.ndarray
+        di
             NaN where any band, even one of weight 0, is missing or infinite.
-        index : numpy.ndarray
+        index
             The position of the nearest training row: the first on ties, and -1 where `di` is NaN.
         """
+        check_is_fitted(self)
+        if is_image(query):
+            return self._nearest_in_image(image_bands(query, "query", self._names))
         table = BandTable(query, "query", self._names)
-        if table.bands != len(self._weights):
-            raise InputError(
-                f"The query has {table.bands} bands and the training data {len(self._weights)}. "
-                "Give the same bands, with shape (rows, bands)."
-            )
+        self._check_bands(table.bands)
         di, index = np.full(table.length, np.nan), np.full(table.length, -1)
 
         def search(rows: slice) -> None:
@@ -151,6 +184,11 @@ class Applicability:
 
         map_slices(search, table.length, CHUNK_ROWS)
         return di, index
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of bands in the training data."""
+        return len(self._weights)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         """The fitted state, as plain arrays that `numpy.savez` stores without pickling."""
@@ -187,6 +225,28 @@ class Applicability:
         aoa.mean_distance_error_ = arrays["mean_distance_error"].item()
         return aoa
 
+    def _check_bands(self, bands: int) -> None:
+        if bands != self.n_features_in_:
+            raise InputError(
+                f"X has {bands} features, but Applicability is expecting {self.n_features_in_} "
+                f"features as input. Give the training bands in place of these {bands} bands."
+            )
+
+    def _nearest_in_image(self, image: xr.DataArray) -> tuple[xr.DataArray, xr.DataArray]:
+        self._check_bands(len(image))
+        if image.chunks is None:
+            di, index = _nearest_in_block(image.to_numpy(), self)
+        else:
+            # The graph holds one copy, which a later fit does not change.
+            blocks, fitted = image.data.rechunk({0: -1}), dask.delayed(copy(self))
+            shape = {"chunks": ((2,), *blocks.chunks[1:]), "meta": np.empty((0,) * blocks.ndim)}
+            di, index = blocks.map_blocks(_nearest_in_task, fitted, **shape)
+        coords, dims = image.isel(band=0, drop=True).coords, image.dims[1:]
+        return (
+            xr.DataArray(di, coords, dims, "dissimilarity"),
+            xr.DataArray(index.astype(np.int64), coords, dims, "nearest"),
+        )
+
     def _prepare_search(self, rows: np.ndarray, scale: np.ndarray) -> NearestRows:
         if self.device == "cpu":
             return NearestRows(rows, scale)
@@ -216,45 +276,21 @@ def outlier_threshold(di: np.ndarray, rule: str) -> float:
     return float(di[di <= fence].max() if rule == "whisker" else min(fence, di.max()))
 
 
-def _check_complete(table: BandTable) -> None:
-    if table.length < 2 or table.bands < 1:
-        raise InputError(
-            f"The training data has {table.length} rows and {table.bands} bands. "
-            "Give at least two rows and one band."
-        )
-    parts = map_slices(
-        lambda rows: np.isfinite(table.read(rows)).all(axis=0), table.length, CHUNK_ROWS
-    )
-    if gaps := [table.labels[band] for band in np.flatnonzero(~np.all(parts, axis=0))]:
-        raise InputError(
-            f"The training data has missing or infinite values in {some(gaps)}. Drop those rows."
-        )
+def _nearest_in_block(block: np.ndarray, aoa: Applicability) -> np.ndarray:
+    """The DI and the nearest row of a (band, ...) block's pixels, stacked."""
+    return np.reshape(aoa.nearest(block.reshape(len(block), -1).T), (2, *block.shape[1:]))
 
 
-def _band_weights(given: Any, table: BandTable) -> np.ndarray:
-    """One weight for each band, in the table's order."""
-    if given is None:
-        return np.ones(table.bands)
-    if isinstance(given, Mapping | pd.Series):
-        if not table.names:
-            raise InputError(
-                "The weights have names but the training data has none. "
-                "Give it as a DataFrame, or the weights as a list in band order."
-            )
-        names, values = [str(name) for name, _ in given.items()], [v for _, v in given.items()]
-        given = [values[place] for place in positions(table.names, names, "The weights")]
-        positions(names, table.names, "The weights name bands that the training columns")
-    try:
-        weights = np.array(given, dtype=np.float64)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"The weights must be numbers: {error}") from error
-    if weights.shape != (table.bands,):
-        raise InputError(f"Give {table.bands} weights, one a band, not shape {weights.shape}.")
-    if bad := [table.labels[b] for b in np.flatnonzero(~np.isfinite(weights) | (weights < 0))]:
-        raise InputError(f"The weights of {some(bad)} must be finite and at least 0.")
-    if not weights.any():
-        raise InputError("All the weights are 0. Give at least one band a positive weight.")
-    return weights
+def _nearest_in_task(block: np.ndarray, aoa: Applicability) -> np.ndarray:
+    with limit_cores(1):
+        return _nearest_in_block(block, aoa)
+
+
+def _warn_if_folds(y: Any) -> None:
+    """Labels and folds cannot be told apart, but ours have two classes."""
+    values = pd.Series(np.asarray(y).ravel()).convert_dtypes()
+    if values.nunique() > 2 and values.dtype.kind != "f":
+        warnings.warn("Applicability ignores y. If these are folds, give folds=.", stacklevel=3)
 
 
 def _fold_codes(folds: ArrayLike | None, length: int) -> np.ndarray:
@@ -269,59 +305,3 @@ def _fold_codes(folds: ArrayLike | None, length: int) -> np.ndarray:
     if len(labels) < 2:
         raise InputError("All training rows are in one fold. Give two or more, or no folds.")
     return codes
-
-
-def _moments(rows: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each band's mean and population standard deviation, with 1 for a constant band's."""
-
-    def mean_power(origin: np.ndarray, power: int) -> np.ndarray:
-        def total(part: slice) -> np.ndarray:
-            return np.einsum("i,ij->j", counts[part], (rows[part] - origin) ** power)
-
-        return np.sum(map_slices(total, len(rows), CHUNK_ROWS), axis=0) / counts.sum()
-
-    # Summing steps from the first row gives a constant band a variance of exactly 0.
-    start = rows[0].astype(np.float64)
-    centre = start + mean_power(start, 1)
-    variance = mean_power(centre, 2)
-    return centre, np.sqrt(np.where(variance > 0, variance, 1))
-
-
-def _mean_distance(centred: np.ndarray, counts: np.ndarray) -> float:
-    """The mean distance over all pairs of rows, where row i stands for ``counts[i]`` copies."""
-    squares = np.einsum("ij,ij->i", centred, centred)
-
-    def to_later_rows(part: slice) -> float:
-        later = slice(part.start, None)
-        squared = squares[part, None] + squares[later] - 2 * centred[part] @ centred[later].T
-        return counts[part] @ np.sqrt(np.triu(squared, 1).clip(0)) @ counts[later]
-
-    with single_threaded_blas():
-        total = sum(map_slices(to_later_rows, len(centred), 128))
-    length = int(counts.sum())
-    return float(total / (length * (length - 1) / 2))
-
-
-def _estimate_mean_distance(
-    rows: np.ndarray, inverse: np.ndarray, centre: np.ndarray, scale: np.ndarray, seed: int
-) -> tuple[float, float]:
-    """The mean distance between the rows ``rows[inverse]``, and its standard error.
-
-    A plain sample of pairs would miss a rare far row that carries much of the mean. So the way from
-    one row to another by the centre is averaged over all rows, and only what the straight way saves
-    is sampled. That is at most twice the nearer row's radius, so the standard error is at most
-    2 / sqrt(pairs) of the mean, whatever the data.
-    """
-    radii = np.concatenate(
-        map_slices(lambda part: distances(rows[part], centre, scale), len(rows), 1024)
-    )
-    random = np.random.default_rng(seed)
-    starts = random.integers(len(inverse), size=_SAMPLED_PAIRS)
-    ends = (starts + random.integers(1, len(inverse), size=_SAMPLED_PAIRS)) % len(inverse)
-    starts, ends = inverse[starts], inverse[ends]
-    straight = map_slices(
-        lambda part: distances(rows[starts[part]], rows[ends[part]], scale), _SAMPLED_PAIRS, 1024
-    )
-    savings = radii[starts] + radii[ends] - np.concatenate(straight)
-    mean = 2 * radii[inverse].mean() - savings.mean()
-    return float(mean), float(savings.std(ddof=1) / np.sqrt(_SAMPLED_PAIRS))

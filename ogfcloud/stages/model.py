@@ -149,7 +149,7 @@ def fit_reference(
         )
     samples = np.repeat(np.arange(len(taken), dtype=np.int32), taken)[kept]
     aoa = Applicability(weights, rule, seed=fit.seed, device=device())
-    aoa.fit(train if kept.all() else train[kept], folds[samples])
+    aoa.fit(train if kept.all() else train[kept], folds=folds[samples])
     content = io.BytesIO()
     np.savez(content, allow_pickle=False, labels=fit.labels[samples], **aoa.to_arrays())
     return AoaReference(content.getvalue(), aoa.threshold_, rule, samples)

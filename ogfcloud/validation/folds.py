@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import geopandas as gpd
 import numpy as np
@@ -105,8 +105,8 @@ class SpatialFolds(BaseCrossValidator):
     Parameters
     ----------
     parcels : GeoDataFrame
-        In a CRS in metres, with a column `label`: 1, 0 or missing. Rows without a label are on
-        neither side of any split.
+        Polygons or points in a CRS in metres, with a column `label`: 1, 0 or missing. Rows without
+        a label are on neither side of any split.
     n_splits : int
     buffer_m : float
         Training parcels nearer than this to a held-out parcel, edge to edge, are left out.
@@ -127,7 +127,16 @@ class SpatialFolds(BaseCrossValidator):
     ...     print(train, test)
     [5 6 7] [0 1 2 3]
     [0 1 2] [4 5 6 7]
+
+    Pixels follow their parcels:
+
+    >>> for train, test in SpatialFolds(parcels, n_splits=2).split(groups=[0, 0, 1, 6, 7, 7]):
+    ...     print(train, test)
+    [3 4 5] [0 1 2]
+    [0 1 2] [3 4 5]
     """
+
+    __metadata_request__split: ClassVar = {"groups": True}
 
     def __init__(
         self, parcels: gpd.GeoDataFrame, n_splits: int = 6, buffer_m: float = 0, *, seed: int = 42
@@ -154,32 +163,63 @@ class SpatialFolds(BaseCrossValidator):
     def split(
         self, X: Any = None, y: Any = None, groups: Any = None
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Give the positions in `parcels` of each fold's training and held-out rows.
+        """Give the positions of each fold's training and held-out rows.
 
-        `X`, if given, must have a row for each row of `parcels`. `y` and `groups` are not used.
+        Parameters
+        ----------
+        X : optional
+            A row for each row of `parcels`, or for each of `groups`.
+        y
+            Not used.
+        groups : (rows,) array, optional
+            For rows such as pixels: the position in `parcels` of each one's parcel, or -1 if it
+            has none and is to be left out.
         """
-        if X is not None and (n_rows := np.shape(X)[0]) != self._n_rows:
+        owners = self._owners(X, groups)
+        # Each row's place among the labelled parcels. The spare last entry answers for -1.
+        place = np.full(self._n_rows + 1, -1)
+        place[self._rows] = np.arange(len(self._rows))
+        rows = np.flatnonzero(place[owners] >= 0)
+        splits = [self._split(fold + 1, place[owners[rows]]) for fold in range(self.n_splits)]
+        return iter([(rows[train], rows[test]) for train, test in splits])
+
+    def _owners(self, X: Any, groups: Any) -> np.ndarray:
+        owners = np.arange(self._n_rows) if groups is None else np.asarray(groups)
+        known = owners.dtype.kind in "iuf" and np.isin(owners, np.arange(-1, self._n_rows)).all()
+        if owners.ndim != 1 or not known:
             raise InputError(
-                f"X has {n_rows} rows but there are {self._n_rows} parcels. Give one row for each "
-                "parcel, labelled or not, in the same order."
+                f"groups must hold each row's position in the parcels, from 0 to "
+                f"{self._n_rows - 1}, or -1 for none. For ids, use `parcels.index.get_indexer`."
             )
-        folds = range(1, self.n_splits + 1)
-        return iter([(self._train(fold), self._rows[self.folds.ids == fold]) for fold in folds])
+        if X is not None and (n_rows := np.shape(X)[0]) != len(owners):
+            raise InputError(
+                f"X has {n_rows} rows but there are {len(owners)} "
+                f"{'parcels' if groups is None else 'groups'}. Give one row for each parcel, "
+                "labelled or not, in the same order, or each row's parcel in `groups`."
+            )
+        return owners.astype(np.intp)
 
     @cached_property
     def _distances(self) -> np.ndarray:
         return fold_distances(self._shapes, self.folds.ids)
 
-    def _train(self, fold: int) -> np.ndarray:
-        if self.buffer_m == 0:
-            return self._rows[self.folds.ids != fold]
-        kept = training_mask(self._distances[fold - 1], self.folds.ids, fold, self.buffer_m)
-        if lacking := [name for value, name in _CLASSES.items() if value not in self._old[kept]]:
+    def _split(self, fold: int, parcels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Masks of the training and held-out rows, given each one's labelled parcel."""
+        ids = self.folds.ids
+        kept = ids != fold
+        if self.buffer_m:
+            kept = training_mask(self._distances[fold - 1], ids, fold, self.buffer_m)
+        train, test = kept[parcels], ids[parcels] == fold
+        if not test.any():
+            raise InputError(f"No row lies in fold {fold}. Make the folds of parcels with rows.")
+        trained_on = self._old[parcels[train]]
+        if absent := [name for old, name in _CLASSES.items() if old not in trained_on]:
+            remedy = "Use a smaller buffer_m" if self.buffer_m else "Give rows of both classes"
             raise InputError(
                 f"A buffer of {self.buffer_m:g} m around fold {fold} leaves no "
-                f"{' or '.join(lacking)} parcels to train on. Use a smaller buffer_m."
+                f"{' or '.join(absent)} parcels to train on. {remedy}."
             )
-        return self._rows[kept]
+        return train, test
 
 
 def _check_parcels(parcels: gpd.GeoDataFrame) -> None:

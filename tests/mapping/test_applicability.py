@@ -53,7 +53,7 @@ def test_rows_with_copies_give_the_brute_force_figures(bands, fold_count, dtype,
     train, query = pool[random.integers(700, size=1000)], pool[600:]
     weights = random.random(bands)
     folds = random.integers(fold_count, size=1000) if fold_count else None
-    aoa = Applicability(weights).fit(train, folds)
+    aoa = Applicability(weights).fit(train, folds=folds)
     mean, train_di, di = brute_force(
         train, query, weights, folds if fold_count else np.arange(1000)
     )
@@ -67,7 +67,7 @@ def test_real_embeddings_give_the_brute_force_figures(real_data):
         pixels = tile.read().reshape(64, -1).T
     pixels = pixels[np.isfinite(pixels).all(axis=1)]
     train, query, folds = pixels[:2000], pixels[::10], np.arange(2000) // 500
-    aoa = Applicability().fit(train, folds)
+    aoa = Applicability().fit(train, folds=folds)
     _, train_di, di = brute_force(train, query, np.ones(64), folds)
     np.testing.assert_allclose(aoa.train_di_, train_di, rtol=1e-9)
     np.testing.assert_allclose(aoa.dissimilarity(query), di, rtol=1e-9)
@@ -92,9 +92,9 @@ def test_nearest_names_the_first_of_equal_rows_in_the_input():
 
 def test_hash_collisions_change_nothing(monkeypatch):
     train, folds = TRAIN.iloc[np.arange(80) % 50], np.arange(80) % 4
-    expected = Applicability().fit(train, folds)
+    expected = Applicability().fit(train, folds=folds)
     monkeypatch.setattr(band_table, "_hash", lambda values: np.zeros(len(values)))
-    aoa = Applicability().fit(train, folds)
+    aoa = Applicability().fit(train, folds=folds)
     np.testing.assert_allclose(aoa.train_di_, expected.train_di_)
     np.testing.assert_allclose(aoa.nearest(QUERY), expected.nearest(QUERY))
 
@@ -223,7 +223,7 @@ def test_bad_weights_are_refused(weights, message):
 )
 def test_bad_training_data_is_refused(train, folds, message):
     with pytest.raises(InputError, match=message):
-        Applicability().fit(train, folds)
+        Applicability().fit(train, folds=folds)
 
 
 @pytest.mark.parametrize(
@@ -241,4 +241,4 @@ def test_named_weights_need_named_bands():
 
 def test_an_unknown_rule_is_refused():
     with pytest.raises(InputError, match="Did you mean 'whisker'"):
-        Applicability(threshold="whiskers")
+        Applicability(threshold="whiskers").fit(TRAIN)

@@ -21,7 +21,7 @@ def test_it_counts_what_brute_force_does(rule):
     train, query = pool[random.integers(1200, size=1300)], pool[900:].copy()
     query[0, 1] = np.nan
     weights, folds = np.array([1, 0, 2, 1, 3, 1]), random.integers(3, size=len(train))
-    aoa, scale = Applicability(weights, rule).fit(train, folds), weights / train.std(axis=0)
+    aoa, scale = Applicability(weights, rule).fit(train, folds=folds), weights / train.std(axis=0)
     rows, asked = (train - 1e6) * scale, (query - 1e6) * scale
     radius = aoa.threshold_ * pdist(rows).mean() * (1 - 1e-9)
     expected = np.append(np.nan, (cdist(asked[1:], rows) < radius).sum(axis=1))

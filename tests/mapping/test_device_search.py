@@ -67,7 +67,9 @@ def test_the_device_changes_no_result():
     train, query = random.normal(size=(2, 500, 12)).astype("float32")
     query[3], query[4, 0] = 1e30, np.nan
     folds, weights = random.integers(3, size=500), np.arange(12)
-    here, there = (Applicability(weights, device=d).fit(train, folds) for d in ("cpu", DEVICE))
+    here, there = (
+        Applicability(weights, device=d).fit(train, folds=folds) for d in ("cpu", DEVICE)
+    )
     np.testing.assert_allclose(here.train_di_, there.train_di_, rtol=1e-12)
     restored = Applicability.from_arrays(there.to_arrays(), device=DEVICE)
     np.testing.assert_allclose(restored.nearest(query), here.nearest(query), rtol=1e-12)

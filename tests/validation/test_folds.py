@@ -2,8 +2,9 @@ import geopandas as gpd
 import numpy as np
 import pytest
 import shapely
+from sklearn import config_context
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import cross_val_score
+from sklearn.model_selection import GridSearchCV, cross_val_score
 
 from ogfcloud import InputError, SpatialFolds
 from ogfcloud.validation.bootstrap import assign_blocks
@@ -128,6 +129,31 @@ def test_a_perfect_predictor_scores_perfectly_in_scikit_learn(parcels):
     assert cross_val_score(LogisticRegression(), y.to_frame(), y, cv=cv).tolist() == [1, 1, 1]
 
 
+def test_points_are_buffered_as_parcels_are(parcels):
+    points = parcels.set_geometry(parcels.centroid)
+    for train, test in SpatialFolds(points, buffer_m=400).split():
+        far = points.distance(points.iloc[test].union_all()) >= 400
+        assert len(test) == pytest.approx(128 / 6, rel=0.25)
+        assert train.tolist() == np.flatnonzero(far & points["label"].notna()).tolist()
+
+
+def test_pixels_go_where_their_parcels_go(parcels):
+    groups, cv = np.random.default_rng(0).integers(-1, 150, 2000), SpatialFolds(parcels, 3, 200)
+    by_pixel = cv.split(np.zeros((2000, 1)), groups=groups)
+    for pixels, own in zip(by_pixel, cv.split(), strict=True):
+        for rows, chosen in zip(pixels, own, strict=True):
+            assert rows.tolist() == np.flatnonzero(np.isin(groups, chosen)).tolist()
+
+
+@pytest.mark.parametrize("routing", [False, True])
+def test_a_search_passes_the_groups_on(parcels, routing):
+    groups = np.repeat(np.arange(150), 3)
+    y = parcels["label"].fillna(0).iloc[groups]
+    with config_context(enable_metadata_routing=routing):
+        search = GridSearchCV(LogisticRegression(), {"C": [1]}, cv=SpatialFolds(parcels, 3, 100))
+        assert search.fit(y.to_frame(), y, groups=groups).best_score_ == 1
+
+
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [
@@ -140,6 +166,10 @@ def test_a_perfect_predictor_scores_perfectly_in_scikit_learn(parcels):
         (lambda p: SpatialFolds(p, buffer_m=-1), "0 or more"),
         (lambda p: SpatialFolds(p, buffer_m=9000).split(), "smaller buffer_m"),
         (lambda p: SpatialFolds(p).split(p.dropna()), "128 rows but there are 150"),
+        (lambda p: SpatialFolds(p).split(p, groups=[1, 2]), "there are 2 groups"),
+        (lambda p: SpatialFolds(p).split(groups=[1, 150]), "from 0 to 149"),
+        (lambda p: SpatialFolds(p).split(groups=["a", "b"]), "from 0 to 149"),
+        (lambda p: SpatialFolds(p).split(groups=[0]), "No row lies in fold 1"),
     ],
 )
 def test_mistakes_are_named(parcels, mistake, message):
