@@ -8,6 +8,7 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic.fields import FieldInfo
 
 from ogfcloud.config.base import Settings
+from ogfcloud.config.files import VectorFile
 from ogfcloud.config.study import Config
 from ogfcloud.sources import SOURCES
 from ogfcloud.sources.base import Source
@@ -30,19 +31,22 @@ def render() -> str:
     parts = [INTRODUCTION, *_tables("", Config)]
     for name, source in SOURCES.items():
         parts += _tables(f"layers.NAME (source: {name})", source)
+    parts += _tables("", VectorFile, title="A vector file")
     return "\n".join(parts)
 
 
-def _tables(key: str, settings: type[Settings]) -> Iterator[str]:
+def _tables(key: str, settings: type[Settings], title: str = "Top level") -> Iterator[str]:
     rows, blocks = ["| Key | Default | Meaning |", "|---|---|---|"], {}
     for name, field in settings.model_fields.items():
         if name == "source":
             continue
         inner = [t for t in _types(field.annotation) if _is_block(t)]
         meaning = field.description or (inner[0].__doc__ if inner else "") or ""
+        if VectorFile in inner:
+            inner, meaning = [], f"{meaning} It takes the keys of [a vector file](#a-vector-file)."
         rows.append(f"| `{name}` | {_default(field)} | {_one_line(meaning)}{_choices(field)} |")
         blocks |= {f"{key}.{name}".lstrip("."): block for block in inner}
-    yield f"## {f'`{key}`' if key else 'Top level'}\n\n" + "\n".join(rows) + "\n"
+    yield f"## {f'`{key}`' if key else title}\n\n" + "\n".join(rows) + "\n"
     for inner_key, block in blocks.items():
         yield from _tables(inner_key, block)
 

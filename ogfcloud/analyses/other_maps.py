@@ -11,6 +11,7 @@ from odc.geo.geobox import GeoBox
 from pydantic import Field, model_validator
 
 from ogfcloud.config.base import Location, Settings, Several
+from ogfcloud.config.files import VectorFile, VectorPath
 from ogfcloud.core.ground import from_0_to_1
 from ogfcloud.core.inputs import Inputs
 from ogfcloud.core.run import Run
@@ -21,7 +22,7 @@ from ogfcloud.engine.store import Store
 from ogfcloud.errors import InputError, some
 from ogfcloud.grid import Grid, Tile
 from ogfcloud.io.names import find_column
-from ogfcloud.io.vectors import read_vector, require_polygons
+from ogfcloud.io.vectors import require_polygons
 from ogfcloud.parcels.columns import is_blank, is_one_of
 from ogfcloud.parcels.pixels import centre_pixels
 from ogfcloud.parcels.settings import Value
@@ -37,7 +38,7 @@ class ExistingMap(Settings):
     """The raster's band, if it has several."""
     scale: float | None = Field(None, gt=0)
     """A factor that brings the raster's scores to between 0 and 1, such as 0.01."""
-    vector: Location | None = None
+    vector: VectorPath | None = None
     """Polygons, in place of `raster`. Without `column`, all of them are old-growth."""
     layer: str | None = None
     """The vector file's layer, if it holds several."""
@@ -129,9 +130,12 @@ def _open_raster(settings: ExistingMap, inputs: Inputs) -> LayerItems:
     return found
 
 
-def _open_polygons(settings: ExistingMap, path: str, grid: Grid) -> tuple[np.ndarray, np.ndarray]:
+def _open_polygons(
+    settings: ExistingMap, file: VectorFile, grid: Grid
+) -> tuple[np.ndarray, np.ndarray]:
     """Shapes and scores, with the highest first so that it wins where polygons overlap."""
-    frame = read_vector(path, grid.crs, layer=settings.layer)
+    path, file = file.path, file.model_copy(update={"layer": file.layer or settings.layer})
+    frame = (file if settings.column else file.without_text()).read(grid.crs, area=grid.area)
     shapes, scores = require_polygons(frame, path), np.ones(len(frame))
     near = shapely.STRtree(shapes).query(grid.area, "intersects")
     if not len(near):

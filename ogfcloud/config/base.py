@@ -24,7 +24,8 @@ from ogfcloud.io.files import is_local, with_sidecars
 T = TypeVar("T")
 
 
-def _resolve(location: str, info: ValidationInfo) -> str:
+def resolve_location(location: str, info: ValidationInfo) -> str:
+    """A URL as it is, or a path made absolute from the study file's folder."""
     if not location:
         raise ValueError("give a path or a URL")
     if any(character < " " for character in location):  # as YAML reads "data\trees.tif"
@@ -55,7 +56,7 @@ def _show(location: str, info: SerializationInfo) -> str:
 Location = Annotated[
     str,
     BeforeValidator(lambda value: os.fspath(value) if isinstance(value, Path) else value),
-    AfterValidator(_resolve),
+    AfterValidator(resolve_location),
     PlainSerializer(_show),
 ]
 """A URL, or a path that is made absolute from the study file's folder.

@@ -11,11 +11,12 @@ from pydantic import (
     AfterValidator,
     Field,
     SerializerFunctionWrapHandler,
+    ValidationInfo,
     WrapSerializer,
     model_validator,
 )
 
-from ogfcloud.config.base import Location, Settings
+from ogfcloud.config.base import Location, Settings, resolve_location
 from ogfcloud.io.crs import Bounds
 from ogfcloud.io.vectors import ANY_TEXT, read_vector, require_polygons
 
@@ -53,8 +54,10 @@ class File(Settings):
 
     @model_validator(mode="before")
     @classmethod
-    def _from_path(cls, values: Any) -> Any:
-        return {"path": values} if isinstance(values, str | Path) else values
+    def _from_path(cls, values: Any, info: ValidationInfo) -> Any:
+        if isinstance(values, str | Path):  # a mistake then goes by the key that was typed
+            return {"path": resolve_location(str(values).strip(), info)}
+        return values
 
 
 class VectorFile(File):

@@ -20,6 +20,7 @@ from pydantic import (
 from ogfcloud.config.analyses import AnalysisSettings, parse_analyses
 from ogfcloud.config.base import Kilometres, Location, Settings, Several
 from ogfcloud.config.file import read_study_file
+from ogfcloud.config.files import VectorPath
 from ogfcloud.errors import InputError, suggest
 from ogfcloud.models.base import SearchName
 from ogfcloud.models.registry import MODELS
@@ -92,7 +93,7 @@ class MapSettings(Settings):
 class AoaSettings(Settings):
     """The area of applicability."""
 
-    area: Location | None = None
+    area: VectorPath | None = None
     """A vector file with the ground to assess. Default: the study's area."""
     resolution_m: float | None = Field(None, gt=0)
     """Default: the study's own resolution up to 2 million pixels, else 100 m."""
@@ -140,7 +141,7 @@ class Config(Settings):
     simulated: bool = False
     """Marks every result as made from simulated data."""
     grid: GridSettings
-    area: Location | None = None
+    area: VectorPath | None = None
     """A vector file with the ground to map. Default: the parcels' bounding box."""
     max_missing: float = Field(0.05, ge=0, le=1)
     """The share of an explicit area that a catalogue's layer may lack before the run stops."""

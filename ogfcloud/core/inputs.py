@@ -7,12 +7,12 @@ from functools import cached_property
 import numpy as np
 import shapely
 
+from ogfcloud.config.files import VectorFile
 from ogfcloud.config.study import Config
 from ogfcloud.cube.items import LayerItems, find_items
 from ogfcloud.engine.store import Store
 from ogfcloud.errors import InputError, under_key
 from ogfcloud.grid import Grid
-from ogfcloud.io.vectors import read_area
 from ogfcloud.parcels.load import Parcels, load_parcels
 from ogfcloud.sources.base import Source
 from ogfcloud.sources.raster import ForestShare, Raster
@@ -39,7 +39,7 @@ class Inputs(ABC):
     def aoa_grid(self) -> Grid:
         """The grid on which applicability is assessed."""
         settings, own_m = self.config.aoa, self.grid.resolution_m
-        area = read_area(settings.area, self.grid.crs) if settings.area else self.grid.area
+        area = self._ground(settings.area, "aoa.area") or self.grid.area
         small = area.area / own_m**2 <= AOA_OWN_GRID_PIXELS
         default_m = own_m if small else max(own_m, AOA_RESOLUTION_M)
         return self._grid_over(area, settings.resolution_m or default_m)
@@ -74,7 +74,8 @@ class Inputs(ABC):
     def check_coverage(self, layer: str, grid: Grid, share: float, notes: Sequence[str]) -> None:
         """Refuse a layer that is empty, or a catalogue's that lacks too much of a named area."""
         config = self.config
-        area = config.area if grid.area == self.grid.area else config.aoa.area
+        file = config.area if grid.area == self.grid.area else config.aoa.area
+        area = file.path if file else None
         causes = "".join(f" {note}" for note in notes)
         if share == 0:
             raise InputError(
@@ -122,7 +123,11 @@ class Inputs(ABC):
 
     @cached_property
     def _area(self) -> shapely.Geometry | None:
-        return read_area(self.config.area, self.config.grid.crs) if self.config.area else None
+        return self._ground(self.config.area, "area")
+
+    def _ground(self, file: VectorFile | None, key: str) -> shapely.Geometry | None:
+        with under_key(key):
+            return file.ground(self.config.grid.crs) if file else None
 
     def _grid_over(self, area: shapely.Geometry, resolution_m: float) -> Grid:
         return Grid(self.config.grid.crs, resolution_m, area, self.config.grid.tile_size)

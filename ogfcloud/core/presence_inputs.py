@@ -6,15 +6,17 @@ import geopandas as gpd
 import numpy as np
 import shapely
 
+from ogfcloud.config.files import VectorFile
 from ogfcloud.config.study import Config
 from ogfcloud.core.inputs import Inputs
 from ogfcloud.errors import InputError, some, suggest, under_key
 from ogfcloud.grid import Grid
 from ogfcloud.io.names import find_column
 from ogfcloud.io.shapes import polygons_only
-from ogfcloud.io.vectors import read_vector, require_polygons
+from ogfcloud.io.vectors import require_polygons
 from ogfcloud.presence.checks import categorise, names_in
-from ogfcloud.presence.settings import Check, Shapes
+from ogfcloud.presence.sampling import as_polygons
+from ogfcloud.presence.settings import Check
 from ogfcloud.sources.fine import FineSource
 
 ALL = "all"
@@ -35,10 +37,14 @@ class PresenceInputs(Inputs):
 
     @cached_property
     def sites(self) -> np.ndarray:
-        """The polygons of the known sites, also those outside the area."""
+        """The polygons and points of the known sites, also those outside the area."""
         with under_key("presences.path"):
-            polygons = require_polygons(self._read(self.settings), self.settings.path)
-        return polygons[~shapely.is_empty(polygons)]
+            shapes = self._read(self.settings).geometry.to_numpy()
+            plots = shapely.get_dimensions(shapes) == 0
+            sites = np.append(polygons_only(shapes[~plots]), shapely.get_parts(shapes[plots]))
+            if shapely.is_empty(sites).all():
+                raise InputError(f"{self.settings.path} holds no polygons or points.")
+        return sites[~shapely.is_empty(sites)]
 
     @cached_property
     def aoa_grid(self) -> Grid:
@@ -110,7 +116,7 @@ class PresenceInputs(Inputs):
 
     def _default_area(self) -> shapely.Geometry:
         regions = shapely.union_all([*self._given_regions.values()])
-        return regions or shapely.box(*shapely.total_bounds(self.sites))
+        return regions or shapely.box(*shapely.total_bounds(as_polygons(self.sites)))
 
     @cached_property
     def _given_regions(self) -> dict[str, shapely.Geometry]:
@@ -146,5 +152,5 @@ class PresenceInputs(Inputs):
         table = gpd.GeoDataFrame({"category": kinds}, geometry=shapes, crs=frame.crs)
         return table[kinds.notna() & ~shapely.is_empty(shapes)]
 
-    def _read(self, shapes: Shapes) -> gpd.GeoDataFrame:
-        return read_vector(shapes.path, self.config.grid.crs, layer=shapes.layer)
+    def _read(self, file: VectorFile) -> gpd.GeoDataFrame:
+        return file.read(self.config.grid.crs, area=self._area)

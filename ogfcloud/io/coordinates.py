@@ -179,7 +179,9 @@ def _read_points(
             _refuse(column, (column != "") & ~(degrees.abs() <= limit), location, remedy)
     remedy = "A place at 0, 0 stands for none. Give the true one, or leave both cells blank."
     _refuse(x, (east == 0) & (north == 0), location, remedy)
-    return np.where(x != "", shapely.points(east.to_numpy(float), north.to_numpy(float)), None)
+    points = shapely.points(east.to_numpy(float), north.to_numpy(float))
+    points[x.eq("").to_numpy(bool)] = None
+    return points
 
 
 def angle(text: str, hemispheres: str) -> float:

@@ -81,6 +81,9 @@ def transformer(source: str | pyproj.CRS, target: str | pyproj.CRS) -> Transform
     start, end = _with_known_datum(start), _with_known_datum(end)
     if direct := _with_shift(start, end):
         return Transformation((direct,))
+    for system, other in (start, end), (end, start):
+        if other.datum == _WGS84.datum:  # in one step, equal projections cancel out exactly
+            return Transformation((_step(start, end, system),))
     return Transformation((_step(start, _WGS84, start), _step(_WGS84, end, end)))
 
 
@@ -116,7 +119,7 @@ def _with_shift(source: pyproj.CRS, target: pyproj.CRS) -> pyproj.Transformer | 
 
 
 def _step(source: pyproj.CRS, target: pyproj.CRS, system: pyproj.CRS) -> pyproj.Transformer:
-    """The way between WGS 84 and `system`, which is the source or the target."""
+    """The way between two CRSs, one of which is `system`, and the other on WGS 84."""
     if way := _with_shift(source, target):
         return way
     if is_earth_centred(system):

@@ -11,9 +11,9 @@ import numpy as np
 import pyogrio
 import pyproj
 import shapely
+from pyproj.aoi import AreaOfInterest
 from pyproj.database import query_crs_info
 from pyproj.enums import PJType
-from pyproj.transformer import AreaOfInterest
 
 from ogfcloud.errors import InputError, some
 from ogfcloud.io.crs import DEGREES, Bounds, is_earth_centred, transformer
@@ -182,7 +182,7 @@ def _same_projection(system: pyproj.CRS, extent: Bounds) -> list[pyproj.CRS]:
 
     def numbers(one: pyproj.CRS) -> list[float]:
         assert one.coordinate_operation
-        return sorted(round(parameter.value, 6) for parameter in one.coordinate_operation.params)
+        return sorted(round(float(part.value), 6) for part in one.coordinate_operation.params)
 
     ground = AreaOfInterest(*transformer(system, DEGREES).transform_bounds(*extent))
     local = query_crs_info("EPSG", PJType.PROJECTED_CRS, area_of_interest=ground)

@@ -105,8 +105,12 @@ def check_axis_order(
         way = transformer(shapes.crs, frame)
     west, south, east, north = shapely.bounds(drawn).T
     x, y = (west + east) / 2, (south + north) / 2
-    astray = ~_in_box(*way.transform(x, y), region)
-    swapped = astray & _in_box(*way.transform(y, x), region)
+    given, turned = way.transform(x, y), way.transform(y, x)
+    inside, inside_if_swapped = _in_box(*given, region), _in_box(*turned, region)
+    # Where x and y are alike, a place just outside the area can be inside it when swapped.
+    most = inside_if_swapped.sum() > 2 * inside.sum()
+    astray = ~inside if most or area is None else ~_in_box(*given, _widened(region))
+    swapped = astray & inside_if_swapped
     if 2 * swapped.sum() > astray.sum():
         axes = "latitude and longitude" if shapes.crs.is_geographic else "northing and easting"
         which = "" if astray.all() else f" of shape {some(rows[swapped] + 1)}"
@@ -116,6 +120,12 @@ def check_axis_order(
             f"y = {y[first]:.8g} is outside the study's region, and inside it the other way "
             "round. Swap them: x runs east, and y north."
         )
+
+
+def _widened(box: Bounds) -> Bounds:
+    west, south, east, north = box
+    margin = max(east - west, north - south)
+    return west - margin, south - margin, east + margin, north + margin
 
 
 def _in_box(x: np.ndarray, y: np.ndarray, box: Bounds) -> np.ndarray:

@@ -94,11 +94,6 @@ def read_vector(
         return to_clean_shapes(frame, location, crs)
 
 
-def read_area(location: str, crs: str) -> shapely.Geometry:
-    """Read the ground that a file's polygons cover, as one shape in `crs`."""
-    return shapely.union_all(require_polygons(read_vector(location, crs), location))
-
-
 def require_polygons(frame: gpd.GeoDataFrame, location: str) -> np.ndarray:
     """The polygon in each row of a file, which must hold at least one."""
     polygons = polygons_only(frame.geometry.to_numpy())

@@ -13,11 +13,13 @@ from scipy import ndimage
 
 from ogfcloud.errors import InputError, some
 from ogfcloud.features.distance import distance_to_lines
+from ogfcloud.grid import cells_at
 from ogfcloud.parcels.pixels import centre_pixels
 from ogfcloud.threads import map_slices
 from ogfcloud.validation.folds import Folds
 from ogfcloud.validation.metrics import as_binary
 
+_SPECK_M = 0.1
 _SUBCELLS = 10
 _STRIP_CELLS = 2**22
 _DRAWS_AT_ONCE = 4096
@@ -49,8 +51,9 @@ def draw_samples(
     ----------
     forest : (y, x) bool array
         The cells of the whole grid that may be drawn.
-    sites : array of shapely polygons
-        Known sites, in the grid's CRS. They may overlap, or lie outside the grid.
+    sites : array of shapely polygons or points
+        Known sites, in the grid's CRS. They may overlap, or lie outside the grid. A point stands
+        for the cell under it, whatever `min_patch_ha`.
     geobox : GeoBox
     min_patch_ha : float
         The cells of either class must form a patch this large, joined by their edges.
@@ -83,11 +86,18 @@ def draw_samples(
         raise InputError(f"Give the forest as a mask of {geobox.shape.yx} cells, from is_forest().")
     cell_m = geobox.transform.a
     min_cells = math.ceil(round(min_patch_ha * 10_000 / cell_m**2, 6))
-    inside, away = _eligible(forest, np.asarray(sites, object), geobox, exclusion_m)
+    sites = np.asarray(sites, object)
+    inside, away = _eligible(forest, as_polygons(sites), geobox, exclusion_m)
+    _, plots = cells_at(
+        geobox, *shapely.get_coordinates(sites[shapely.get_dimensions(sites) == 0]).T
+    )
+    away.flat[plots] = False
+    inside, away = large_patches(inside, min_cells), large_patches(away, min_cells)
+    inside.flat[plots] = forest.flat[plots]
     drawn = []
     for label, cells in (1, inside), (0, away):
         rng = np.random.default_rng([seed, label])
-        drawn.append(spaced_cells(large_patches(cells, min_cells), spacing_m / cell_m, rng))
+        drawn.append(spaced_cells(cells, spacing_m / cell_m, rng))
         if not len(drawn[-1]):
             where = "inside the known sites" if label else f"{exclusion_m:g} m from all known sites"
             raise InputError(
@@ -100,6 +110,14 @@ def draw_samples(
     centres = shapely.points(x[columns], y[rows])
     table = {"label": labels, "row": rows, "column": columns}
     return gpd.GeoDataFrame(table, geometry=centres, crs=str(geobox.crs))
+
+
+def as_polygons(sites: np.ndarray) -> np.ndarray:
+    """Sites with each point as a speck of ground, from which distances can be measured."""
+    points = shapely.get_dimensions(sites) == 0
+    sites = sites.copy()
+    sites[points] = shapely.buffer(sites[points], _SPECK_M, quad_segs=1)
+    return sites
 
 
 def large_patches(cells: np.ndarray, min_cells: int) -> np.ndarray:

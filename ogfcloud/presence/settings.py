@@ -5,7 +5,8 @@ from typing import Any, Self
 
 from pydantic import Field, model_validator
 
-from ogfcloud.config.base import Location, Settings, Several
+from ogfcloud.config.base import Settings, Several
+from ogfcloud.config.files import PointFile, VectorFile
 
 UNUSED: dict[str, Any] = {
     "parcels": True,
@@ -18,23 +19,14 @@ UNUSED: dict[str, Any] = {
 """The blocks and keys of a study file that apply only to parcels."""
 
 
-class Shapes(Settings):
-    """A vector file."""
-
-    path: Location
-    """Any vector format and CRS."""
-    layer: str | None = None
-    """The file's layer, if it holds several."""
-
-
-class Regions(Shapes):
+class Regions(VectorFile):
     """Parts of the area that each get a model of their own."""
 
     column: str
     """The column with each polygon's region."""
 
 
-class Check(Shapes):
+class Check(PointFile):
     """Stands (polygons) or plots (points) whose category is known from the ground."""
 
     column: str
@@ -66,8 +58,8 @@ class SetOptions(Settings):
     """Use only these, each written as LAYER:BAND. Default: all of the set's layers."""
 
 
-class PresenceSettings(Shapes):
-    """Polygons of known valuable forest, in place of `parcels`: the presence-only method."""
+class PresenceSettings(PointFile):
+    """Polygons or points of known valuable forest, in place of `parcels`: presence-only."""
 
     forest: str
     """The forest share from 0 to 1, as LAYER or LAYER:BAND. Cells over half forest are mapped."""

@@ -11,6 +11,7 @@ import pandas as pd
 from ogfcloud.engine.formats import FORMAT, to_json
 from ogfcloud.engine.keys import digest
 from ogfcloud.engine.storage_errors import explained
+from ogfcloud.io.crs import DEGREES, transformer
 from ogfcloud.report.tables import to_csv
 from ogfcloud.result import Result
 from ogfcloud.survey.ground import open_ground
@@ -88,7 +89,9 @@ def _describe(parcels: pd.DataFrame, points: gpd.GeoSeries, strata: pd.DataFrame
 
 
 def _degrees(points: gpd.GeoSeries) -> dict[str, pd.Series]:
-    degrees = points.to_crs("EPSG:4326")
+    degrees = gpd.GeoSeries(
+        transformer(points.crs, DEGREES).transform_shapes(points.to_numpy()), points.index
+    )
     return {"latitude": degrees.y.round(6), "longitude": degrees.x.round(6)}
 
 

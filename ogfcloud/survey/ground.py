@@ -14,6 +14,7 @@ from rasterio.windows import Window, subdivide
 
 from ogfcloud.errors import InputError
 from ogfcloud.grid import cells_at
+from ogfcloud.io.crs import transformer
 from ogfcloud.parcels.pixels import centre_pixels
 from ogfcloud.result import Result
 
@@ -44,7 +45,9 @@ class Ground:
 
     def parcels_at(self, points: gpd.GeoSeries) -> pd.DataFrame:
         """The row of the parcel whose pixel holds each point, blank where none is mapped."""
-        x, y = points.to_crs(self.parcels.crs).get_coordinates().to_numpy().T
+        x, y = transformer(points.crs, self.parcels.crs).transform(
+            *shapely.get_coordinates(points).T
+        )
         inside, cells = cells_at(self.geobox, x, y)
         owners = np.full(len(points), -1)
         owners[inside] = [

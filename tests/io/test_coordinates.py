@@ -141,3 +141,6 @@ def test_the_area_shows_a_swap_that_the_crs_cannot(tmp_path):
 def test_plots_outside_the_area_are_no_swap(tmp_path):
     text = "kind,lon,lat\nold,24.75,45.51\nyoung,25.51,45.25"
     assert_plots(read(tmp_path, text, area=PLOTS[0].buffer(1000)))
+    area = shapely.box(480_000, 470_000, 500_000, 490_000)
+    text = "x,y\n485000,475000\n490000,480000\n478000,485000"  # the last is inside if swapped
+    assert len(read(tmp_path, text, crs=3844, grid="EPSG:3844", area=area)) == 3

@@ -24,6 +24,18 @@ def landscape(seed):
     return rng.random(GEOBOX.shape.yx) < 0.8, np.append(sites, shapely.box(0, 0, 2500, 2500))
 
 
+def test_a_point_stands_for_the_forest_cell_under_it():
+    plots, forest = (
+        shapely.points([(130, 9990), (6001, 5020), (50, 50), (-400, 5000)]),
+        ALL_FOREST.copy(),
+    )
+    forest[-1, 0] = False
+    samples = draw_samples(forest, plots, GEOBOX, spacing_m=150)
+    present, absent = (samples[samples["label"] == label] for label in (1, 0))
+    assert present[["row", "column"]].to_numpy().tolist() == [[0, 1], [49, 60]]
+    assert 1000 < absent.distance(shapely.multipoints(plots)).min() < 1100
+
+
 @given(st.integers(0, 999), st.floats(150, 5000), st.floats(0, 1200))
 def test_samples_keep_their_distances(seed, spacing_m, exclusion_m):
     forest, sites = landscape(seed)
@@ -77,7 +89,7 @@ def test_touching_sites_form_one_patch_and_small_ones_only_exclude():
     [
         (ALL_FOREST, shapely.box(0, 0, 300, 300), "inside the known sites"),
         (ALL_FOREST, shapely.box(0, 0, 11_500, 10_000), "1000 m from all known sites"),
-        (ALL_FOREST, shapely.Point(5, 5), "not polygons"),
+        (ALL_FOREST, shapely.LineString([(5, 5), (9, 9)]), "not polygons"),
         (ALL_FOREST * 0.3, shapely.box(0, 0, 900, 900), "as a mask"),
     ],
 )

@@ -60,7 +60,9 @@ def test_files_without_classes_give_the_distance_to_any_line(tmp_path, suffix):
 def test_a_changed_file_is_read_again_whatever_the_case_of_its_column(tmp_path):
     source, grid = Roads(path=tmp_path / "roads.shp"), make_grid()
     for rows in [1], [2]:
-        ROADS.iloc[rows].rename(columns=str.upper).set_geometry("GEOMETRY").to_file(source.path[0].path)
+        ROADS.iloc[rows].rename(columns=str.upper).set_geometry("GEOMETRY").to_file(
+            source.path[0].path
+        )
         np.testing.assert_allclose(read(source, grid)[1].values[1], distances(rows, grid), 1e-6)
 
 

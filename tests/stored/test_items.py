@@ -9,9 +9,9 @@ from unittest.mock import Mock
 
 import pytest
 import shapely
+from ogfcloud.stages.items import find_items
 
 from ogfcloud.sources import SOURCES
-from ogfcloud.stages.items import find_items
 
 CATALOG = {"catalog": "http://127.0.0.1:1/catalog.json"}
 

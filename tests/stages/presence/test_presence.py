@@ -129,6 +129,21 @@ def test_a_resumed_run_on_other_tiles_and_workers_gives_the_same(result, tmp_pat
         np.testing.assert_allclose(read_map(other, name), read_map(result, name), atol=1e-6)
 
 
+def test_plots_from_a_table_are_sites_in_an_area_from_a_file_of_layers(tmp_path):
+    write_study(tmp_path)
+    plots = gpd.read_file(tmp_path / "sites.gpkg").centroid.translate(50, 50)
+    rows = [f"{plot.y:.7f};{plot.x:.7f}".replace(".", ",") for plot in plots.to_crs(4326)]
+    (tmp_path / "plots.csv").write_text("\n".join(["Latitude;Longitude", *rows]))
+    halves = gpd.read_file(tmp_path / "regions.gpkg")
+    for row, name in enumerate(halves["name"]):
+        halves[row : row + 1].to_file(tmp_path / "areas.gpkg", layer=name)
+    area = {"path": "areas.gpkg", "layer": "east"}
+    result = write_study(tmp_path, presences={"path": "plots.csv"}, area=area).run(progress=False)
+    samples = gpd.read_file(f"{result.path}/samples.gpkg")
+    in_east = plots[plots.within(halves.geometry[1])]
+    assert set(samples.geometry[samples["label"] == 1]) == set(in_east)
+
+
 def test_the_plan_counts_sites_and_fits(study):
     plan = study.plan()
     assert (plan.sites, plan.fits) == (32, {"validate": 36, "model": 6})
