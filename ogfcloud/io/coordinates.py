@@ -17,6 +17,8 @@ from ogfcloud.io.sheets import SPREADSHEETS, Header, read_sheet
 
 _TABLES = (".csv", ".tsv", ".txt", *SPREADSHEETS)
 
+_TOTALS = ("total", "totals", "grand total", "sum", "mean", "average")  # rows that are no place
+
 _NAMES = {
     "wkt": r"wkt|wkt ?geom(etry)?|geom(etry)?( wkt)?|the geom|shape",
     "longitude": r"lon|long|lng|longitud(e|ine)?|decimallongitude",
@@ -69,6 +71,7 @@ def read_places(
         raise InputError(f"{location}: name both `x` and `y`, or neither.")
     header = Header(lambda cells: bool(_choices(cells)), "columns of coordinates", _ask_for_columns)
     table = read_sheet(location, x or header, sheet=sheet, encoding=encoding)
+    table = table[~table.iloc[:, 0].map(plain_text).str.rstrip(":").isin(_TOTALS)]
     if table.empty:
         raise InputError(f"{location} has no rows below its header.")
     system = pyproj.CRS(crs) if crs else _crs_beside(location)

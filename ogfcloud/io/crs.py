@@ -82,7 +82,7 @@ def transformer(source: str | pyproj.CRS, target: str | pyproj.CRS) -> Transform
     if direct := _with_shift(start, end):
         return Transformation((direct,))
     for system, other in (start, end), (end, start):
-        if other.datum == _WGS84.datum:  # in one step, equal projections cancel out exactly
+        if other.datum == _WGS84.datum:  # no detour is needed
             return Transformation((_step(start, end, system),))
     return Transformation((_step(start, _WGS84, start), _step(_WGS84, end, end)))
 

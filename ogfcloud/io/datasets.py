@@ -67,6 +67,11 @@ def find_dataset(
     path = _fetch(location, scratch)
     if path.suffix.lower() in _PARQUET:
         return Dataset(path, None)
+    if path.suffix in (".dbf", ".shx") and path.with_suffix(".shp").exists():
+        path = path.with_suffix(".shp")
+    if "!" in str(path.parent):  # pyogrio would take the folder for an archive
+        (scratch / "folder").symlink_to(path.parent.absolute(), target_is_directory=True)
+        path = scratch / "folder" / path.name
     if Path(f"{path}-wal").exists():
         # The file is open in a GIS. GDAL would move the log's edits into it and delete the log.
         shutil.copyfile(f"{path}-wal", scratch / f"{path.name}-wal")
@@ -100,6 +105,8 @@ def _members(path: Path, *, zipped: bool) -> list[str]:
     if zipped:
         with ZipFile(path) as archive:
             names = archive.namelist()
+        if len(names) == 1:
+            return names
     elif path.is_dir() and path.suffix.lower() != ".gdb":
         names = [file.name for file in path.iterdir() if file.suffix.lower() in _PARTS]
     else:

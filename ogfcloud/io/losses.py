@@ -21,6 +21,7 @@ from ogfcloud.io.datasets import Dataset
 
 _SHP_HEADER_BYTES = 100
 _SLIVER_WKB_BYTES = 70  # a ring of three points, which encloses nothing
+_USUAL_CRS = "urn:ogc:def:crs:OGC:1.3:CRS84"
 _EXPORT_AGAIN = "Copy all its files again from one export, or export it again."
 
 
@@ -115,7 +116,7 @@ def check_geojson(frame: gpd.GeoDataFrame, path: Path, location: str, *, lines: 
         )
     written = np.array([_count_positions(one.get("geometry", one)) for one in features])
     read = shapely.get_num_coordinates(frame.geometry.to_numpy())
-    slivers = (read == 0) & (written < 4) & [_is_outline(one) for one in features]
+    slivers = (read == 0) & (written < 4) & np.array(list(map(_is_outline, features)), bool)
     if (lost := (read < written) & ~slivers).any():
         _refuse_shapes(location, np.flatnonzero(lost))
 
@@ -149,7 +150,9 @@ def _count_positions(value: Any) -> int:
 def check_geojson_crs(path: Path, location: str) -> None:
     """Refuse GeoJSON that names another CRS in a way that GDAL passes over, for WGS 84."""
     text = path.read_text("utf-8-sig", errors="replace")
-    named = json.loads(text, strict=False).get("crs") if '"crs"' in text else None
+    if '"crs"' not in text or _USUAL_CRS in text:
+        return
+    named = json.loads(text, strict=False).get("crs")
     if named and not re.search(r"4326|4979|CRS:?84|WGS ?84\"", json.dumps(named), re.IGNORECASE):
         raise InputError(
             f"{location} gives its CRS as {json.dumps(named)}, which is not understood. Name it "

@@ -36,6 +36,7 @@ def assert_plots(frame, within_m=0.01):
         "kind,lon,lat\nold,24.75°E,45.51 N\nyoung,e25.51,N 45.25°",
         "kind,lon,lat\nold,24°45'E,45°30'36\"N\nyoung,25 30 36,45:15:00",
         "kind;lon;lat\nold;E024°45.000';N45°30,6'\nyoung;25º30\u203236\u2033;45°15\u201900''",
+        "kind,lon,lat\nold,24.75,45.51\nyoung,25.51,45.25\nMean:,25.13,45.38",
         "kind,X,Y,lon,lat\nold,1,2,24.75,45.51\nyoung,3,4,25.51,45.25",
         "kind,WKT\nold,POINT (24.75 45.51)\nyoung,point z(25.51 45.25 900)",
         "kind,geometry\nold,SRID=4258;POINT(24.75 45.51)\nyoung,SRID=4258;POINT(25.51 45.25)",

@@ -73,6 +73,22 @@ def test_a_kmz_has_its_columns_however_it_was_packed(tmp_path):
         assert_two_squares(read_vector(tmp_path / name, CRS))
 
 
+def test_odd_names_change_nothing(tmp_path):
+    (folder := tmp_path / "old").mkdir()
+    write(folder / "a.json", options={"driver": "GeoJSON"}, kind=NAMES)
+    write(folder / "b.shp", kind=NAMES)
+    with zipfile.ZipFile(folder / "a.zip", "w") as archive:
+        archive.write(folder / "a.json", "a.json")
+    folder = folder.rename(tmp_path / "!old #1")
+    for name in "a.json", "a.zip", "b.dbf":
+        assert_two_squares(read_vector(folder / name, CRS))
+
+
+def test_geojson_may_have_no_features(tmp_path):
+    (tmp_path / "a.geojson").write_text('{"type": "FeatureCollection", "features": []}')
+    assert read_vector(tmp_path / "a.geojson", CRS).empty
+
+
 def test_the_waypoints_of_a_gps_need_no_layer(tmp_path):
     waypoint = '<wpt lat="45" lon="27"><name>old</name></wpt>'
     (tmp_path / "a.gpx").write_text(f'<gpx version="1.1" creator="test">{waypoint}</gpx>')
