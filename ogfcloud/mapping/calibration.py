@@ -1,6 +1,6 @@
 """Turn a model's scores into probabilities, and measure how well those match the labels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -13,6 +13,7 @@ from sklearn.linear_model import LogisticRegression
 from ogfcloud.errors import InputError
 
 _CLIP = 1e-6
+_LEAST_SHARE = 1e-15
 _RIDGE = 1e-6
 _LEAST_SLOPE = 1e-3
 _FIT_BINS = 1 << 14
@@ -42,7 +43,7 @@ class Platt:
 
     def __call__(self, scores: ArrayLike) -> np.ndarray:
         """The probability for each score. NaN stays NaN."""
-        return expit(self.slope * _log_odds(scores) + self.intercept)
+        return expit(self.slope * log_odds(scores) + self.intercept)
 
     @classmethod
     def fit(cls, scores: ArrayLike, labels: ArrayLike) -> Self:
@@ -61,20 +62,41 @@ class Platt:
         scores, old = _checked(scores, labels)
         if old.all() or not old.any():
             raise InputError("Calibration needs scores of both old-growth and other forest.")
-        x_old, n_old = _grouped(_log_odds(scores[old]))
-        x_other, n_other = _grouped(_log_odds(scores[~old]))
+        x_old, n_old = _grouped(log_odds(scores[old]))
+        x_other, n_other = _grouped(log_odds(scores[~old]))
         targets = [1.0, 0.0]
         if x_old.min() >= x_other.max():
             targets = [1 - 1 / (n_old.sum() + 2), 1 / (n_other.sum() + 2)]
         x, counts = np.concatenate([x_old, x_other]), np.concatenate([n_old, n_other])
         slope = _likeliest_slope(x, np.repeat(targets, [len(x_old), len(x_other)]), counts)
         slope = max(slope, _LEAST_SLOPE)
+        return cls(slope, intercept_for(slope * x, counts, old.mean()))
 
-        def excess(intercept: float) -> float:
-            return (counts * expit(slope * x + intercept)).sum() - n_old.sum()
+    def with_mean(self, scores: ArrayLike, weights: ArrayLike, share: float) -> Self:
+        """The same curve for other ground, where the weighted mean probability is `share`.
 
-        reach = slope * np.abs(x).max() + 50
-        return cls(slope, float(brentq(excess, -reach, reach)))
+        Examples
+        --------
+        >>> Platt(1, 0).with_mean([0.5, 0.8], [1, 1], 0.35)([0.5, 0.8]).round(3)
+        array([0.2, 0.5])
+        """
+        return replace(self, intercept=intercept_for(self.slope * log_odds(scores), weights, share))
+
+
+def intercept_for(values: np.ndarray, weights: ArrayLike, share: float) -> float:
+    """What to add to some log-odds, for the weighted mean of their probabilities to be `share`."""
+    share = float(np.clip(share, _LEAST_SHARE, 1 - _LEAST_SHARE))
+
+    def excess(intercept: float) -> float:
+        return np.average(expit(values + intercept), weights=weights) - share
+
+    reach = np.abs(values).max() + 50
+    return float(brentq(excess, -reach, reach))
+
+
+def log_odds(scores: ArrayLike) -> np.ndarray:
+    """The logit of scores, which is finite for 0 and 1 too."""
+    return logit(np.clip(np.asarray(scores, dtype=float), _CLIP, 1 - _CLIP))
 
 
 @dataclass(frozen=True)
@@ -159,10 +181,6 @@ def _checked(scores: ArrayLike, labels: ArrayLike) -> tuple[np.ndarray, np.ndarr
     if not scores.size or not ((scores >= 0) & (scores <= 1)).all():
         raise InputError("Calibration needs scores between 0 and 1, with none missing.")
     return scores, labels == 1
-
-
-def _log_odds(scores: ArrayLike) -> np.ndarray:
-    return logit(np.clip(np.asarray(scores, dtype=float), _CLIP, 1 - _CLIP))
 
 
 def _grouped(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
