@@ -1,11 +1,14 @@
-"""On the simulated landscape: do a survey's intervals cover the truth, and does the ranking help?
+"""Do a survey's intervals cover the truth, what do its strata save, and does the ranking help?
 
-Run with ``python -m benchmarks.surveys [DEMO]``, where DEMO is a folder from ``ogfcloud demo``.
+``python -m benchmarks.surveys`` uses the demo's simulated landscape. Given a folder with Norway's
+stands and rasters, it uses those, and takes stands of 120 years or more for the truth.
 """
 
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
 import geopandas as gpd
 import numpy as np
@@ -17,41 +20,63 @@ from sklearn.metrics import average_precision_score
 import ogfcloud
 from ogfcloud.demo import write_demo
 from ogfcloud.parcels.pixels import centre_pixels
+from ogfcloud.survey.design import rank_parcels
 from ogfcloud.survey.estimate import OLD, estimate_sites
-from ogfcloud.survey.ranking import rank_parcels
-from ogfcloud.survey.sampling import allocate, draw, stratify
+from ogfcloud.survey.sampling import Design, design_sample
 
-SURVEYS = 1000
+SURVEYS, NORWAY_SITES = 1000, 1113
 SEEDS, NEW_LABELS = 20, 100
 
 
-def coverage(title: str, parcels: pd.DataFrame, cell_ha: float, *, margin: float) -> None:
-    """Print how often each interval holds the truth, and how the papers' interval does."""
-    parcels = stratify(parcels, cell_ha=cell_ha)
-    strata = allocate(parcels, margin=margin)
-    area, old, mapped = parcels["mapped_ha"], parcels["truth"], parcels["old_growth"].astype(bool)
+def simulate(design: Design, *, interval: str = "melded", count: int = SURVEYS) -> pd.DataFrame:
+    """The estimates of many crews that make no mistakes, with fewer random draws for each."""
+    units = design.units
+    sites = units[["stratum", "chance"]].assign(
+        mapped=1 * units["old_growth"], found=1 * units["truth"]
+    )
+    samples = (design.draw(np.random.default_rng(seed))["unit"] for seed in range(count))
+    with patch("ogfcloud.survey.estimators._DRAWS", 2000):
+        rows = [estimate_sites(sites.loc[one], design.strata, interval=interval) for one in samples]
+    found = pd.DataFrame(row.loc[OLD] for row in rows)
+    return found.assign(half_width=(found["high"] - found["low"]) / 2)
+
+
+def coverage(title: str, design: Design) -> None:
+    """Print how wide the intervals are, and how often ours and the papers' hold the truth."""
+    units, found = design.units, simulate(design)
+    area, old, mapped = units["mapped_ha"], units["truth"], units["old_growth"].astype(bool)
     truths = {
         "area": area[old].sum(),
         "users_accuracy": area[old & mapped].sum() / area[mapped].sum(),
         "producers_accuracy": area[old & mapped].sum() / area[old].sum(),
         "overall_accuracy": area[old == mapped].sum() / area.sum(),
     }
-    sites = pd.DataFrame({"stratum": parcels["stratum"], "mapped": 1 * mapped, "found": 1 * old})
-    samples = (draw(parcels, strata, np.random.default_rng(seed)) for seed in range(SURVEYS))
-    found = pd.DataFrame(
-        estimate_sites(sites.loc[sample["parcel"]], strata["area_ha"]).loc[OLD]
-        for sample in samples
-    )
     print(
-        f"{title}, {strata['sites'].sum()} sites: true {truths['area']:,.0f} ha, mapped "
-        f"{area[mapped].sum():,.0f}, mean estimate {found['area'].mean():,.0f} (standard error "
-        f"{sem(found['area']):.0f}), mean half-width {(found.high - found.low).mean() / 2:,.0f}"
+        f"{title}, {design.strata['sites'].sum()} sites: true {truths['area']:,.0f} ha, mean "
+        f"estimate {found['area'].mean():,.0f} (standard error {sem(found['area']):.0f}), mean "
+        f"half-width {found['half_width'].mean():,.0f}, planned "
+        f"{design.margin * design.expected_ha:,.0f}"
     )
     for name, truth in truths.items():
         prefix = "" if name == "area" else f"{name}_"
-        ours = (found[f"{prefix}low"] <= truth) & (truth <= found[f"{prefix}high"])
-        normal = (found[name] - truth).abs() <= 1.96 * found[f"{prefix}standard_error"]
+        low, high, error = (found[prefix + end] for end in ("low", "high", "standard_error"))
+        ours = (low <= truth + 1e-9) & (truth - 1e-9 <= high)
+        normal = (found[name] - truth).abs() <= 1.96 * error + 1e-9
         print(f"  {name:<20} covered {ours.mean():.1%}; normal interval {normal.mean():.1%}")
+
+
+def three_strata(design: Design, sites: int) -> Design:
+    """The usual design: the mapped class, a doubtful stratum and the rest, by Neyman's rule."""
+    units = design.units
+    tests = [units["old_growth"].to_numpy(bool), units["probability"] >= 0.1]
+    units = units.assign(stratum=np.select(tests, ["mapped", "doubtful"], "rest"), chance=0.5)
+    sums = units.assign(expected=units["mapped_ha"] * units["probability"]).groupby("stratum")
+    area_ha = sums["mapped_ha"].sum()
+    share = (sums["expected"].sum() / area_ha).clip(0.05, 0.95)
+    spread = area_ha * np.sqrt(share * (1 - share))
+    counts = (sites * spread / spread.sum()).round().clip(30).astype(int)
+    strata = pd.DataFrame({"area_ha": area_ha, "chance": 0.5, "sites": counts})
+    return replace(design, units=units, strata=strata)
 
 
 def parcel_means(study: ogfcloud.Study, parcels: gpd.GeoDataFrame) -> np.ndarray:
@@ -100,7 +125,7 @@ def labelling(parcels: gpd.GeoDataFrame, features: np.ndarray, *, start: int) ->
     )
 
 
-def main(folder: Path) -> None:
+def on_the_demo(folder: Path) -> None:
     study = ogfcloud.Study.from_file(write_demo(folder))
     if not study.results():
         study.run(progress=False)
@@ -108,19 +133,58 @@ def main(folder: Path) -> None:
     parcels = study.latest().parcels
     parcels["truth"] = parcels["parcel_id"].map(truth) == 1
     cell_ha = study.config.grid.resolution_m**2 / 10_000
-    coverage("The demo's map", parcels, cell_ha, margin=0.15)
-    coverage("A small survey", parcels, cell_ha, margin=0.3)
+    coverage("The demo's map", design_sample(parcels, cell_ha=cell_ha))
+    coverage("A small survey", design_sample(parcels, cell_ha=cell_ha, sites=60))
     # The hard case: a confident map that is right but for one parcel in a hundred.
     wrong = np.random.default_rng(0).random(len(parcels)) < 0.01
     sure = parcels["truth"] ^ wrong
-    confident = parcels.assign(old_growth=sure, probability=1.0 * sure)
-    coverage("Rare errors", confident, cell_ha, margin=0.15)
+    confident = parcels.assign(old_growth=sure, probability=1.0 * sure, label=None)
+    coverage("Rare errors", design_sample(confident, cell_ha=cell_ha, sites=200))
     features = parcel_means(study, parcels)
     complete = ~np.isnan(features).any(axis=1)
     for start in (200, len(parcels)):
         labelling(parcels[complete].reset_index(drop=True), features[complete], start=start)
 
 
+def on_norway(data: Path, folder: Path) -> None:
+    """Under each labelling, set surveys against the usual design with twice the sites."""
+    stands, rng = gpd.read_file(data / "stands.gpkg"), np.random.default_rng(0)
+    old, young = stands["age"] >= 120, stands["age"].between(1, 80)
+
+    def some(among: pd.Series, count: int) -> np.ndarray:
+        return stands.index.isin(rng.choice(stands.index[among], count, replace=False))
+
+    labellings = {
+        "Every clear case": old | young,
+        "2,000 at random": some(old | ~old, 2000),
+        "150 old and 600 young": some(old, 150) | some(young, 600),
+    }
+    bands = ["H_dm", "V_m3ha", "B_m2ha", "N", "Species"]
+    settings = {
+        "output": "out",
+        "grid": {"crs": "EPSG:25832", "resolution_m": 16},
+        "parcels": {
+            "path": "a.gpkg",
+            "label": {"column": "kind", "positive": "old", "negative": "other"},
+        },
+        "layers": {name: {"source": "raster", "path": data / f"{name}.tif"} for name in bands},
+        "validation": {"trials": 1, "buffers_km": 0, "max_trees": 80, "pixels_per_parcel": 8},
+        "map": {"area_replicates": 0},
+    }
+    for title, labelled in labellings.items():
+        kinds = old.map({True: "old", False: "other"}).where(labelled)
+        stands[["geometry"]].assign(kind=kinds).to_file(folder / "a.gpkg")
+        parcels = ogfcloud.Study.from_dict(settings, folder).run(progress=False).parcels
+        design = design_sample(parcels.assign(truth=old), cell_ha=0.0256, sites=NORWAY_SITES)
+        coverage(title, design)
+        for sites in (NORWAY_SITES, 2 * NORWAY_SITES):
+            usual = simulate(three_strata(design, sites), interval="jeffreys", count=100)
+            print(f"  three strata, {sites} sites: half-width {usual['half_width'].mean():,.0f}")
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        main(Path(sys.argv[1] if sys.argv[1:] else scratch))
+        if sys.argv[1:]:
+            on_norway(Path(sys.argv[1]).resolve(), Path(scratch))
+        else:
+            on_the_demo(Path(scratch))

@@ -185,10 +185,16 @@ def status(
 @survey.command()
 def design(
     study: StudyFile,
-    margin: Annotated[float, typer.Option(help="The precision to aim for: 0.15 is ±15%.")] = 0.15,
+    margin: Annotated[
+        float | None, typer.Option(help="The precision to aim for. Default: 0.15, which is ±15%.")
+    ] = None,
+    sites: Annotated[
+        int | None, typer.Option(help="How many sites can be visited, in place of a margin.")
+    ] = None,
 ) -> None:
     """Draw random sites to visit, and apart from them rank parcels for new training labels."""
-    typer.echo(ogfcloud.design_survey(ogfcloud.Study.from_file(study).latest(), margin=margin))
+    result = ogfcloud.Study.from_file(study).latest()
+    typer.echo(ogfcloud.design_survey(result, margin=margin, sites=sites))
 
 
 @survey.command()

@@ -26,7 +26,7 @@ MEND = f"Restore it from a copy, or delete {LATEST} and run the study again."
 _INDEX = "replicates.json"
 
 
-def read_versioned(store: Store, path: str) -> Any:
+def read_versioned(store: Store, path: str, *, remedy: str = MEND) -> Any:
     """A JSON file that states its `format`, or None if there is none. A newer one is refused."""
     address = store.url(path)
     try:
@@ -34,7 +34,7 @@ def read_versioned(store: Store, path: str) -> Any:
     except NotADirectoryError:
         return None
     except json.JSONDecodeError:
-        raise InputError(f"{address} is damaged. {MEND}") from None
+        raise InputError(f"{address} is damaged. {remedy}") from None
     if content is not None and content["format"] > FORMAT:
         version = f"version {content['version']} or later" if "version" in content else "read it"
         raise InputError(
@@ -52,6 +52,15 @@ def read_upgraded(result: Store, summary: dict[str, Any], name: str) -> bytes:
         columns = ["parcel_id", "label", "fold", "forest_type", "age", "block", "zone", "area_ha"]
         return to_json(result.read_json(CARD) | {"format": FORMAT, "parcels": columns})
     return result.read(name)
+
+
+def read_survey(store: Store, path: str) -> dict[str, Any]:
+    """A survey's record, as today's format has it."""
+    record = read_versioned(store, path, remedy="Restore it from a copy.")
+    if record["format"] == 1:  # equal chances correct nothing, so its estimate stays as it was
+        rows = {key: [row | {"chance": 0.5} for row in record[key]] for key in ("strata", "sites")}
+        record |= rows | {"interval": "jeffreys", "margin_ha": None}
+    return record
 
 
 def to_json(value: Any) -> bytes:

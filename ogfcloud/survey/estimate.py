@@ -14,8 +14,8 @@ from ogfcloud.errors import InputError, some
 from ogfcloud.report.tables import to_csv
 from ogfcloud.result import Result
 from ogfcloud.survey.answers import read_answers
-from ogfcloud.survey.estimators import estimate_area
-from ogfcloud.survey.ground import open_ground
+from ogfcloud.survey.estimators import assisted_counts, estimate_counts
+from ogfcloud.survey.frame import open_frame
 from ogfcloud.survey.record import SURVEYS, Survey, find_surveys, keep, output_of
 
 OLD, OTHER = "old-growth", "not old-growth"
@@ -90,7 +90,7 @@ def estimate_survey(
         mapped, about_map, notes = _judged_map(survey, result)
         sites = survey.sites.assign(found=answers, mapped=mapped)
         _check_visits(sites, location)
-        classes = estimate_sites(sites, survey.strata["area_ha"])
+        classes = estimate_sites(sites, survey.strata, interval=survey.record["interval"])
         summary = _summarise(survey, sites, classes) | about_map
         summary["notes"] += notes
         files = {
@@ -103,13 +103,18 @@ def estimate_survey(
     return Estimate(summary, classes, store.url(folder))
 
 
-def estimate_sites(sites: pd.DataFrame, area_ha: pd.Series) -> pd.DataFrame:
-    """Estimate from sites with a `stratum`, and `mapped` and `found` as 1, 0 or NaN."""
+def estimate_sites(sites: pd.DataFrame, strata: pd.DataFrame, *, interval: str) -> pd.DataFrame:
+    """Estimate from sites with a `stratum`, a `chance`, and `mapped` and `found` as 1, 0 or NaN."""
     visited = sites[sites["found"].notna()]
-    mapped, found = (visited[name].map({1: OLD, 0: OTHER}) for name in ("mapped", "found"))
-    return estimate_area(
-        mapped, found, area_ha, strata=visited["stratum"], classes=[OLD, OTHER], interval="jeffreys"
-    )
+    stratum, found = strata.index.get_indexer(visited["stratum"]), visited["found"].to_numpy(int)
+    mapped, chances = visited["mapped"].to_numpy(float), visited["chance"].to_numpy()
+    counts = np.zeros((len(strata), 3, 2))
+    np.add.at(counts, (stratum, np.nan_to_num(1 - mapped, nan=2).astype(int), 1 - found), 1)
+    for k, mean_chance in enumerate(strata["chance"]):
+        effective = assisted_counts(found[stratum == k], chances[stratum == k], mean_chance)
+        counts[k] *= effective[::-1] / np.maximum(counts[k].sum(axis=0), 1)
+    areas, classes = strata["area_ha"].to_numpy(), pd.Index([OLD, OTHER])
+    return estimate_counts(counts, areas, classes, interval=interval)
 
 
 def _check_visits(sites: pd.DataFrame, location: str) -> None:
@@ -125,10 +130,9 @@ def _check_visits(sites: pd.DataFrame, location: str) -> None:
 def _judged_map(survey: Survey, result: Result) -> tuple[pd.Series, dict[str, Any], list[str]]:
     """Each site's class on the map whose accuracy is given, which map that is, and notes."""
     sites, notes = survey.sites, []
-    with open_ground(result) as ground:
-        now = ground.parcels_at(sites.geometry)
+    with open_frame(result) as frame:
+        now, name, hectares = frame.parcels_at(sites.geometry), result.id, frame.classified_ha
     mapped = now["old_growth"].astype(float)
-    name, hectares = result.id, result.summary["old_growth_ha"]
     surveyed_ha, mapped_ha = survey.strata["area_ha"].sum(), result.summary["mapped_ha"]
     if mapped.isna().any() or not np.isclose(surveyed_ha, mapped_ha):
         notes.append(
@@ -157,8 +161,9 @@ def _judged_map(survey: Survey, result: Result) -> tuple[pd.Series, dict[str, An
 def _summarise(survey: Survey, sites: pd.DataFrame, classes: pd.DataFrame) -> dict[str, Any]:
     areas, old, notes = survey.strata["area_ha"], classes.loc[OLD], []
     unvisited = sites["found"].isna().groupby(sites["stratum"]).sum()
+    filled = (sites.assign(found=sites["found"].fillna(answer)) for answer in (0, 1))
     least, most = (
-        sites["found"].fillna(k).groupby(sites["stratum"]).mean() @ areas for k in (0, 1)
+        estimate_sites(one, survey.strata, interval="normal")["area"][OLD] for one in filled
     )
     if unvisited.any():
         counts = some(f"{name} {count:,}" for name, count in unvisited.items())

@@ -12,9 +12,14 @@ from ogfcloud.errors import InputError, some, suggest
 Z = 1.96
 """Standard errors on each side of a 95% interval, rounded as in the papers."""
 
+DOUBT = 0.5
+"""A melded interval allows for this much of a site that goes against those that were visited."""
+
 _INTERVALS = ("normal", "jeffreys")
 _DRAWS = 10_000
 _MOST_CLASSES = 50
+_STEEPEST = 2
+_MOST_GAIN = 2  # a model that fits every site may still be wrong on ground that had none
 
 
 def estimate_area(
@@ -83,16 +88,34 @@ def estimate_area(
     sizes = areas[areas > 0].to_numpy()
     counts = np.zeros((len(sizes), len(names) + 1, len(names)))
     np.add.at(counts, (stratum, _codes(on_map, names), _codes(on_ground, names)), 1)
-    cells = np.einsum("h,hmr->mr", sizes / counts.sum(axis=(1, 2)), counts)
+    return estimate_counts(counts, sizes, names, interval=interval)
+
+
+def estimate_counts(
+    counts: np.ndarray, sizes: np.ndarray, classes: pd.Index, *, interval: str
+) -> pd.DataFrame:
+    """As `estimate_area`, from the sites by (stratum, map class or none, reference class).
+
+    There is one more interval, ``"melded"``: quantiles of the Bayesian bootstrap, with half a site
+    added where it would move each limit furthest. Like Jeffreys', it allows for errors too rare to
+    have been sampled. Unlike it, it does not drift from the estimate as strata are added.
+    """
+    site_sizes = sizes / counts.sum(axis=(1, 2))
+    cells = np.einsum("h,hmr->mr", site_sizes, counts)
     draws = _posterior(counts, sizes) if interval == "jeffreys" else None
+    redrawn = _redraw(counts) if interval == "melded" else None
     columns: dict[str, np.ndarray] = {}
-    for name, (above, below) in _ratios(len(names)).items():
+    for name, (above, below) in _ratios(len(classes)).items():
         value = _ratio(cells, above, below)
-        error = _standard_error(counts, sizes, above - value[:, None, None] * below)
+        residuals = above - value[:, None, None] * below
+        error = _standard_error(counts, sizes, residuals)
         error /= _positive(np.tensordot(cells, below, ((0, 1), (1, 2))))
         low, high = value - Z * error, value + Z * error
         if draws is not None:
             low, high = np.quantile(_ratio(draws, above, below), [0.025, 0.975], axis=0)
+        if redrawn is not None:
+            parts = zip(above, below, residuals, strict=True)
+            low, high = np.transpose([_melded(counts, sizes, *redrawn, *part) for part in parts])
         scale, prefix = (sizes.sum(), "") if name == "area" else (1, f"{name}_")
         columns |= {
             name: scale * value,
@@ -100,7 +123,40 @@ def estimate_area(
             f"{prefix}low": scale * np.clip(low, 0, value),
             f"{prefix}high": scale * np.clip(high, value, 1),
         }
-    return pd.DataFrame(columns, index=names.rename("class"))
+    return pd.DataFrame(columns, index=classes.rename("class"))
+
+
+def assisted_counts(found: np.ndarray, chances: np.ndarray, mean_chance: float) -> np.ndarray:
+    """A stratum's effective numbers of sites that were found false and true, helped by a model.
+
+    The share that is true is corrected for sites whose chances lie above or below the stratum's
+    known mean. Each site's correction has the slope that the other sites give, so the share stays
+    unbiased however wrong the model is. The effective total is that of a simple sample with the
+    same standard error.
+
+    References
+    ----------
+    Särndal, C.-E., Swensson, B. and Wretman, J. (1992). Model Assisted Survey Sampling. Springer.
+
+    Examples
+    --------
+    These sites are likelier than their stratum, so under half of it is taken to be true.
+
+    >>> found, chances = np.array([0, 1] * 10), np.array([0.2, 0.8] * 10)
+    >>> counts = assisted_counts(found, chances, 0.47)
+    >>> float((counts[1] / counts.sum()).round(2))
+    0.45
+    """
+    sites, y, x = len(found), found - found.mean(), chances - chances.mean()
+    cross, square = (part.sum() - part * sites / (sites - 1) for part in (x * y, x * x))
+    slopes = np.clip(cross / np.maximum(square, 1e-9), 0, _STEEPEST)
+    corrected = found + slopes * (mean_chance - chances)
+    share = corrected.mean()
+    if not (y.any() and 0 < share < 1):
+        share = found.mean()
+        return sites * np.array([1 - share, share])
+    gain = min(y.var() / max(corrected.var(), 1e-9), _MOST_GAIN)
+    return sites * gain * np.array([1 - share, share])
 
 
 def _ratios(classes: int) -> dict[str, tuple[np.ndarray, np.ndarray]]:
@@ -149,6 +205,40 @@ def _posterior(counts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
             split = on_map.dirichlet(stratum[rows, column] + 1 / (classes * len(rows)), _DRAWS)
             cells[:, rows, column] += areas[:, [column]] * split
     return cells
+
+
+def _redraw(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Bayesian bootstrap weights: (draw, stratum, map, reference), and of one doubtful site."""
+    ground, on_map = np.random.default_rng(0).spawn(2)
+    doubtful = ground.gamma(DOUBT, size=_DRAWS)
+    totals = ground.gamma(counts.sum(axis=1, keepdims=True), size=(_DRAWS, *counts[:, :1].shape))
+    split = on_map.gamma(counts, size=(_DRAWS, *counts.shape))
+    return totals * split / np.maximum(split.sum(axis=2, keepdims=True), 1e-300), doubtful
+
+
+def _melded(
+    counts: np.ndarray,
+    sizes: np.ndarray,
+    weights: np.ndarray,
+    doubtful: np.ndarray,
+    above: np.ndarray,
+    below: np.ndarray,
+    residual: np.ndarray,
+) -> list[float]:
+    """A ratio's limits, each with a doubtful site added where it would move that limit furthest."""
+    sites, limits = counts.sum(axis=(1, 2), keepdims=True), []
+    mean = (counts * residual).sum(axis=(1, 2), keepdims=True) / sites
+    pull = sizes[:, None, None] / sites * (residual - mean)
+    parts = np.array([above, below, np.ones_like(above)])
+    sums = np.tensordot(parts, weights, ((1, 2), (2, 3)))
+    for sign, level in ((-1, 0.025), (1, 0.975)):
+        possible = np.where(counts.any(axis=2, keepdims=True), sign * pull, -np.inf)
+        stratum, row, column = np.unravel_index(possible.argmax(), possible.shape)
+        moved = sums.copy()
+        moved[:, :, stratum] += np.outer(parts[:, row, column], doubtful)
+        top, bottom = (moved[:2] / moved[2]) @ sizes
+        limits.append(np.quantile(top / _positive(bottom), level))
+    return limits
 
 
 def _areas(stratum_area: Mapping[Any, float] | pd.Series) -> pd.Series:

@@ -1,6 +1,5 @@
 """A survey as it is kept, in a folder of its own beside the results."""
 
-import json
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -9,7 +8,7 @@ from typing import Any
 import geopandas as gpd
 import pandas as pd
 
-from ogfcloud.engine.formats import FORMAT, RESULTS
+from ogfcloud.engine.formats import RESULTS, read_survey
 from ogfcloud.engine.store import Store
 from ogfcloud.errors import InputError
 from ogfcloud.io.files import is_local
@@ -30,14 +29,7 @@ class Survey:
     @cached_property
     def record(self) -> dict[str, Any]:
         """What was drawn, from which result, and how."""
-        address = f"{self.path}/{RECORD}"
-        try:
-            record = json.loads(self.store.read(f"{SURVEYS}/{self.id}/{RECORD}"))
-        except ValueError:
-            raise InputError(f"{address} is damaged. Restore it from a copy.") from None
-        if record["format"] > FORMAT:
-            raise InputError(f"{address} was written by a newer ogfcloud. Upgrade.")
-        return record
+        return read_survey(self.store, f"{SURVEYS}/{self.id}/{RECORD}")
 
     @property
     def path(self) -> str:
@@ -51,19 +43,20 @@ class Survey:
 
     @property
     def strata(self) -> pd.DataFrame:
-        """By stratum: `pixels`, `area_ha`, `sites` and `inclusion_probability`."""
+        """By stratum: `pixels`, `area_ha`, mean `chance`, `sites` and `inclusion_probability`."""
         return pd.DataFrame(self.record["strata"]).set_index("stratum")
 
     @property
     def sites(self) -> gpd.GeoDataFrame:
-        """By site: its parcel, position, stratum and inclusion probability, and the map's class."""
+        """By site: its parcel, position, stratum, inclusion probability, chance and map class."""
         return with_points(pd.DataFrame(self.record["sites"])).set_index("site")
 
     def __str__(self) -> str:
-        percent = 100 * self.record["margin"]
-        lines = [f"Survey {self.id}: {len(self.sites):,} sites, for ±{percent:g}%"]
+        margin, margin_ha = self.record["margin"], self.record["margin_ha"]
+        lines = [f"Survey {self.id}: {len(self.sites):,} sites, for ±{100 * margin:.3g}%"]
+        lines[0] += f", or about ±{margin_ha:,.0f} ha" if margin_ha else ""
         for row in self.strata.itertuples():
-            lines.append(f"  {row.Index:<12}{row.area_ha:>12,.0f} ha{row.sites:>7,} sites")
+            lines.append(f"  {row.Index:<14}{row.area_ha:>12,.0f} ha{row.sites:>7,} sites")
         lines += [f"Sites: {self.path}", f"Fill in: {self.sheet}"]
         if self.store.exists(ranking := f"{RANKINGS}/{self.id}.gpkg"):
             lines.append(f"Parcels to label for training, not survey: {self.store.url(ranking)}")

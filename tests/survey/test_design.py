@@ -8,7 +8,7 @@ import pytest
 import shapely
 
 from ogfcloud import InputError, design_survey, estimate_survey
-from ogfcloud.survey import ground
+from ogfcloud.survey import frame
 from tests import tiny
 from tests.survey.field import parcels_at, visit
 
@@ -34,9 +34,9 @@ def awkward(tmp_path_factory):
     return tiny.write_study(folder).run(progress=False)
 
 
-def test_the_strata_are_the_headline_hectares(survey, plain_result):
+def test_the_strata_are_the_mapped_ground(survey, plain_result):
     area = survey.strata["area_ha"]
-    assert area["old-growth"] == plain_result.summary["old_growth_ha"]
+    assert area.filter(like="old-growth").sum() == 32 * tiny.PARCEL_HA
     assert area.sum() == plain_result.summary["mapped_ha"]
     assert (0.25 / survey.sites["inclusion_probability"]).sum() == pytest.approx(area.sum())
 
@@ -62,17 +62,17 @@ def test_the_sheet_does_not_give_the_map_away(survey):
 
 
 def test_pixel_numbers_reach_every_mapped_pixel_once(awkward, monkeypatch):
-    monkeypatch.setattr(ground, "_TILE", 16)
+    monkeypatch.setattr(frame, "_TILE", 16)
     pixels = np.rint(awkward.parcels["mapped_ha"] / 0.25).astype(int)
     sites = pd.DataFrame(
         [(parcel, k) for parcel, count in pixels.items() for k in range(count)],
-        columns=["parcel", "pixel"],
+        columns=["unit", "pixel"],
     )
-    with ground.open_ground(awkward) as mapped:
+    with frame.open_frame(awkward) as mapped:
         points = mapped.centres(sites)
         cells = {mapped.raster.index(point.x, point.y) for point in points}
         assert mapped.parcels_at(points[::40])["parcel_id"].tolist() == (
-            awkward.parcels["parcel_id"][sites["parcel"][::40]].tolist()
+            awkward.parcels["parcel_id"][sites["unit"][::40]].tolist()
         )
     assert len(cells) == len(sites)
     assert cells == set(zip(*np.nonzero(~tiny.read_map(awkward, "old_growth").mask), strict=True))

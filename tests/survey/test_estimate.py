@@ -1,7 +1,9 @@
 import json
+import re
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from typer.testing import CliRunner
@@ -41,10 +43,15 @@ def test_a_perfect_map_gives_the_true_area_but_no_certainty(estimate, sheet):
     assert json.loads(Path(found.path, "summary.json").read_text()) == found.summary
 
 
-def test_a_site_weighs_the_inverse_of_its_inclusion_probability(estimate, sheet, survey):
+def test_the_estimate_is_each_stratums_mean_corrected_by_the_model(estimate, sheet, survey):
     sheet.loc[:9, "old_growth"] = "yes"
-    chances = survey.sites["inclusion_probability"][(sheet["old_growth"] == "yes").to_numpy()]
-    assert estimate(sheet).summary["old_growth_ha"] == pytest.approx((0.25 / chances).sum())
+    sites, expected = survey.sites.assign(found=1 * (sheet["old_growth"] == "yes").to_numpy()), 0
+    for name, site in sites.iterrows():
+        others = sites[sites["stratum"] == site["stratum"]].drop(name)
+        slope = np.clip(others["chance"].cov(others["found"]) / others["chance"].var(), 0, 2)
+        gap = survey.strata.at[site["stratum"], "chance"] - site["chance"]
+        expected += (site["found"] + slope * gap) * 0.25 / site["inclusion_probability"]
+    assert estimate(sheet).summary["old_growth_ha"] == pytest.approx(expected)
 
 
 def test_no_old_growth_at_all_is_an_estimate_too(estimate, sheet):
@@ -68,13 +75,15 @@ def test_a_sheet_gives_the_same_however_it_is_saved(estimate, sheet):
     assert len(paths) == 1
 
 
-def test_unvisited_sites_are_counted_and_bounded(estimate, sheet, survey):
+def test_unvisited_sites_are_counted_and_bounded(estimate, sheet):
     sheet.loc[:2, "old_growth"] = ["", "Not visited", "n/a"]
     found = estimate(sheet.drop(3))
     assert found.summary["sites_visited"] == len(sheet) - 4
     assert found.summary["old_growth_ha"] == pytest.approx(TRUE_HA)
-    least, most = (found.summary[f"old_growth_ha_if_{word}_unvisited"] for word in ("no", "all"))
-    assert most - least == pytest.approx((0.25 / survey.sites["inclusion_probability"][:4]).sum())
+    for word, answer in {"no": "no", "all": "yes"}.items():
+        sheet.loc[:3, "old_growth"] = answer
+        bound = found.summary[f"old_growth_ha_if_{word}_unvisited"]
+        assert bound == pytest.approx(estimate(sheet).summary["old_growth_ha"])
     assert "Sites not visited: 4 " in str(found)
 
 
@@ -171,10 +180,17 @@ def test_the_margin_is_printed_as_it_was_asked_for(plain_result, tmp_path):
     assert "for ±12.5%" in str(design_survey(plain_result, margin=0.125, output=tmp_path))
 
 
+def test_a_number_of_sites_says_what_margin_it_buys(plain_result, tmp_path):
+    survey = design_survey(plain_result, sites=45, output=tmp_path)
+    assert len(survey.sites) == 45
+    assert re.search(r"45 sites, for ±[\d.]+%, or about ±\d+ ha", str(survey))
+    assert design_survey(plain_result, sites=45, output=tmp_path) == survey
+
+
 def test_the_commands_design_and_estimate(tmp_path):
     result, study = tiny.write_study(tmp_path).run(progress=False), str(tmp_path / "study.yaml")
-    designed = CliRunner().invoke(app, ["design", study])
-    survey = design_survey(result)
+    designed = CliRunner().invoke(app, ["design", study, "--sites", "50"])
+    survey = design_survey(result, sites=50)
     assert f"Fill in: {survey.sheet}" in designed.output
     visit(survey).to_csv(survey.sheet, index=False)
     assert "Old-growth: 288 ha (95% " in CliRunner().invoke(app, ["estimate", study]).output

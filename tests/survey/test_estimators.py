@@ -4,6 +4,7 @@ import pytest
 from scipy.stats import beta
 
 from ogfcloud import InputError, estimate_area
+from ogfcloud.survey.estimators import estimate_counts
 
 CLASSES = ["deforestation", "gain", "forest", "other"]
 COUNTS = [[66, 0, 5, 4], [0, 55, 8, 12], [1, 0, 153, 11], [2, 1, 9, 313]]
@@ -85,6 +86,19 @@ def test_jeffreys_interval_for_one_stratum_is_the_beta_quantiles():
     table = estimate_area(["a"] * 40, ["a"] * 34 + ["b"] * 6, {"a": 1}, interval="jeffreys")
     expected = beta.ppf([0.025, 0.975], 6.5, 34.5)
     assert table.loc["b", ["low", "high"]].tolist() == pytest.approx(expected, abs=0.004)
+
+
+def test_a_melded_interval_doubts_half_a_site_however_many_strata_there_are():
+    def limits(counts, sizes):
+        table = estimate_counts(
+            np.array(counts), np.array(sizes), pd.Index([1, 0]), interval="melded"
+        )
+        return table.loc[1, ["low", "high"]].tolist()
+
+    expected = beta.ppf([0.025, 0.975], [6, 6.5], [34.5, 34])
+    assert limits([[[6, 34], [0, 0], [0, 0]]], [1]) == pytest.approx(expected, abs=0.004)
+    none_found = limits([[[0, 0], [0, 30], [0, 0]]] * 8, [90] * 7 + [100])
+    assert none_found == pytest.approx([0, 100 * beta.ppf(0.975, 0.5, 30)], rel=0.05)
 
 
 def test_jeffreys_interval_allows_for_omissions_that_no_site_showed():

@@ -2,7 +2,7 @@ import geopandas as gpd
 import numpy as np
 from scipy.spatial.distance import pdist
 
-from ogfcloud.survey.ranking import rank_parcels
+from ogfcloud.survey.design import rank_parcels
 
 
 def make_parcels():

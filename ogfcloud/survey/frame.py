@@ -1,4 +1,4 @@
-"""A result's mapped pixels: where a parcel's lie, and whose lies under a point."""
+"""The sampling frame: where a parcel's mapped pixels lie, and whose lies under a point."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,7 +22,7 @@ _TILE = 512
 
 
 @dataclass(frozen=True)
-class Ground:
+class Frame:
     """The pixels that make up a result's hectares."""
 
     parcels: gpd.GeoDataFrame
@@ -30,9 +30,9 @@ class Ground:
     geobox: GeoBox
 
     def centres(self, sites: pd.DataFrame) -> gpd.GeoSeries:
-        """The centre of each site's pixel, given its `parcel` and its number there, `pixel`."""
+        """The centre of each site's pixel, given its `unit` and its number there, `pixel`."""
         points = np.empty(len(sites), object)
-        for parcel, rows in sites.groupby("parcel").indices.items():
+        for parcel, rows in sites.groupby("unit").indices.items():
             cells = self._cells(parcel)
             if len(cells) != round(self.parcels["mapped_ha"].iloc[parcel] / self.cell_ha):
                 raise InputError(
@@ -61,6 +61,11 @@ class Ground:
         """The area of one pixel."""
         return self.geobox.transform.a**2 / 10_000
 
+    @property
+    def classified_ha(self) -> float:
+        """The area that the map classes as old-growth."""
+        return float(self.parcels["mapped_ha"] @ self.parcels["old_growth"].fillna(False))
+
     def _cells(self, parcel: int) -> np.ndarray:
         """A parcel's mapped pixels, as sorted positions in the whole raster."""
         shape = self.parcels.geometry.iloc[parcel]
@@ -83,7 +88,7 @@ class Ground:
 
 
 @contextmanager
-def open_ground(result: Result) -> Iterator[Ground]:
+def open_frame(result: Result) -> Iterator[Frame]:
     """Open a result's map, wherever it is stored."""
     with MemoryFile(result.read("old_growth.tif")) as file, file.open() as raster:
-        yield Ground(result.parcels, raster, GeoBox(raster.shape, raster.transform, raster.crs))
+        yield Frame(result.parcels, raster, GeoBox(raster.shape, raster.transform, raster.crs))
