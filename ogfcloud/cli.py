@@ -70,10 +70,12 @@ def demo(
     preset: Annotated[str | None, typer.Option(help="Another demo: paper or sweden-hcvf.")] = None,
 ) -> None:
     """Simulate a mountain landscape, write DIR/study.yaml, and run it."""
-    from ogfcloud.demo import write_demo
+    from ogfcloud.demo.folder import true_old_growth_ha, write_demo
 
     typer.echo(f"Simulating a landscape in {folder}", err=True)
-    run(write_demo(folder, size=size, preset=preset))
+    study = write_demo(folder, size=size, preset=preset)
+    with _resumable():
+        _show(ogfcloud.Study.from_file(study).run(), truth_ha=true_old_growth_ha(study))
 
 
 @app.command()
@@ -220,7 +222,7 @@ def _resumable() -> Iterator[None]:
         raise
 
 
-def _show(result: "Result | None", *, otherwise: str = "") -> None:
+def _show(result: "Result | None", *, otherwise: str = "", truth_ha: float | None = None) -> None:
     from ogfcloud.report.headline import as_text
 
-    typer.echo(otherwise if result is None else as_text(result))
+    typer.echo(otherwise if result is None else as_text(result, truth_ha=truth_ha))

@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from ogfcloud import InputError, Study, cli
+from ogfcloud.demo import Landscape
 from ogfcloud.engine.lease import Lease
 from ogfcloud.engine.store import Store
 from tests import tiny
@@ -56,6 +57,14 @@ def test_init_writes_a_study_that_parses_and_never_overwrites_one(tmp_path, call
     (tmp_path / "study.yaml").write_text("mine")
     assert call("init", tmp_path)[0] == 1
     assert (tmp_path / "study.yaml").read_text() == "mine"
+
+
+def test_the_demo_prints_its_truth_under_the_estimate(tmp_path, call, monkeypatch, plain_result):
+    monkeypatch.setattr(Study, "run", lambda *_: plain_result)
+    lines = call("demo", tmp_path, "--size", 0.1)[1].splitlines()
+    parcels = Landscape(n_parcels=400, n_labelled=120).parcels
+    assert lines[1].startswith("Old-growth: ")
+    assert lines[2] == f"  Simulated truth: {parcels[parcels.old].area.sum() / 10_000:,.0f} ha"
 
 
 def test_short_help_lists_the_presets(call):

@@ -10,8 +10,10 @@ from pathlib import Path
 from string import Template
 from tempfile import TemporaryDirectory
 
+import pandas as pd
+
 from ogfcloud.demo.country import CELL_M, Country
-from ogfcloud.demo.forestry import write_forestry
+from ogfcloud.demo.forestry import TRUTH, write_forestry
 from ogfcloud.demo.imagery import write_rasters
 from ogfcloud.demo.landscape import CRS, NOTICE, YEAR, Landscape
 from ogfcloud.errors import InputError, some, suggest
@@ -81,6 +83,13 @@ def write_country(country: Country, folder: Path) -> Path:
     """As `write_landscape`, for a country and its presence-only study."""
     about = asdict(country) | {"preset": _COUNTRY}
     return _write(folder, about, country.write, _study(_COUNTRY, CELL_M))
+
+
+def true_old_growth_ha(study: Path) -> float | None:
+    """The hectares of old-growth that were simulated for a demo's study. A country has none."""
+    if not (file := study.parent / _DATA / TRUTH).exists():
+        return None
+    return float(pd.read_csv(file).query("old_growth == 1")["area_ha"].sum())
 
 
 def _write(folder: Path, about: dict, simulate: Callable[[Path], None], study: str) -> Path:

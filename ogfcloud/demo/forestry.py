@@ -8,6 +8,7 @@ import shapely
 
 from ogfcloud.demo.landscape import CRS, NOTICE, PREVALENCE, YEAR, YOUNG_MAX_AGE, Landscape, highest
 
+TRUTH = "truth.csv"
 STAND_MAP_YEAR = YEAR - 5
 PLAN_YEARS = (YEAR - 8, YEAR - 1)
 
@@ -27,7 +28,7 @@ def write_forestry(landscape: Landscape, folder: Path) -> None:
         )
     parcels = landscape.parcels
     truth = parcels.assign(old_growth=parcels.old.astype(int), area_ha=parcels.area / 10_000)
-    truth[["old_growth", "area_ha"]].round(4).assign(simulated=True).to_csv(folder / "truth.csv")
+    truth[["old_growth", "area_ha"]].round(4).assign(simulated=True).to_csv(folder / TRUTH)
 
 
 def _layers(landscape: Landscape) -> dict[str, gpd.GeoDataFrame]:

@@ -31,6 +31,8 @@ FIRST_DISTURBANCE_YEAR = YEAR - 19
 # The forest's own traits steepen this to about -1.8. AlphaEarth samples give -1.5 to -1.9.
 _SPECTRUM_POWER = -1.55
 _CODE_DEVIATION = 18
+_STRUCTURE_FACTOR = 2.6
+_CANOPY_PIXELS = 4  # from one gap to the next, at any resolution
 _CLOUD_LEVEL = 0.8  # a standard score, above which lies a fifth of a scene
 _CLOUD_REFLECTANCE = 0.6
 # Reflectance by band: bare ground, then what structure, conifers and dryness add to it.
@@ -42,12 +44,15 @@ _GDAL_CACHE_BYTES = 64 * 2**20
 
 @dataclass(frozen=True)
 class View:
-    """A tile's pixel centres, and the position in `Landscape.stands` of each pixel's stand."""
+    """A tile's pixel centres, and what stands at each."""
 
     tile: Tile
     x: np.ndarray
     y: np.ndarray
     stand: np.ndarray
+    """The position of the pixel's stand in `Landscape.stands`."""
+    relief: np.ndarray
+    """What the pixel adds to its stand's `structure`: less in a gap, more on an emergent crown."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +70,11 @@ class Imagery:
             shapes = zip(stands.geometry.iloc[near], near, strict=True)
             rasterize(shapes, out=stand, transform=geobox.transform)
         x, y = (geobox.coordinates[axis].values for axis in "xy")
-        return View(tile, x[None, :], y[:, None], stand)
+        x, y = x[None, :], y[:, None]
+        canopy = self.landscape.surface("canopy", x, y, _CANOPY_PIXELS * grid.resolution_m)
+        # Gaps are fewer and deeper than crowns are high.
+        relief = stands.roughness.to_numpy()[stand] * (canopy - 0.25 * (canopy**2 - 1))
+        return View(tile, x, y, stand, relief.astype(np.float32))
 
     def elevation(self, view: View) -> np.ndarray:
         """Metres above the sea."""
@@ -78,15 +87,17 @@ class Imagery:
 
     def reflectance(self, view: View, day: date, band: str) -> np.ndarray:
         """One band of a scene, clouds included."""
-        ground = self._stand_reflectance[view.stand, SCENE_BANDS.index(band)]
-        ground = ground * (1 + 0.06 * self._texture(view, f"{band} {day}", 1))
+        k = SCENE_BANDS.index(band)
+        ground = self._stand_reflectance[view.stand, k] + _REFLECTANCE[1, k] * view.relief
+        ground = ground.clip(0) * (1 + 0.06 * self._noise(view, f"{band} {day}", 1))
         seen = np.where(self.cloud(view, day), _CLOUD_REFLECTANCE, ground)
         return np.rint(seen / REFLECTANCE_SCALE).astype(np.uint16)
 
     def embedding(self, view: View) -> np.ndarray:
         """Codes that are mostly shared by the pixels of a stand."""
-        factors = 0.5 * self._texture(view, "embedding", self.landscape.n_bands)
+        factors = 0.5 * self._noise(view, "embedding", self.landscape.n_bands)
         factors += self._stand_factors.T[:, view.stand]
+        factors[2:4] += _STRUCTURE_FACTOR * view.relief
         codes = np.tensordot(self._loadings, factors, 1)
         return np.rint(codes).clip(-127, 127).astype(np.int8)
 
@@ -108,7 +119,7 @@ class Imagery:
         error = self.landscape.surface("map error", view.x, view.y, 2000)
         return expit(1.4 * old + error - 1.8)[None].astype(np.float32)
 
-    def _texture(self, view: View, name: str, bands: int) -> np.ndarray:
+    def _noise(self, view: View, name: str, bands: int) -> np.ndarray:
         """Noise of variance 1 that neighbouring pixels partly share."""
         rng = self.landscape.stream(name, *view.tile)
         white = rng.standard_normal((bands, *view.stand.shape), np.float32)
@@ -136,7 +147,7 @@ class Imagery:
         factors += land.stream("factors").normal(0, 0.75, factors.shape)
         factors[:, 0] += 2.5 * ~stands.forest.to_numpy()
         factors[:, 1] += 0.7 * standardise(stands.conifer.to_numpy())
-        factors[:, 2:4] += 2.6 * stands.structure.to_numpy()[:, None]
+        factors[:, 2:4] += _STRUCTURE_FACTOR * stands.structure.to_numpy()[:, None]
         factors[:, 4:] += 5 * np.outer(stands.dry, np.arange(4, land.n_bands) < 12)
         return (factors - factors.mean(axis=0)).astype(np.float32)
 

@@ -79,6 +79,7 @@ class Landscape:
         `x` and `y` are its centre. `forest` is false for pasture, `dry` marks the unfamiliar
         woodland, and `conifer` is a share. `remoteness` is a standard score, and `structure` is
         what a sensor can see of a stand's development, from 0 (bare) to about 1 (old-growth).
+        `roughness` is how much that varies within it: gaps and emergent crowns come with age.
         """
         shapes = self._shapes()
         x, y = shapely.get_coordinates(shapely.centroid(shapes)).T
@@ -103,6 +104,7 @@ class Landscape:
                 f"Seed {self.seed} leaves only {labelled.sum()} parcels that can be labelled. "
                 "Lower n_labelled, or change the seed."
             )
+        unevenness = self.stream("roughness").lognormal(0, 0.4, len(x))
         columns = {
             "x": x,
             "y": y,
@@ -113,6 +115,7 @@ class Landscape:
             "age": age,
             "remoteness": remoteness,
             "structure": 1 - np.exp(-age / 100),
+            "roughness": np.interp(age, [60, 200], [0, 0.3]) * unevenness,
             "conifer": 1 / (1 + np.exp(-1.5 * height - rng.normal(0, 1, len(x)))),
         }
         return gpd.GeoDataFrame(columns, geometry=shapes, crs=CRS)

@@ -32,11 +32,13 @@ def cards(result: "Result") -> Iterator[Card]:
         yield _applicability(summary, ranking=ranking)
 
 
-def as_text(result: "Result") -> str:
-    """The headline and the notes, for a terminal."""
+def as_text(result: "Result", *, truth_ha: float | None = None) -> str:
+    """The headline and the notes, for a terminal. A simulation's truth follows the estimate."""
     lines = [title(result)]
     for card in cards(result):
         lines += [card.line, *(f"  {name}: {text}" for name, text in card.facts.items())]
+    if truth_ha is not None:
+        lines.insert(2, f"  Simulated truth: {_ha(truth_ha)}")
     lines += [f"Note: {note}" for note in result.summary["notes"]]
     return "\n".join([*lines, f"Report: {result.report}"])
 

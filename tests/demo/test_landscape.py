@@ -85,6 +85,22 @@ def test_pixels_of_one_parcel_are_alike_but_not_equal(landscape):
     assert 0.05 < within < 0.3
 
 
+def test_old_growth_has_a_texture_of_a_few_pixels_that_young_forest_lacks(landscape):
+    sensors = Imagery(landscape)
+    view = sensors.view((0, 0))
+    codes, stands = sensors.embedding(view).astype(float), landscape.stands
+
+    def variogram(kind, lag):
+        here = kind.to_numpy()[view.stand[:, lag:]] & (view.stand[:, lag:] == view.stand[:, :-lag])
+        return np.mean((codes[..., lag:] - codes[..., :-lag])[:, here] ** 2)
+
+    young = stands.forest & (stands.age <= 60)
+    near, far = (variogram(stands.old, lag) - variogram(young, lag) for lag in (1, 2))
+    assert far > 0.3 * variogram(young, 2)
+    assert 0 < near < 0.8 * far  # neighbours share it, so it is no mere noise
+    assert abs(view.relief[stands.old.to_numpy()[view.stand]].mean()) < 0.02
+
+
 def test_dry_woodland_is_unlabelled_and_far_from_every_labelled_parcel(landscape):
     stands, means = landscape.stands, stand_means(*pixels(landscape))
     nearest = cdist(means, means[stands.labelled]).min(axis=1)
