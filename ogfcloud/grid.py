@@ -90,9 +90,10 @@ class Grid:
         """The rectangle that a tile covers."""
         return shapely.box(*self.tile_geobox(tile).boundingbox)
 
-    def area_in(self, tile: Tile) -> shapely.Geometry:
-        """The part of the area that can touch a tile's cells."""
-        return self.area.intersection(self.outline(tile).buffer(self.resolution_m, quad_segs=1))
+    def area_in(self, tile: Tile, *, halo: int = 0) -> shapely.Geometry:
+        """The part of the area that can touch a tile's cells, or those within a halo of them."""
+        reach = shapely.box(*self.tile_geobox(tile).pad(halo).boundingbox)
+        return self.area.intersection(reach.buffer(self.resolution_m, quad_segs=1))
 
 
 def touched_cells(area: shapely.Geometry, geobox: GeoBox, *, centre: bool = False) -> np.ndarray:

@@ -77,7 +77,7 @@ class TuningGain(Analysis):
         """Compare each search's winner with the other trials, and with the search's bounds."""
         settings, gains, places = run.config.validation, [], []
         for candidate, folds in validation.folds.items():
-            n_bands = len(folds[0].tuning.table.bands)
+            n_bands = len(folds[0].tuning.table.features)
             space = MODELS[candidate.model].space(settings.search, n_bands, settings.max_trees)
             for outer in folds:
                 gains.append(outer.split.key | _spread(outer.tuning.history))

@@ -10,15 +10,17 @@ import pandas as pd
 import shapely
 
 from ogfcloud.analyses.base import Analysis
-from ogfcloud.analyses.drivers import draw_pixels
+from ogfcloud.analyses.drivers import Draw, draw_pixels
 from ogfcloud.core.fitting import (
     Fit,
 )
+from ogfcloud.core.ground import Ground
 from ogfcloud.core.inputs import ParcelInputs
 from ogfcloud.core.labels import Validation
 from ogfcloud.core.map_model import AoaReference, load_reference
 from ogfcloud.core.run import Run
 from ogfcloud.core.stage import Outputs
+from ogfcloud.cube.tiles import Cube
 from ogfcloud.engine.records import Ref, put
 from ogfcloud.engine.store import Store
 from ogfcloud.engine.tasks import task
@@ -29,7 +31,6 @@ from ogfcloud.report.numbers import buffer, count, percent
 from ogfcloud.report.pictures import BLUE, GREY, INK, RED, chart, line_style, to_png
 from ogfcloud.report.tables import csv_path
 from ogfcloud.result import Result
-from ogfcloud.stages.map import Map
 from ogfcloud.stages.model import FittedModel, reference_task
 from ogfcloud.stages.parcels import ParcelLabels
 from ogfcloud.validation.buffers import nearest_distances
@@ -54,13 +55,16 @@ class Difficulty(Analysis):
         self,
         run: Run,
         inputs: ParcelInputs,
+        cube: Cube,
         labels: ParcelLabels,
         validation: Validation,
         model: FittedModel,
-        mapped: Map,
+        ground: Ground,
     ) -> Outputs:
         """Compare the tests with the map, in space and in features."""
-        (final,), cases = model.finals, _cases(run, inputs, labels, validation, mapped)
+        bands = {tile: cube.tile(tile, model.layers) for tile in ground.tiles}  # without context
+        drawn = draw_pixels(run, ground, bands)
+        (final,), cases = model.finals, _cases(run, inputs, labels, validation, *drawn)
         # A coarser grid's reference is of averaged cells, with which pixels cannot be compared.
         (of_pixels,) = run.compute([reference_task(run, final, [])])
         found = run.gather(
@@ -139,11 +143,15 @@ def measure_cases(
 
 
 def _cases(
-    run: Run, inputs: ParcelInputs, labels: ParcelLabels, validation: Validation, mapped: Map
+    run: Run,
+    inputs: ParcelInputs,
+    labels: ParcelLabels,
+    validation: Validation,
+    draws: list[Ref[Draw]],
+    pixels: pd.DataFrame,
 ) -> dict[tuple[str, float], Cases]:
     """By group and buffer: test parcels, mapped parcels that trained nothing, and a wider area."""
     training, labelled, seed = labels.training, labels.samples.index, run.config.seed
-    draws, pixels = draw_pixels(run, mapped)
     first = pixels[pixels["rank"] == 0].sort_values("lot")  # not by row order
     rows = np.vstack([one.rows for one in run.load(draws)])
     # Buffers are measured from the shapes that training pixels were taken from.

@@ -7,7 +7,7 @@ import pandas as pd
 
 from ogfcloud.analyses.base import Analysis
 from ogfcloud.core.fitting import StoredModel
-from ogfcloud.core.ground import GroundTile
+from ogfcloud.core.ground import Ground, GroundTile
 from ogfcloud.core.inputs import ParcelInputs
 from ogfcloud.core.map_model import MapModel
 from ogfcloud.core.run import Run
@@ -16,6 +16,7 @@ from ogfcloud.cube.tiles import CubeTile
 from ogfcloud.engine.records import Ref
 from ogfcloud.engine.store import Store
 from ogfcloud.engine.tasks import task
+from ogfcloud.grid import Tile
 from ogfcloud.models.boosting import BoostedTrees
 from ogfcloud.models.registry import MODELS
 from ogfcloud.models.shapley import shapley_values
@@ -27,7 +28,7 @@ PIXELS_PER_PARCEL = 8
 
 
 class Drivers(Analysis):
-    """TreeSHAP by layer and parcel, if the model is boosted trees."""
+    """TreeSHAP by layer and parcel, if the model is boosted trees. A layer includes its context."""
 
     switchable = False
 
@@ -35,9 +36,11 @@ class Drivers(Analysis):
         """Average the Shapley values of each parcel's drawn pixels."""
         if not issubclass(MODELS[model.kind], BoostedTrees):
             return Outputs()
-        draws, pixels = draw_pixels(run, mapped)
+        draws, pixels = draw_pixels(run, mapped.ground, mapped.imagery)
         layers = next(iter(mapped.imagery.values())).layers
-        groups = np.repeat(range(len(layers)), [len(layer.bands) for layer in layers])
+        bands = [len(layer.bands) for layer in layers]
+        context = [len(one.columns) if one else 0 for one in model.surroundings.context]
+        groups = np.repeat([*range(len(bands)), *range(len(context))], bands + context)
         parts = run.gather(explain_draw(draw, model.scorers[0].model, groups) for draw in draws)
         values = np.vstack(parts)
         columns = [DRIVER + name for name in model.layers]
@@ -56,16 +59,18 @@ class Draw:
     parcels: np.ndarray
     lots: np.ndarray
     rows: np.ndarray
-    """(pixel, band)."""
+    """(pixel, band), with any context that the tile adds."""
 
 
-def draw_pixels(run: Run, mapped: Map) -> tuple[list[Ref[Draw]], pd.DataFrame]:
+def draw_pixels(
+    run: Run, ground: Ground, imagery: dict[Tile, CubeTile]
+) -> tuple[list[Ref[Draw]], pd.DataFrame]:
     """A few pixels of every mapped parcel: always the same ones, however the grid is tiled.
 
     Returns each tile's draw, and the `parcel`, `lot` and `rank` of the pixels that are kept, by
     their positions among all draws' rows.
     """
-    draws = run.compute(draw_in(mapped.imagery[t], ref) for t, ref in mapped.ground.tiles.items())
+    draws = run.compute(draw_in(imagery[t], ref) for t, ref in ground.tiles.items())
     parts = run.load(draws, "parcels", "lots")
     parcels, lots = (
         np.concatenate([p.parcels for p in parts]),
@@ -79,9 +84,10 @@ def draw_in(store: Store, tile: CubeTile, ground: Ref[GroundTile]) -> Draw:
     """Draw in one tile."""
     owners = ground.load(store).owners
     lots = tile.lots(owners >= 0)
-    drawn = _first(owners[owners >= 0], lots).index
-    pixels = np.flatnonzero(owners >= 0)[drawn]
-    return Draw(owners.take(pixels), lots[drawn], tile.read(store).rows(pixels))
+    drawn, wanted = np.sort(_first(owners[owners >= 0], lots).index), np.zeros(owners.shape, bool)
+    wanted.flat[np.flatnonzero(owners >= 0)[drawn]] = True
+    rows = np.vstack([batch for _, batch in tile.batches(store, wanted)])
+    return Draw(owners[wanted], lots[drawn], rows)
 
 
 @task

@@ -16,6 +16,7 @@ from ogfcloud.core.labels import OuterFold, Validation
 from ogfcloud.core.run import Run
 from ogfcloud.core.stage import Outputs
 from ogfcloud.cube.layer import Layer
+from ogfcloud.cube.surround import Around
 from ogfcloud.cube.table import Pieces, Pixels
 from ogfcloud.engine.records import Ref
 from ogfcloud.engine.store import Store
@@ -133,7 +134,7 @@ def _tune_on_coordinates(run: Run, labels: ParcelLabels, control: Candidate) -> 
     training = replace(
         labels.training,
         tables={control.feature_set: replace(table, pieces=locate(table.pieces), layers=layers)},
-        rims={halo: locate(pieces) for halo, pieces in labels.training.rims.items()},
+        around=Around({halo: locate(rim) for halo, rim in labels.training.around.rims.items()}),
     )
     located = replace(labels, training=training)
     return hold_out(run, located, located.splits([control]), [0.0])

@@ -3,7 +3,9 @@
 The rates were measured on one core of the machine that docs/performance.md names, with local files.
 """
 
+import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -16,6 +18,7 @@ from ogfcloud.core.inputs import Inputs, ParcelInputs
 from ogfcloud.core.presence_inputs import PresenceInputs
 from ogfcloud.core.tuning import strategy_without
 from ogfcloud.cube.items import LayerItems
+from ogfcloud.features.context import most_columns
 from ogfcloud.grid import Grid
 from ogfcloud.io.scenes import PLANES
 from ogfcloud.io.spool import SPOOL_BYTES
@@ -25,6 +28,7 @@ from ogfcloud.pipeline import StudyInputs
 from ogfcloud.sources.alphaearth import AlphaEarth
 from ogfcloud.sources.base import Layout
 from ogfcloud.sources.composite import REMOTE_READERS, STACK_BYTES, Composite
+from ogfcloud.stages.area import MODELS_PER_TASK
 from ogfcloud.validation.search import Rung, Strategy
 
 LIBRARIES_BYTES = 650e6
@@ -36,6 +40,7 @@ _START_S = 4.0
 _TASK_S = 0.012
 _READ_S = 12e-9  # a byte of imagery
 _DECODE_S = 6e-9  # a band of a pixel, from the cube to the scorer's bins
+_CONTEXT_S = 10e-9  # a column of a pixel
 _SCORE_S = 1.3e-9  # a pixel through a tree
 _BIN_S = 45e-9  # a band of a training row
 _GROW_S, _GROW_BAND_S = 25e-9, 1e-9  # a training row in a tree, and more for each band
@@ -119,9 +124,12 @@ class Cost(ABC):
 
     @property
     def _tile_bytes(self) -> float:
-        tile = self.inputs.grid.tile_size**2
+        tile, context = (
+            self.inputs.grid.tile_size**2,
+            self.context_columns(self.inputs.config.predictors),
+        )
         return max(
-            min(tile, _cells(grid)) * (3 * self._bytes(layers, grid) + 100)
+            min(tile, _cells(grid)) * (3 * self._bytes(layers, grid) + 8 * context + 100)
             for grid, layers in self._cubes.items()
         )
 
@@ -137,8 +145,16 @@ class Cost(ABC):
         coarse = dict.fromkeys((inputs.aoa_training_grid, inputs.aoa_grid), self._mapped)
         return coarse | {inputs.grid: inputs.config.predictors}
 
-    def _bands(self, layers: tuple[str, ...] | list[str]) -> int:
+    def _bands(self, layers: Iterable[str]) -> int:
         return sum(len(self.inputs.items(name, self.inputs.grid).layout.bands) for name in layers)
+
+    def context_columns(self, layers: Iterable[str]) -> int:
+        """The most columns of context that some layers get."""
+        kinds = self.inputs.config.context_layers
+        return sum(most_columns(kinds[n], self._bands([n])) for n in layers if n in kinds)
+
+    def _features(self, layers: Sequence[str]) -> int:
+        return self._bands(layers) + self.context_columns(layers)
 
     def _bytes(self, layers: list[str], grid: Grid) -> int:
         return sum(pixel_bytes(self.inputs.items(name, grid).layout) for name in layers)
@@ -187,7 +203,7 @@ class ParcelCost(Cost):
         # A fit holds its rows as floats and as bins. `difficulty` holds several copies of them.
         rows, bands = (
             self._rows(strategy.pixels),
-            max(map(self._bands, inputs.config.sets.values())),
+            max(map(self._features, inputs.config.sets.values())),
         )
         fit, copies = rows * (6 * bands + 64), rows * 14 * self._widest
         copies *= min(threads, _DIFFICULTY_TASKS) * inputs.config.analyses.wants("difficulty")
@@ -204,11 +220,11 @@ class ParcelCost(Cost):
         inputs, config = self.inputs, self.inputs.config
         if set(config.models) != {"xgboost"} or config.device == "cuda":
             return None
-        strategy, folds, wide = strategy_of(config), self._folds, self._widest
+        strategy, folds, wide = strategy_of(config), self._folds, self._features(self._mapped)
         outer, full = (folds - 1) / folds, strategy.rungs[-1]
         seconds = _START_S + self.read_bytes * _READ_S
         for layers in config.sets.values():
-            bands = self._bands(layers)
+            bands = self._features(layers)
             searches = self._search_s(
                 strategy, bands, (folds - 2) / folds, self._inner_fits(strategy)
             )
@@ -227,8 +243,11 @@ class ParcelCost(Cost):
         )
         scored = mapped * maps + _cells(inputs.region_grid) * config.aoa.map
         seconds += scored * (wide * _DECODE_S + self._trees * _SCORE_S) / 2
+        readings = 1 + math.ceil(config.map.area_replicates / MODELS_PER_TASK)
+        surrounded = _cells(inputs.grid) * readings + _cells(inputs.region_grid) * config.aoa.map
+        seconds += surrounded * self.context_columns(self._mapped) * _CONTEXT_S
         searched = _cells(inputs.aoa_grid) + self._distinct_rows
-        return seconds + searched * self._distinct_rows * _PAIR_S * min(wide / 40, 1)
+        return seconds + searched * self._distinct_rows * _PAIR_S * min(self._widest / 40, 1)
 
     @cached_property
     def _folds(self) -> int:
@@ -291,8 +310,9 @@ class ParcelCost(Cost):
 
     @property
     def _table_bytes(self) -> float:
-        inputs = self.inputs
-        return self._pixels.sum() * (self._bytes(inputs.config.predictors, inputs.grid) + 40)
+        layers = self.inputs.config.predictors
+        row = self._bytes(layers, self.inputs.grid) + 4 * self.context_columns(layers)
+        return self._pixels.sum() * (row + 40)
 
     @property
     def _widest(self) -> int:

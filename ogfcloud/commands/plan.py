@@ -36,7 +36,7 @@ class Plan:
     sites: int
     """Known sites, which a presence-only study has in place of parcels."""
     layers: pd.DataFrame
-    """Per layer: its source, bands, items, coverage of the area, and bytes before compression."""
+    """Per layer: its source, bands, most columns of context, items, coverage and raw bytes."""
     fits: dict[str, int]
     """By stage."""
     read_bytes: float
@@ -98,6 +98,7 @@ def make_plan(inputs: StudyInputs, *, worker_gb: float | None) -> Plan:
             "layer": name,
             "source": one.source.source,
             "bands": len(one.layout.bands),
+            "context": cost.context_columns([name]),
             "items": len(one.items),
             "coverage": one.coverage,
             "bytes": cells * one.coverage * pixel_bytes(one.layout),

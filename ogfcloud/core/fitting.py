@@ -8,8 +8,8 @@ import numpy as np
 
 from ogfcloud.config.study import Config
 from ogfcloud.core.run import Run
-from ogfcloud.cube.surround import SurroundedTable
-from ogfcloud.cube.table import Pieces, PixelTable
+from ogfcloud.cube.surround import Around
+from ogfcloud.cube.table import PixelTable
 from ogfcloud.cube.tiles import ROWS_AT_ONCE
 from ogfcloud.engine.records import Ref, kept_in_memory
 from ogfcloud.engine.store import Store
@@ -63,8 +63,7 @@ class Training:
     """(fold, sample): from edge to edge, to the nearest sample of each fold."""
     tables: dict[str, PixelTable]
     """By feature set."""
-    rims: dict[int, Pieces]
-    """For each model's halo above 0, the pixels around the tables'."""
+    around: Around
     scope: Scope = field(default_factory=Scope)
 
     @property
@@ -74,8 +73,7 @@ class Training:
 
     def table_for(self, candidate: Candidate) -> PixelTable:
         """A feature set's table, with as much ground around it as a kind of model sees."""
-        table, halo = self.tables[candidate.feature_set], MODELS[candidate.model].halo
-        return SurroundedTable(**vars(table), halo=halo, rims=self.rims[halo]) if halo else table
+        return self.around.widen(self.tables[candidate.feature_set], MODELS[candidate.model].halo)
 
     def without(self, fold: int, buffer_km: float = 0) -> np.ndarray:
         """A mask of the samples outside a fold and its buffer."""
@@ -97,6 +95,7 @@ class StoredModel:
     """Of the code that reads it, so that what it scores is done again when that changes."""
     content: bytes
     importance: np.ndarray
+    """Of each band, with that of its context."""
 
 
 @dataclass(frozen=True)
@@ -207,7 +206,8 @@ def held_out_pixels(store: Store, refits: list[Ref[FoldScores]], folds: np.ndarr
 def train_model(store: Store, fit: Fit) -> StoredModel:
     """See `Fit.keep`."""
     model = _train(store, fit)
-    return StoredModel(fit.model, fit.version, model.to_bytes(), model.importance())
+    importance = fit.table.by_band(model.importance())
+    return StoredModel(fit.model, fit.version, model.to_bytes(), importance)
 
 
 @task
@@ -215,7 +215,8 @@ def score_fold(store: Store, fit: Fit, test: np.ndarray, keep_pixels: bool) -> F
     """See `Fit.test`."""
     model = _train(store, fit)
     samples, pixels = _score(store, model, fit.table, test, None, (1.0,))
-    return FoldScores(samples[0], pixels[0] if keep_pixels else None, model.importance())
+    importance = fit.table.by_band(model.importance())
+    return FoldScores(samples[0], pixels[0] if keep_pixels else None, importance)
 
 
 @task
@@ -254,7 +255,7 @@ def _train(store: Store, fit: Fit) -> Model:
         fit.table.take(store, rows),
         np.repeat(fit.labels, taken),
         np.repeat(weights, taken),
-        bands=fit.table.bands,
+        bands=fit.table.features,
         parameters=fit.parameters,
         seed=fit.seed,
     )

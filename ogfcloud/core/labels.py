@@ -12,12 +12,15 @@ from ogfcloud.core.fitting import Candidate, Fit, FoldScores, Training
 from ogfcloud.core.run import Run
 from ogfcloud.core.stage import Outputs
 from ogfcloud.core.tuning import Split, Tuning
-from ogfcloud.cube.halo import with_halo
+from ogfcloud.cube.halo import Surroundings, with_halo
 from ogfcloud.cube.shapes import tiles_with
-from ogfcloud.cube.surround import extract_rim
-from ogfcloud.cube.table import Pieces, PixelTable, extract_pixels
+from ogfcloud.cube.surround import Around, extract_context, extract_rim, learn_layer_context
+from ogfcloud.cube.table import Pieces, Pixels, PixelTable, extract_pixels
 from ogfcloud.cube.tiles import Cube
 from ogfcloud.engine.records import Ref, put
+from ogfcloud.engine.tasks import TaskFunction
+from ogfcloud.features.context import read_context
+from ogfcloud.grid import Tile
 from ogfcloud.models.registry import MODELS
 
 
@@ -112,8 +115,7 @@ class Extract:
 
     tables: dict[str, PixelTable]
     """By feature set."""
-    rims: dict[int, Pieces]
-    """For each model's halo above 0, the pixels around the tables'."""
+    around: Around
     counts: np.ndarray
     """How many pixels each shape has."""
 
@@ -131,10 +133,27 @@ def extract(run: Run, cube: Cube, shapes: np.ndarray) -> Extract:
         name: PixelTable(tuple(pieces.values()), tuple(cube.layers[n] for n in used), config.seed)
         for name, used in config.sets.items()
     }
-    rims = {
-        halo: tuple(
-            run.compute(extract_rim(with_halo(cube, t, layers, halo), p) for t, p in pieces.items())
-        )
-        for halo in {MODELS[name].halo for name in config.models} - {0}
+    return Extract(tables, _around(run, cube, pieces) if counts.any() else Around(), counts)
+
+
+def _around(run: Run, cube: Cube, pieces: dict[Tile, Ref[Pixels]]) -> Around:
+    """Extract what each of the study's models sees around the pixels."""
+    config, table = run.config, tuple(pieces.values())
+
+    def each_tile(work: TaskFunction, layers: Iterable[str], sees: Surroundings) -> Pieces:
+        tiles = (with_halo(cube, tile, tuple(layers), sees) for tile in pieces)
+        return tuple(run.compute(map(work, tiles, table)))
+
+    learnt = run.gather(
+        learn_layer_context(PixelTable(table, (cube.layers[name],), config.seed), holds)
+        for name, holds in config.context_layers.items()
+    )
+    context = {
+        name: read_context(one)
+        for name, one in zip(config.context_layers, learnt, strict=True)
+        if one
     }
-    return Extract(tables, rims, counts)
+    sees = Surroundings.of(0, context, context)
+    halos = {MODELS[name].halo for name in config.models} - {0}
+    rims = {halo: each_tile(extract_rim, cube.layers, Surroundings(halo)) for halo in halos}
+    return Around(rims, context, each_tile(extract_context, context, sees) if context else ())

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from ogfcloud.core.fitting import StoredModel, load_model
+from ogfcloud.cube.halo import Surroundings
 from ogfcloud.engine.records import Ref, kept_in_memory
 from ogfcloud.engine.store import Store
 from ogfcloud.mapping.applicability import Applicability
@@ -76,6 +77,7 @@ class MapModel:
 
     kind: str
     layers: tuple[str, ...]
+    surroundings: Surroundings
     scorers: tuple[Scorer, ...]
     """One, or one for each scope."""
     references: tuple[Ref[AoaReference], ...]

@@ -84,7 +84,7 @@ class Search:
 
     def tune(self) -> Tuning:
         """Search."""
-        kind, training, n_bands = self._kind, self._training, len(self._table.bands)
+        kind, training, n_bands = self._kind, self._training, len(self._table.features)
         best, history = search(
             self._strategy,
             kind.space(self._strategy.name, n_bands, self._run.config.validation.max_trees),

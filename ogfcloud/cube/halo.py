@@ -1,19 +1,24 @@
-"""Tiles with a rim of their neighbours' pixels, for models that look around each pixel."""
+"""What a model sees around each pixel, and tiles that read that far into their neighbours."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
+from typing import Any, Self
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from scipy.ndimage import maximum_filter
 
 from ogfcloud.cube.layer import Layer
 from ogfcloud.cube.tiles import Cube, CubeTile, Stack
+from ogfcloud.engine.keys import digest
 from ogfcloud.engine.store import Store
+from ogfcloud.features.context import LayerContext
 from ogfcloud.grid import Tile
 from ogfcloud.io.warp import Window, spans
 from ogfcloud.models.cnn import CompactPixels, Windows
-from ogfcloud.sources.base import Patch
+from ogfcloud.sources.base import Layout, Patch
 
 BLOCK = 64
 """A map is scored in squares of this side, which bounds memory and skips empty ground."""
@@ -21,25 +26,98 @@ _BLOCKS_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
+class Surroundings:
+    """What a model sees besides a pixel's own bands: a patch, the layers' context, or nothing.
+
+    Its methods take a `stack` of the model's layers, which is larger than the (y, x) mask `wanted`
+    by the halo on each side. Ground that is missing there counts as a gap.
+    """
+
+    patch_halo: int = 0
+    context: tuple[LayerContext | None, ...] = ()
+    """For each of the model's layers. Its columns follow all of their bands."""
+
+    @classmethod
+    def of(
+        cls, patch_halo: int, layers: Iterable[str], context: Mapping[str, LayerContext]
+    ) -> Self:
+        """Those of a model of some layers, given the context of any that have one."""
+        return cls(patch_halo, tuple(map(context.get, layers)))
+
+    @property
+    def halo(self) -> int:
+        """How many pixels the model sees on each side."""
+        return max([self.patch_halo, *(one.halo for one in self.context if one)])
+
+    @cached_property
+    def cache_key(self) -> str:
+        """Worked out once, since every fit's key holds it."""
+        return digest(self.patch_halo, self.context if any(self.context) else ())
+
+    def batches(
+        self, stack: Stack, valid: np.ndarray, wanted: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, Any]]:
+        """The flat positions of `wanted`, and their rows as the model takes them, some at a time.
+
+        `valid` is the stack's mask of the pixels that no layer lacks.
+        """
+        if self.patch_halo:
+            yield from dense_batches(stack, valid, wanted)
+            return
+        more, positions = self.context_of(stack, wanted), np.flatnonzero(wanted)
+        whole = Stack([*stack.layouts, *more.layouts], [*stack.patches, *more.patches])
+        for batch, rows in whole.batches(np.flatnonzero(np.pad(wanted, self.halo))):
+            yield positions[: len(batch)], rows
+            positions = positions[len(batch) :]
+
+    def context_of(self, stack: Stack, wanted: np.ndarray) -> Stack:
+        """The columns of each layer that has context. They are right only where `wanted`."""
+        layouts, patches = [], []
+        seen = maximum_filter(np.pad(wanted, self.halo), 2 * self.halo + 1)
+        for context, layout, patch in zip(self.context, stack.layouts, stack.patches, strict=False):
+            if context:
+                planes = np.full((len(context.plane_names), seen.size), np.nan, np.float32)
+                for pixels, rows in Stack([layout], [patch]).batches(np.flatnonzero(seen)):
+                    planes[:, pixels] = context.planes(rows.T)
+                layouts.append(Layout(tuple(context.columns)))
+                patches.append(Patch(context.around(planes.reshape(-1, *seen.shape))))
+        return Stack(layouts, patches)
+
+
+@dataclass(frozen=True)
 class HaloTile(CubeTile):
     """A tile that can read past its edges. Its cache key also changes when a neighbour does."""
 
-    halo: int
+    surroundings: Surroundings
     neighbours: tuple[CubeTile, ...]
+
+    @property
+    def halo(self) -> int:
+        """How many pixels it reads beyond each edge."""
+        return self.surroundings.halo
 
     def read_around(self, store: Store) -> tuple[Stack, np.ndarray]:
         """The pixels of the tile and its halo, and a (y, x) mask of those that no layer lacks."""
-        valid = np.zeros(np.add(self.geobox.shape, 2 * self.halo), bool)
-        for tile in (self, *self.neighbours):
-            ours, theirs = self._overlap(tile)
-            valid[ours] = tile.valid(store)[theirs]
-        patches = [self._read_layer(store, layer, valid) for layer in self.layers]
-        return Stack([layer.layout for layer in self.layers], patches), valid
+        masks = self._masks(store)
+        patches = [self._read_layer(store, layer, masks[layer.name]) for layer in self.layers]
+        stack = Stack([layer.layout for layer in self.layers], patches)
+        return stack, np.logical_and.reduce(list(masks.values()))
 
-    def batches(self, store: Store, wanted: np.ndarray) -> Iterator[tuple[np.ndarray, Windows]]:
-        """The flat positions of a mask of the tile, and the windows from which they are scored."""
+    def batches(self, store: Store, wanted: np.ndarray) -> Iterator[tuple[np.ndarray, Any]]:
+        """The flat positions of a mask of the tile, and their rows with their surroundings."""
         if wanted.any():
-            yield from dense_batches(*self.read_around(store), wanted)
+            yield from self.surroundings.batches(*self.read_around(store), wanted)
+
+    def _masks(self, store: Store) -> Mapping[str, np.ndarray]:
+        """By layer, the pixels of the tile and its halo that were written with data."""
+        shape = np.add(self.geobox.shape, 2 * self.halo)
+        masks = {name: np.zeros(shape, bool) for name in self.records}
+        asked = list(product((self, *self.neighbours), masks))
+        found = store.at_once(lambda pair: pair[0].valid_in(store, pair[1]), asked)
+        for (tile, name), valid in zip(asked, found, strict=True):
+            ours, theirs = self._overlap(tile)
+            masks[name][ours] = valid[theirs]
+        return masks
 
     def _overlap(self, tile: CubeTile) -> tuple[Window, Window]:
         """The cells that a tile shares with this one and its halo, as each counts them."""
@@ -65,13 +143,24 @@ class HaloTile(CubeTile):
         return patch
 
 
-def with_halo(cube: Cube, tile: Tile, layers: tuple[str, ...], halo: int) -> HaloTile:
-    """The address of some layers in one tile, for a model with this halo."""
+def tile_for(
+    cube: Cube, tile: Tile, layers: tuple[str, ...], surroundings: Surroundings
+) -> CubeTile:
+    """The address of a model's layers in one tile, with a halo if it looks around."""
+    if surroundings.halo:
+        return with_halo(cube, tile, layers, surroundings)
+    return cube.tile(tile, layers)
+
+
+def with_halo(
+    cube: Cube, tile: Tile, layers: tuple[str, ...], surroundings: Surroundings
+) -> HaloTile:
+    """The address of some layers in one tile and around it."""
     own = cube.tile(tile, layers)
     around = product(*(range(place - 1, place + 2) for place in tile))
     built = cube.records[layers[0]]
     neighbours = tuple(cube.tile(one, ()) for one in around if one != tile and one in built)
-    return HaloTile(own.geobox, own.corner, own.layers, own.records, halo, neighbours)
+    return HaloTile(own.geobox, own.corner, own.layers, own.records, surroundings, neighbours)
 
 
 def dense_batches(

@@ -27,6 +27,7 @@ Item = dict[str, Any]
 
 # Catalogues draw footprints with few corners, so pixels can lie a little outside them.
 _FOOTPRINT_SLACK_M = 1000
+_HALO_CELLS = 8  # more than a streamed tile reads around itself
 _GLANCE_CELLS = 256
 
 
@@ -66,7 +67,8 @@ class LayerItems:
     @cached_property
     def by_tile(self) -> dict[Tile, list[int]]:
         """The positions of the items that can affect each tile."""
-        reach_m = self.source.reach_m + _FOOTPRINT_SLACK_M
+        halo_m = _HALO_CELLS * self.grid.resolution_m
+        reach_m = self.source.reach_m + max(_FOOTPRINT_SLACK_M, halo_m)
         index = shapely.STRtree(self._outlines)
         return {
             tile: sorted(index.query(self.grid.outline(tile), "dwithin", reach_m).tolist())

@@ -1,28 +1,95 @@
-"""The pixel table with the ground around it, from which patches are made by index."""
+"""The pixel table with the ground around it: as columns of context, or as patches made by index."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
+from scipy.linalg import block_diag
 from scipy.ndimage import maximum_filter
 
-from ogfcloud.cube.halo import HaloTile, make_windows
+from ogfcloud.cube.halo import HaloTile, Surroundings, make_windows
 from ogfcloud.cube.layer import Layer
-from ogfcloud.cube.table import Pieces, Pixels, PixelTable, join_layer, load_index
+from ogfcloud.cube.table import Pieces, Pixels, PixelTable, join_layer, load_index, load_layer
 from ogfcloud.cube.tiles import Stack
 from ogfcloud.engine.records import Ref, kept_in_memory
 from ogfcloud.engine.store import Store
 from ogfcloud.engine.tasks import task
+from ogfcloud.features.context import Holds, LayerContext, learn_context
 from ogfcloud.models.cnn import Windows
-from ogfcloud.sources.base import Patch
+from ogfcloud.sources.base import Layout, Patch
+
+_LEARNING_ROWS = 50_000
+
+
+@dataclass(frozen=True)
+class Around:
+    """What was extracted of the ground around the pixels of a study's tables."""
+
+    rims: dict[int, Pieces] = field(default_factory=dict)
+    """For each halo of a model that takes patches, the records that `extract_rim` wrote."""
+    context: dict[str, LayerContext] = field(default_factory=dict)
+    """By layer."""
+    columns: Pieces = ()
+    """The records that `extract_context` wrote."""
+
+    def widen(self, table: PixelTable, halo: int) -> PixelTable:
+        """A table with the patches that a model with this halo takes, or else with its context."""
+        if halo:
+            return PatchTable(**vars(table), halo=halo, rims=self.rims[halo])
+        sees = Surroundings.of(0, [layer.name for layer in table.layers], self.context)
+        return ContextTable(**vars(table), sees=sees, around=self.columns) if sees.halo else table
 
 
 @dataclass(frozen=True, kw_only=True)
-class SurroundedTable(PixelTable):
+class ContextTable(PixelTable):
+    """The address of a table, and of its rows' context."""
+
+    sees: Surroundings
+    around: Pieces
+
+    @property
+    def features(self) -> list[str]:
+        return self.bands + [name for layer in self._context for name in layer.bands]
+
+    @property
+    def surroundings(self) -> Surroundings:
+        return self.sees
+
+    def by_band(self, importance: np.ndarray) -> np.ndarray:
+        shares = [
+            context.shares if context else np.empty((0, len(layer.bands)))
+            for layer, context in zip(self.layers, self.sees.context, strict=True)
+        ]
+        own, of_context = np.split(importance, [len(self.bands)])
+        return own + of_context @ block_diag(*shares)
+
+    def take(self, store: Store, rows: np.ndarray) -> np.ndarray:
+        """Some rows' bands and context."""
+        own, context = self.stack(store), self._context
+        more = [load_layer(store, self.pieces, self.seed, one, self.around) for one in context]
+        layouts = [*own.layouts, *(layer.layout for layer in context)]
+        return Stack(layouts, [*own.patches, *more]).rows(rows)
+
+    @property
+    def _context(self) -> list[Layer]:
+        """The columns of each layer that has context, described as a layer."""
+        return [
+            Layer(layer.name, "", Layout(tuple(context.columns)))
+            for layer, context in zip(self.layers, self.sees.context, strict=True)
+            if context
+        ]
+
+
+@dataclass(frozen=True, kw_only=True)
+class PatchTable(PixelTable):
     """The address of a table, and of the other pixels that its rows' patches cover."""
 
     halo: int
     rims: Pieces
-    """The records that `extract_rim` wrote."""
+
+    @property
+    def surroundings(self) -> Surroundings:
+        return Surroundings(self.halo)
 
     def take(self, store: Store, rows: np.ndarray) -> Windows:
         """The patch around each of some rows."""
@@ -37,14 +104,38 @@ class SurroundedTable(PixelTable):
 
 
 @task
+def learn_layer_context(store: Store, table: PixelTable, holds: Holds) -> dict[str, Any]:
+    """The context of a table's one layer, or an empty dict. A table knows no labels."""
+    index, (layer,) = table.index(store), table.layers
+    everywhere = np.ones(len(index.counts), bool)
+    rows, _ = index.sample(everywhere, -(-_LEARNING_ROWS // len(everywhere)))
+    context = learn_context(holds, layer.layout.bands, table.take(store, rows))
+    return context.model_dump(mode="json") if context else {}
+
+
+@task
+def extract_context(store: Store, tile: HaloTile, piece: Ref[Pixels]) -> Pixels:
+    """The context of a piece's pixels, in place of each layer's bands."""
+    origin, own = _cells_of(store, tile, piece)
+    inner = own[tile.halo : -tile.halo, tile.halo : -tile.halo]
+    context = tile.surroundings.context_of(tile.read_around(store)[0], inner)
+    return Pixels.of(tile.layers, context, own, origin, np.full(own.shape, -1, np.int8))
+
+
+@task
 def extract_rim(store: Store, tile: HaloTile, piece: Ref[Pixels]) -> Pixels:
     """The pixels with data that lie within the halo of a piece, and not in it."""
-    stack, valid = tile.read_around(store)
-    origin = np.subtract(tile.corner, tile.halo)
-    own = np.zeros_like(valid)
-    own[*(piece.load(store, "cells").cells - origin[:, None])] = True
+    (stack, valid), (origin, own) = tile.read_around(store), _cells_of(store, tile, piece)
     rim = maximum_filter(own, 2 * tile.halo + 1) & valid & ~own
     return Pixels.of(tile.layers, stack, rim, origin, np.full(rim.shape, -1, np.int8))
+
+
+def _cells_of(store: Store, tile: HaloTile, piece: Ref[Pixels]) -> tuple[np.ndarray, np.ndarray]:
+    """The first cell of a tile with its halo, and a mask of a piece's pixels there."""
+    origin = np.subtract(tile.corner, tile.halo)
+    own = np.zeros(np.add(tile.geobox.shape, 2 * tile.halo), bool)
+    own[*(piece.load(store, "cells").cells - origin[:, None])] = True
+    return origin, own
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from ogfcloud.cube.halo import Surroundings
 from ogfcloud.cube.layer import Layer
 from ogfcloud.cube.shapes import pixel_owners
 from ogfcloud.cube.tiles import CubeTile, Stack
@@ -64,9 +65,23 @@ class PixelTable:
 
     @property
     def bands(self) -> list[str]:
-        """The names of the columns."""
+        """The names of the bands that it holds."""
         bands = [band for layer in self.layers for band in layer.bands]
         return bands if self.columns is None else [bands[column] for column in self.columns]
+
+    @property
+    def features(self) -> list[str]:
+        """The names of the columns that a model is given: the bands, and then any context."""
+        return self.bands
+
+    @property
+    def surroundings(self) -> Surroundings:
+        """What `take` gives of the ground around each row, and a map must give too."""
+        return Surroundings()
+
+    def by_band(self, importance: np.ndarray) -> np.ndarray:
+        """Give the importance of the `features` to the bands that they come from."""
+        return importance
 
     def index(self, store: Store) -> "PixelIndex":
         """Where its rows come from."""
@@ -74,7 +89,7 @@ class PixelTable:
 
     def stack(self, store: Store) -> Stack:
         """All of its layers' pixels. Feature sets share the layers that they have in common."""
-        patches = [_load_layer(store, self.pieces, self.seed, layer) for layer in self.layers]
+        patches = [load_layer(store, self.pieces, self.seed, layer) for layer in self.layers]
         return Stack([layer.layout for layer in self.layers], patches)
 
     def take(self, store: Store, rows: np.ndarray) -> Any:
@@ -141,9 +156,10 @@ def load_index(store: Store, pieces: Pieces, seed: int) -> PixelIndex:
     return PixelIndex(counts[counts > 0], cells[:, order], np.split(places, ends[:-1]))
 
 
-@kept_in_memory(32)
-def _load_layer(store: Store, pieces: Pieces, seed: int, layer: Layer) -> Patch:
-    return join_layer(store, pieces, load_index(store, pieces, seed).places, layer)
+@kept_in_memory(64)
+def load_layer(store: Store, pieces: Pieces, seed: int, layer: Layer, source: Pieces = ()) -> Patch:
+    """One layer in a table's order: from its pieces, or from others that have the same cells."""
+    return join_layer(store, source or pieces, load_index(store, pieces, seed).places, layer)
 
 
 def join_layer(store: Store, pieces: Pieces, places: Sequence[np.ndarray], layer: Layer) -> Patch:

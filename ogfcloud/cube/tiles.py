@@ -86,7 +86,12 @@ class CubeTile:
 
     def valid(self, store: Store) -> np.ndarray:
         """A (y, x) mask of the pixels that no layer lacks."""
-        return np.logical_and.reduce([self._valid_in(store, name) for name in self.records])
+        return np.logical_and.reduce([self.valid_in(store, name) for name in self.records])
+
+    def valid_in(self, store: Store, layer: str) -> np.ndarray:
+        """A (y, x) mask of the pixels that one layer has."""
+        bits = self.records[layer].load(store).valid
+        return np.unpackbits(bits, axis=1, count=self.geobox.width).view(bool)
 
     def read(self, store: Store) -> Stack:
         """The tile's pixels."""
@@ -117,10 +122,6 @@ class CubeTile:
         if not complete or patch.checksum() != written:
             folder = store.url(layer.folder)
             raise ReadError(f"{folder} is damaged. Delete that folder and run again.")
-
-    def _valid_in(self, store: Store, layer: str) -> np.ndarray:
-        bits = self.records[layer].load(store).valid
-        return np.unpackbits(bits, axis=1, count=self.geobox.width).view(bool)
 
 
 @dataclass(frozen=True)

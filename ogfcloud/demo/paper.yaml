@@ -40,6 +40,8 @@ feature_sets:
   scenes: [terrain, scenes]
   embeddings: [terrain, embeddings]
 
+context: false  # the paper's model, which sees one pixel
+
 validation:
   buffers_km: auto
   # These three, area_replicates and sweep_km are cut for speed. Leave them out of a real study.

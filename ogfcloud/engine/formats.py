@@ -50,7 +50,8 @@ def read_upgraded(result: Store, summary: dict[str, Any], name: str) -> bytes:
         return _replicates_of_format_1(result, summary)
     if summary["format"] == 1 and name == CARD:
         columns = ["parcel_id", "label", "fold", "forest_type", "age", "block", "zone", "area_ha"]
-        return to_json(result.read_json(CARD) | {"format": FORMAT, "parcels": columns})
+        card = result.read_json(CARD) | {"format": FORMAT, "parcels": columns}
+        return to_json(card | {"context": {}, "features": card.get("bands")})
     return result.read(name)
 
 

@@ -14,8 +14,8 @@ from pydantic import BaseModel, Field, TypeAdapter
 
 from ogfcloud.features.windows import MovingWindow
 
-Holds = Literal["measures", "classes", "positions"]
-"""What a layer's values are. Positions have no context, which would show only where data ends."""
+Holds = Literal["measures", "classes"]
+"""What a layer's values are."""
 
 WIDTHS = (3, 7)
 """Of the windows, in pixels."""
@@ -44,7 +44,7 @@ class LayerContext(BaseModel, ABC, frozen=True):
         """The names of what `around` gives."""
         return [
             f"{plane}:{statistic}{width}x{width}"
-            for plane in self._plane_names
+            for plane in self.plane_names
             for width in self.widths
             for statistic in self.statistics
         ]
@@ -53,6 +53,11 @@ class LayerContext(BaseModel, ABC, frozen=True):
     def shares(self) -> np.ndarray:
         """(column, band): how far each column speaks of each band. A row sums to 1."""
         return self._plane_shares.repeat(len(self.widths) * len(self.statistics), axis=0)
+
+    @property
+    @abstractmethod
+    def plane_names(self) -> Sequence[str]:
+        """The names of what `planes` gives."""
 
     @abstractmethod
     def planes(self, values: np.ndarray) -> np.ndarray:
@@ -66,10 +71,6 @@ class LayerContext(BaseModel, ABC, frozen=True):
             for width, moments in zip(self.widths, by_width, strict=True):
                 moments[:] = MovingWindow(width).mean_and_deviation(plane)[:count]
         return columns.reshape(-1, *shape)
-
-    @property
-    @abstractmethod
-    def _plane_names(self) -> Sequence[str]: ...
 
     @property
     @abstractmethod
@@ -95,7 +96,7 @@ class BandContext(LayerContext, frozen=True):
         return values
 
     @property
-    def _plane_names(self) -> Sequence[str]:
+    def plane_names(self) -> Sequence[str]:
         return self.bands
 
     @property
@@ -131,7 +132,7 @@ class ClassContext(LayerContext, frozen=True):
         return planes
 
     @property
-    def _plane_names(self) -> Sequence[str]:
+    def plane_names(self) -> Sequence[str]:
         return [f"{self.bands[band]}={code:.9g}" for band, code in self.classes]
 
     @property
@@ -175,7 +176,7 @@ class ComponentContext(LayerContext, frozen=True):
         return np.reshape(self.axes, (-1, len(self.bands)))
 
     @property
-    def _plane_names(self) -> Sequence[str]:
+    def plane_names(self) -> Sequence[str]:
         return [f"component_{number + 1}" for number in range(len(self.axes))]
 
     @property
@@ -191,8 +192,6 @@ _STORED: TypeAdapter[LayerContext] = TypeAdapter(
 def learn_context(holds: Holds, bands: Sequence[str], rows: np.ndarray) -> LayerContext | None:
     """A layer's context, from (pixel, band) rows that lack nothing. None if it has none."""
     context: LayerContext
-    if holds == "positions":
-        return None
     if holds == "classes":
         context = ClassContext.learn(bands, rows)
     elif len(bands) > MOST_PLANES:
@@ -205,11 +204,9 @@ def learn_context(holds: Holds, bands: Sequence[str], rows: np.ndarray) -> Layer
 def most_columns(holds: Holds, bands: int) -> int:
     """The most columns that `learn_context` adds to a layer of so many bands.
 
-    >>> most_columns("measures", 3), most_columns("measures", 128), most_columns("positions", 2)
-    (12, 32, 0)
+    >>> most_columns("measures", 3), most_columns("measures", 128)
+    (12, 32)
     """
-    if holds == "positions":
-        return 0
     return 2 * MOST_PLANES if holds == "classes" or bands > MOST_PLANES else 2 * len(WIDTHS) * bands
 
 

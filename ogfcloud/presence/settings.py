@@ -11,6 +11,7 @@ from ogfcloud.config.files import PointFile, VectorFile
 UNUSED: dict[str, Any] = {
     "parcels": True,
     "analyses": True,
+    "context": True,
     "update": True,
     "validation": {"trials", "search", "pixels_per_parcel"},
     "map": {"area_replicates"},

@@ -58,6 +58,8 @@ layers:
 feature_sets:
   baseline_tessera: [terrain, roads, tessera]
 
+context: false                     # the paper's model, which sees one pixel
+
 validation:
   folds: 6
   trials: 50

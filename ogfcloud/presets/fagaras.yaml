@@ -54,6 +54,8 @@ feature_sets:
   baseline_tessera: [terrain, roads, tessera]
   xy_coords: [coordinates]         # a control: how much skill is mere nearness?
 
+context: false                     # the paper's model, which sees one pixel
+
 validation:
   folds: 6
   trials: 50

@@ -11,6 +11,7 @@ from odc.geo.geobox import GeoBox
 
 from ogfcloud.config.base import Settings
 from ogfcloud.errors import InputError
+from ogfcloud.features.context import Holds
 from ogfcloud.grid import Grid
 
 NOTES = "ogfcloud:notes"
@@ -114,6 +115,11 @@ class Source(Settings, ABC):
     def reach_m(self) -> float:
         """How far outside a tile an item can lie and still affect it."""
         return 0.0
+
+    @property
+    def holds(self) -> Holds | None:
+        """What its context sums up. None if its values follow from position and have no texture."""
+        return "measures"
 
     def tiles_across(self, grid: Grid) -> int:
         """Tiles are read together in squares this many wide, where apart they would repeat work."""

@@ -17,6 +17,10 @@ class Coordinates(Source):
 
     source: Literal["coordinates"] = "coordinates"
 
+    @property
+    def holds(self) -> None:
+        return None  # windows of coordinates would show the control where the data ends
+
     def search(self, grid: Grid, year: int | None) -> list[pystac.Item]:
         return [pystac.Item("coordinates", None, None, UNDATED, {})]
 

@@ -12,6 +12,7 @@ from pydantic import Field, model_validator
 
 from ogfcloud.config.base import Location, Several
 from ogfcloud.errors import InputError, suggest
+from ogfcloud.features.context import Holds
 from ogfcloud.grid import Grid
 from ogfcloud.io.items import (
     BAND_NAMES,
@@ -55,6 +56,10 @@ class Raster(Source):
         if self.categorical and self.resampling in ("bilinear", "average"):
             raise ValueError(f"{self.resampling} would blend class codes; use nearest or mode")
         return self
+
+    @property
+    def holds(self) -> Holds:
+        return "classes" if self.categorical else "measures"
 
     def search(self, grid: Grid, year: int | None) -> list[pystac.Item]:
         found = file_items(self.path, grid)

@@ -50,6 +50,10 @@ class Roads(Source):
     attribution: str = ""
     """The credit and licence that results must carry. With `fclass`, default: OpenStreetMap's."""
 
+    @property
+    def holds(self) -> None:
+        return None
+
     def search(self, grid: Grid, year: int | None) -> list[pystac.Item]:
         bounds = grid.area.envelope.buffer(MAX_DISTANCE_M + EDGE_M).bounds
         items = []

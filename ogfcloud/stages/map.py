@@ -10,13 +10,12 @@ from ogfcloud.core.map_model import MapModel, Scorer, score_plane
 from ogfcloud.core.presence_inputs import PresenceInputs
 from ogfcloud.core.run import Run
 from ogfcloud.core.stage import GeoTiff, Mosaic, Outputs
-from ogfcloud.cube.halo import with_halo
+from ogfcloud.cube.halo import tile_for
 from ogfcloud.cube.tiles import Cube, CubeTile
 from ogfcloud.engine.records import Ref
 from ogfcloud.engine.store import Store
 from ogfcloud.engine.tasks import task
 from ogfcloud.grid import Grid, Tile
-from ogfcloud.models.registry import MODELS
 
 
 @dataclass(frozen=True)
@@ -47,17 +46,14 @@ class Map:
 
 def map_ground(run: Run, cube: Cube, ground: Ground, model: MapModel) -> tuple[Map, Outputs]:
     """Score the pixels, and average them by unit."""
-    halo, gpu = MODELS[model.kind].halo, run.devices.scores_on_gpu(model.kind)
-    imagery = {
-        tile: with_halo(cube, tile, model.layers, halo) if halo else cube.tile(tile, model.layers)
-        for tile in ground.tiles
-    }
+    gpu = run.devices.scores_on_gpu(model.kind)
+    imagery = {t: tile_for(cube, t, model.layers, model.surroundings) for t in ground.tiles}
     tiles = run.compute_keyed(
         {t: score_tile(imagery[t], ground.tiles[t], model.scorers).using(gpu=gpu) for t in imagery}
     )
     (sums,) = add_up(run.load(tiles.values(), "units", "sums"), 1, len(ground.pixels))
     notes = []
-    if halo:
+    if model.surroundings.patch_halo:
         notes.append(
             "The mapped model sees texture, but the area of applicability compares single pixels. "
             "Ground of familiar values in an unfamiliar pattern counts as inside it."

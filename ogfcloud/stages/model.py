@@ -73,6 +73,7 @@ def fit_model(
     model = FittedModel(
         kind=candidate.model,
         layers=layers,
+        surroundings=finals[0].fit.table.surroundings,
         scorers=tuple(final.scorer for final in finals),
         references=tuple(run.compute([reference_task(run, final, coarse) for final in finals])),
         pixel=Calibration(),
@@ -208,6 +209,12 @@ def _save_calibrated(run: Run, model: FittedModel) -> Outputs:
         files={f"model/{entry['file']}": final.stored.content, REFERENCE: reference.content},
         card={
             **entry,
+            "features": final.fit.table.features,
+            "context": {
+                layer: context.model_dump(mode="json")
+                for layer, context in zip(model.layers, model.surroundings.context, strict=False)
+                if context
+            },
             "importance": final.stored.importance.tolist(),
             "pixel": asdict(model.pixel),
             "parcel": asdict(model.parcel),

@@ -126,7 +126,7 @@ def label_parcels(run: Run, inputs: ParcelInputs, cube: Cube) -> tuple[ParcelLab
         fold_names=dict(enumerate(range(1, parts.folds.max() + 1) if names is None else names, 1)),
         distances_m=parts.distances_m,
         tables=pixels.tables,
-        rims=pixels.rims,
+        around=pixels.around,
     )
     _check_folds(training)
     samples = pd.DataFrame(frame[["parcel_id", "label"]]).astype({"label": "int64"})

@@ -252,6 +252,6 @@ def _training(
         fold_names=dict(enumerate(fold_names.tolist(), 1)),
         distances_m=distances_m,
         tables=pixels.tables,
-        rims=pixels.rims,
+        around=pixels.around,
         scope=scope,
     )

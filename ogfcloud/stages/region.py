@@ -12,9 +12,10 @@ from odc.geo.geobox import GeoBox
 
 from ogfcloud.core.ground import in_forest_mask
 from ogfcloud.core.inputs import Inputs
-from ogfcloud.core.map_model import Calibration, MapModel, Scorer, score_plane
+from ogfcloud.core.map_model import Batches, Calibration, MapModel, Scorer, score_plane
 from ogfcloud.core.run import Run
 from ogfcloud.core.stage import Outputs
+from ogfcloud.cube.halo import Surroundings
 from ogfcloud.cube.items import TileItems
 from ogfcloud.cube.tiles import Stack
 from ogfcloud.engine.store import Store
@@ -55,7 +56,8 @@ def map_region(run: Run, model: MapModel, aoa: Aoa) -> Outputs:
             tile: score_region_tile(
                 [(name, run.tile_items(found, tile)) for name, found in founds.items()],
                 grid.tile_geobox(tile),
-                grid.area_in(tile),
+                grid.area_in(tile, halo=model.surroundings.halo),
+                model.surroundings,
                 model.scorers[0],
                 model.pixel,
                 near[tile],
@@ -86,6 +88,7 @@ def score_region_tile(
     layers: list[tuple[str, TileItems]],
     geobox: GeoBox,
     area: shapely.Geometry,
+    surroundings: Surroundings,
     scorer: Scorer,
     pixel: Calibration,
     assessed: Overlapping,
@@ -96,11 +99,16 @@ def score_region_tile(
     cover = Stack([mask.layout], [mask.read(geobox, inside)])
     shares = cover.rows(np.arange(inside.size)).reshape(inside.shape)
     forest = in_forest_mask(shares, name)
-    patches = [items.read(geobox, forest) for _, items in predictors if forest.any()]
-    valid = np.logical_and.reduce([forest, *(patch.valid() for patch in patches)])
-    batches = Stack([items.layout for _, items in predictors], patches).batches(
-        np.flatnonzero(valid)
-    )
+    batches: Batches = ()
+    patches, valid = [], forest
+    if forest.any():
+        # As in a cube, a pixel's surroundings are all the ground in the area, forest or not.
+        around, halo = geobox.pad(surroundings.halo), surroundings.halo
+        patches = [items.read(around, touched_cells(area, around)) for _, items in predictors]
+        stack = Stack([items.layout for _, items in predictors], patches)
+        has_data = np.logical_and.reduce([patch.valid() for patch in patches])
+        valid = forest & has_data[halo : halo + geobox.height, halo : halo + geobox.width]
+        batches = surroundings.batches(stack, has_data, valid)
     classed = ClassedTile.of(score_plane(store, inside.shape, [(scorer, batches)]), pixel)
     applicable = assessed_at(store, assessed, geobox, classed.old_growth == 1)[1]
     cells = {

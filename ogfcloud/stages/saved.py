@@ -20,9 +20,12 @@ from ogfcloud.core.map_model import (
 )
 from ogfcloud.core.run import Run
 from ogfcloud.core.stage import Outputs
+from ogfcloud.cube.halo import Surroundings
 from ogfcloud.engine.formats import CARD, REFERENCE, REPLICATES, unpack_replicates
 from ogfcloud.engine.records import Ref, put
 from ogfcloud.errors import InputError
+from ogfcloud.features.context import read_context
+from ogfcloud.models.registry import MODELS
 from ogfcloud.result import Result
 
 _REMEDY = "Restore the setting, or fit a new model with `ogfcloud run`."
@@ -43,6 +46,12 @@ class SavedModel:
     def layers(self) -> tuple[str, ...]:
         """The layers that the model reads, in order."""
         return tuple(layer["name"] for layer in self.card["layers"])
+
+    @property
+    def surroundings(self) -> Surroundings:
+        """What it sees around a pixel, whatever `context` a study now has."""
+        context = {name: read_context(one) for name, one in self.card["context"].items()}
+        return Surroundings.of(MODELS[self.card["model"]].halo, self.layers, context)
 
     def check(self, inputs: Inputs) -> None:
         """Refuse layers that are not what the model learnt from, such as another embedding."""
@@ -75,6 +84,7 @@ def load_saved_model(run: Run, saved: SavedModel) -> tuple[MapModel, Outputs]:
     model = MapModel(
         kind=card["model"],
         layers=saved.layers,
+        surroundings=saved.surroundings,
         scorers=(Scorer(saved.hand_over(run, files[file])),),
         references=(put(run.store, reference),),
         pixel=Calibration(**card["pixel"]),

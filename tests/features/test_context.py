@@ -79,10 +79,9 @@ def test_components_that_hold_only_rounding_are_dropped():
 
 
 @pytest.mark.parametrize(
-    ("holds", "values"),
-    [("positions", NARROW), ("classes", 0 * CODES), ("measures", 0 * WIDE + 0.1)],
+    ("holds", "values"), [("classes", 0 * CODES), ("measures", 0 * WIDE + 0.1)]
 )
-def test_positions_and_layers_of_one_value_have_no_context(holds, values):
+def test_classes_and_wide_layers_of_one_value_have_no_context(holds, values):
     assert learn(holds, values) is None
 
 
