@@ -10,6 +10,7 @@ NAMES = [
     "applicability",
     "carpathians",
     "searches",
+    "context",
     "refits",
     "bootstrap",
     "autocorrelation",

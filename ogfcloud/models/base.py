@@ -17,7 +17,8 @@ Rows = TypeVar("Rows")
 class Model(ABC, Generic[Rows]):
     """A fitted classifier of pixels. The class itself describes how to tune and fit one.
 
-    Its `rows` are a (pixel, band) array, or `Windows` if it has a halo.
+    Its `rows` are a (pixel, band) array, in which columns of context count as bands, or `Windows`
+    if it has a halo.
     """
 
     library: ClassVar[str]

@@ -29,6 +29,8 @@ layers:
 #   baseline: [terrain]
 #   full: [terrain, height, scenes]
 
+# context: false                   # see each pixel alone, without the ground around it
+
 validation:
   folds: 6
   trials: 50

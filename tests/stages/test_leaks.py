@@ -1,8 +1,17 @@
 """Nothing about a held-out fold's labels may reach that fold's scores."""
 
+import json
+
+import numpy as np
 import pytest
 
 from tests import tiny
+
+# Layers whose context is learnt: the leading components of one, the commonest classes of the other.
+LEARNT = {
+    "wide": {"source": "raster", "path": "wide.tif"},
+    "species": {"source": "raster", "path": "species.tif", "categorical": True},
+}
 
 
 @pytest.mark.parametrize(("search", "trials"), [("fast", 7), ("paper", 12)])
@@ -15,7 +24,11 @@ def test_flipping_a_folds_labels_leaves_its_scores_and_tuning_alone(tmp_path, se
             parcels={"fold": "strip"},
             validation={"search": search, "trials": trials, "buffers_km": [0, 0.5]},
             map={"area_replicates": 0},
+            layers=LEARNT,
         )
+        rng = np.random.default_rng(0)
+        tiny.write_raster(folder / "wide.tif", rng.normal(tiny.make_height(0.1), 1, (20, 64, 96)))
+        tiny.write_raster(folder / "species.tif", np.uint8(tiny.make_height(0.1) * 8))
         tiny.write_raster(folder / "height.tif", tiny.make_height(gap=0.3))
         parcels = tiny.make_parcels()
         chosen = (parcels["strip"] == 2) & flip
@@ -30,6 +43,9 @@ def test_flipping_a_folds_labels_leaves_its_scores_and_tuning_alone(tmp_path, se
     before, after = (r.table("trials").query("fold == 2").reset_index(drop=True) for r in results)
     assert before.equals(after)
     assert len(before.query("round == 1").drop_duplicates("subsample")) == trials
+    before, after = (json.loads(r.read("model/model.json"))["context"] for r in results)
+    assert before == after
+    assert (len(before["wide"]["axes"]), len(before["species"]["classes"])) == (16, 16)
 
 
 def test_own_folds_keep_their_names(tmp_path):
