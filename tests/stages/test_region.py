@@ -31,8 +31,10 @@ def test_the_region_is_scored_as_the_parcels_are_and_is_never_stored(tmp_path):
     study = write_study(tmp_path)
     result = study.run(progress=False)
     region, parcels = (tiny.read_map(result, f"{name}probability") for name in ("region_", ""))
-    assert (region[1:32, 97:191] - parcels[:31]).count() > 1000
-    assert np.abs(region[1:32, 97:191] - parcels[:31]).max() == 0
+    # Only the region has ground beyond the parcels' edges, and a gap, for the context to see.
+    differences = (region[1:32, 97:191] - parcels[:31])[3:, 16:-3]
+    assert differences.count() > 1000
+    assert np.abs(differences).max() == 0
     assert region[32:].count() == 0
     summary, classes = result.summary, tiny.read_map(result, "region_old_growth")
     assert summary["region_forest_ha"] == 32 * 288 * 0.25

@@ -11,6 +11,7 @@ from sklearn import metrics
 
 from ogfcloud import InputError, Result
 from tests import tiny
+from tests.features.test_windows import slow_moments
 
 
 def test_hectares_are_those_of_the_truly_old_parcels(tiny_result):
@@ -51,10 +52,12 @@ def test_the_saved_model_gives_the_map_through_xgboost_alone(tiny_result):
     card = json.loads((tiny_result.path / "model/model.json").read_text())
     booster = xgboost.Booster(model_file=tiny_result.path / "model/model.ubj")
     assert card["feature_set"] == "full"
-    assert booster.feature_names == card["bands"]
+    assert booster.feature_names == card["features"]
     with rasterio.open(tiny_result.path.parents[2] / "noise.tif") as raster:
         bands = np.concatenate([tiny.make_height()[None], raster.read()])[:, 1:-1, 1:-1]
-    scores = booster.inplace_predict(bands.reshape(3, -1).T).reshape(bands.shape[1:])
+    context = [slow_moments(band, width) for band in bands for width in (3, 7)]
+    features = np.concatenate([bands, *context], dtype="float32")
+    scores = booster.inplace_predict(features.reshape(15, -1).T).reshape(bands.shape[1:])
     logits = card["pixel"]["slope"] * np.log(scores / (1 - scores)) + card["pixel"]["intercept"]
     mapped = tiny.read_map(tiny_result, "probability")
     assert mapped.count() == tiny.ROWS * tiny.COLUMNS * 36
