@@ -24,7 +24,7 @@ from ogfcloud.mapping.band_table import (
     is_image,
 )
 from ogfcloud.mapping.nearest import NearestRows
-from ogfcloud.mapping.spread import mean_distance, moments
+from ogfcloud.mapping.spread import mean_pair_distance, moments
 from ogfcloud.threads import limit_cores, map_slices
 
 _RULES = ("whisker", "fence")
@@ -126,7 +126,7 @@ class Applicability(TransformerMixin, BaseEstimator):
         scale = weights[weights > 0] / deviation
         self._names, self._weights, self._first = table.names, weights, first
         self._search = self._prepare_search(rows, scale)
-        mean = mean_distance(rows, inverse, centre, scale, seed=self.seed)
+        mean = mean_pair_distance(rows, inverse, centre, scale, seed=self.seed)
         self.mean_distance_, self.mean_distance_error_ = mean
         self.train_di_ = self._held_out_distances(fold_codes, inverse) / self.mean_distance_
         self.threshold_ = outlier_threshold(self.train_di_, self.threshold)

@@ -26,7 +26,7 @@ def moments(rows: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarra
     return centre, np.sqrt(np.where(variance > 0, variance, 1))
 
 
-def mean_distance(
+def mean_pair_distance(
     rows: np.ndarray, inverse: np.ndarray, centre: np.ndarray, scale: np.ndarray, *, seed: int
 ) -> tuple[float, float]:
     """The mean scaled distance between the rows ``rows[inverse]``, and its standard error."""
