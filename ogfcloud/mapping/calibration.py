@@ -100,7 +100,7 @@ def log_odds(scores: ArrayLike) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Reliability:
+class ReliabilityDiagram:
     """How often forest given each probability is in fact old-growth.
 
     Attributes
@@ -118,7 +118,7 @@ class Reliability:
     mce: float
 
 
-def reliability(probabilities: ArrayLike, labels: ArrayLike) -> Reliability:
+def reliability(probabilities: ArrayLike, labels: ArrayLike) -> ReliabilityDiagram:
     """Compare probabilities with labels, in ten equal bins.
 
     Parameters
@@ -147,7 +147,9 @@ def reliability(probabilities: ArrayLike, labels: ArrayLike) -> Reliability:
     edges = {"low": _CURVE_EDGES[used], "high": _CURVE_EDGES[used + 1]}
     curve = pd.DataFrame(edges).assign(count=counts[used], probability=claimed, observed=observed)
     gaps = np.abs(claimed - observed)
-    return Reliability(curve, float(np.average(gaps, weights=counts[used])), float(gaps.max()))
+    return ReliabilityDiagram(
+        curve, float(np.average(gaps, weights=counts[used])), float(gaps.max())
+    )
 
 
 def cross_calibrate(scores: ArrayLike, labels: ArrayLike, folds: ArrayLike) -> np.ndarray:

@@ -6,6 +6,7 @@ from one for the whole process, so fits in neighbouring threads would change eac
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import cache
 
 import numpy as np
 import torch
@@ -19,7 +20,7 @@ from ogfcloud.models.cnn import CompactPixels, Windows
 from ogfcloud.models.devices import device
 from ogfcloud.threads import cores
 
-_CPU_CELLS, _GPU_CELLS = 2**14, 2**19
+_CPU_CELLS, _GPU_CELLS = 2**13, 2**19
 _WARM_UP = 5 / 40
 _FEWEST_STEPS = 16  # in an epoch. A small study would otherwise be one batch, and learn nothing
 _SMALLEST_BATCH = 32
@@ -97,26 +98,16 @@ def score_windows(windows: Windows, stages: Sequence[Mapping[str, np.ndarray]]) 
 
 def log_odds(network: Mapping[str, Tensor], images: Tensor) -> Tensor:
     """The (image, y, x) log-odds of the inner cells of standardised (image, y, x, band) images."""
+    planes = images.permute(0, 3, 1, 2)
     for block in range(sum(name.endswith(".kernel") for name in network)):
-        images = _activate(_convolve(images, network[f"{block}.kernel"]), network, block)
-    return images @ network["head.weight"] + network["head.bias"]
+        planes = conv2d(planes, network[f"{block}.kernel"])
+        planes = batch_norm(planes, *normalisation(network, block)).relu_()
+    return planes.permute(0, 2, 3, 1) @ network["head.weight"] + network["head.bias"]
 
 
-def _convolve(images: Tensor, kernel: Tensor) -> Tensor:
-    """An unpadded 3x3 convolution with the channels last, which is the fastest order."""
-    if images.shape[1:3] == (3, 3):  # with one output, a plain product is faster
-        return (images.flatten(1) @ kernel.movedim(1, 3).flatten(1).T)[:, None, None]
-    kernel = kernel.contiguous(memory_format=torch.channels_last)
-    return conv2d(images.movedim(3, 1), kernel).movedim(1, 3)
-
-
-def _activate(
-    images: Tensor, network: Mapping[str, Tensor], block: int, *, momentum: float = 0
-) -> Tensor:
-    """Batch normalisation and ReLU. With a `momentum`, the block learns from these images."""
-    learnt = [network[f"{block}.{name}"] for name in ("mean", "variance", "gain", "bias")]
-    rows = batch_norm(images.flatten(0, 2), *learnt, training=momentum > 0, momentum=momentum)
-    return rows.relu_().view(images.shape)
+def normalisation(network: Mapping[str, Tensor], block: int) -> list[Tensor]:
+    """A block's arguments to ``batch_norm``."""
+    return [network[f"{block}.{name}"] for name in ("mean", "variance", "gain", "bias")]
 
 
 class Trainer:
@@ -202,14 +193,16 @@ class Trainer:
 
     def _forward(self, batch: Tensor) -> Tensor:
         network, kept = self.network, 1 - self._parameters["dropout"]
-        parts = self._index[batch].split(self._at_once)
-        cells = torch.cat([_convolve(self._gather(part), network["0.kernel"]) for part in parts])
+        parts = self._index[batch].transpose(0, 1).split(self._at_once, dim=1)
+        cells = torch.cat([convolve(self._gather(p), network["0.kernel"]) for p in parts], dim=1)
         momentum = max(0.1, 1 / self._step)  # so that a short fit forgets the starting statistics
         for block in range(self._halo):
             if block:
-                cells = _convolve(cells, network[f"{block}.kernel"])
-            cells = _activate(cells, network, block, momentum=momentum)
-        rows = cells.flatten(1)
+                cells = convolve(cells, network[f"{block}.kernel"])
+            rows = batch_norm(
+                cells.flatten(0, 2), *normalisation(network, block), True, momentum=momentum
+            )
+            cells = rows.relu_().view(cells.shape)
         mask = torch.rand(rows.shape, generator=self._dropout, device=rows.device) < kept
         return (rows * mask) @ network["head.weight"] / kept + network["head.bias"]
 
@@ -226,19 +219,56 @@ class Trainer:
             amsgrad=False,
             beta1=0.9,
             beta2=0.999,
-            lr=self._parameters["learning_rate"] * schedule(self._step / steps),
+            lr=self._parameters["learning_rate"] * rate_share(self._step / steps),
             weight_decay=self._parameters["weight_decay"],
             eps=1e-8,
             maximize=False,
         )
 
 
-def schedule(progress: float) -> float:
+def rate_share(progress: float) -> float:
     """The share of the learning rate: a straight rise, then a cosine that falls to zero.
 
-    >>> [round(schedule(epoch / 40), 6) for epoch in (1, 5, 22.5, 40)]
+    >>> [round(rate_share(epoch / 40), 6) for epoch in (1, 5, 22.5, 40)]
     [0.2, 1.0, 0.5, 0.0]
     """
     if progress < _WARM_UP:
         return progress / _WARM_UP
     return (1 + math.cos(math.pi * (progress - _WARM_UP) / (1 - _WARM_UP))) / 2
+
+
+def convolve(patches: Tensor, kernel: Tensor) -> Tensor:
+    """What ``conv2d`` gives, for patches of shape (y, patch, x, channel) and in that same order.
+
+    It takes about half of the multiplications. Convolving is multiplying polynomials, which takes
+    one product per point once they are evaluated at enough points. That is Winograd's minimal
+    filtering. Here it runs down a whole patch: 7 rows take 7 convolutions along a row, where the
+    plain way takes 5 x 3.
+
+    >>> convolve(torch.ones(5, 1, 5, 2), torch.ones(1, 2, 3, 3)).round()[0, 0, :, 0].tolist()
+    [18.0, 18.0, 18.0]
+    """
+    side, count, _, channels = patches.shape
+    taps = kernel.permute(2, 0, 3, 1).flatten(2)
+    if side == 3:  # with one output there is nothing to save
+        return (patches.flatten(2) @ taps.mT).sum(0)[None, :, None]
+    of_patch, of_kernel, to_output = _transforms(side, patches.device)
+    points = (of_patch @ patches.flatten(1)).view(side, 1, count, side, channels)
+    factors = (of_kernel @ taps.flatten(1)).view(side, -1, 1, 3, channels)
+    products = [
+        conv2d(point.movedim(3, 1), factor.movedim(3, 1)).movedim(1, 3).flatten()
+        for point, factor in zip(points, factors, strict=True)
+    ]
+    return (to_output @ torch.stack(products)).view(side - 2, count, side - 2, -1)
+
+
+@cache
+def _transforms(side: int, device: torch.device) -> tuple[Tensor, ...]:
+    # Points spread evenly round the projective line keep float32's error near that of plain sums.
+    angles = np.pi * np.arange(side)[:, None] / side
+
+    def evaluation(terms: int) -> np.ndarray:
+        return np.cos(angles) ** np.arange(terms)[::-1] * np.sin(angles) ** np.arange(terms)
+
+    matrices = np.linalg.inv(evaluation(side)).T, evaluation(3), evaluation(side - 2).T
+    return tuple(torch.tensor(one, dtype=torch.float32, device=device) for one in matrices)

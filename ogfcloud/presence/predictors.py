@@ -18,7 +18,7 @@ _NEGLIGIBLE = 1e-9
 _POINTS = 20
 
 
-def prune(
+def decorrelate(
     rows: np.ndarray,
     labels: ArrayLike,
     folds: np.ndarray,
@@ -54,7 +54,8 @@ def prune(
     Examples
     --------
     >>> rows = np.array([[9, 9], [1, 1], [8, 4], [2, 5]])
-    >>> prune(rows, [1, 0, 1, 0], np.array([1, 1, 2, 2]), ["height", "cover"])["kept"].tolist()
+    >>> folds = np.array([1, 1, 2, 2])
+    >>> decorrelate(rows, [1, 0, 1, 0], folds, ["height", "cover"])["kept"].tolist()
     [True, False]
     """
     rows, present = np.asarray(rows, float), as_binary(labels)

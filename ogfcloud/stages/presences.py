@@ -21,7 +21,7 @@ from ogfcloud.engine.store import Store
 from ogfcloud.engine.tasks import task
 from ogfcloud.errors import InputError
 from ogfcloud.models.registry import MODELS
-from ogfcloud.presence.predictors import prune
+from ogfcloud.presence.predictors import decorrelate
 from ogfcloud.presence.sampling import draw_samples, square_folds, squares
 from ogfcloud.result import PRESENCE_ONLY
 from ogfcloud.validation.bootstrap import bootstrap_intervals, draw_blocks
@@ -176,7 +176,9 @@ def prune_bands(
 ) -> pd.DataFrame:
     """Prune on some rows. It is sent the labels of no others."""
     try:
-        found = prune(table.take(store, rows), labels, folds, table.bands, max_correlation=limit)
+        found = decorrelate(
+            table.take(store, rows), labels, folds, table.bands, max_correlation=limit
+        )
     except InputError:
         raise InputError(
             f"The samples of region {region!r} are too few to choose bands by: that takes training "

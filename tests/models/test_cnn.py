@@ -14,7 +14,7 @@ from ogfcloud.threads import limit_cores
 
 torch = pytest.importorskip("torch")
 
-from ogfcloud.models.network import Trainer, schedule  # noqa: E402
+from ogfcloud.models.network import Trainer, convolve, rate_share  # noqa: E402
 from tests.models.plain_cnn import plain_patches, plain_scores, with_weights  # noqa: E402
 
 SHAPE = (70, 75)  # more than one block each way
@@ -58,6 +58,17 @@ def fit(kind, seed=1, **changes):
     return kind.fit(windows, labels, np.ones(len(labels)), **settings)
 
 
+@pytest.mark.parametrize("side", [3, 5, 7])
+def test_winograd_gives_the_plain_convolution(side):
+    random = np.random.default_rng(0)
+    patches, kernel = (
+        torch.tensor(random.normal(size=(n, 134, k, k))) for n, k in [(9, side), (8, 3)]
+    )
+    ours = convolve(patches.permute(2, 0, 3, 1).float(), kernel.float()).permute(1, 3, 0, 2)
+    exact = torch.nn.functional.conv2d(patches, kernel)
+    assert (ours - exact).abs().max() < 2e-5 * exact.std()
+
+
 @pytest.mark.parametrize("halo", [1, 2, 3])
 def test_training_takes_the_steps_that_pytorchs_own_layers_take(halo):
     windows, chosen, labels = sample(halo, count=60)  # one batch, so order has no say
@@ -71,7 +82,7 @@ def test_training_takes_the_steps_that_pytorchs_own_layers_take(halo):
     optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.01)
     loss = torch.nn.BCEWithLogitsLoss(torch.tensor(weights / 2).float())
     for step in range(1, 5):
-        optimiser.param_groups[0]["lr"] = 0.01 * schedule(step / 8)
+        optimiser.param_groups[0]["lr"] = 0.01 * rate_share(step / 8)
         optimiser.zero_grad()
         loss(network(batch), torch.tensor(labels).float()).backward()
         optimiser.step()

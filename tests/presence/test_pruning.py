@@ -4,7 +4,7 @@ from imblearn.ensemble import BalancedRandomForestClassifier
 
 from ogfcloud.errors import InputError
 from ogfcloud.presence import predictors
-from ogfcloud.presence.predictors import forest_of_one_band, prune
+from ogfcloud.presence.predictors import decorrelate, forest_of_one_band
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -25,7 +25,7 @@ def test_the_endless_forest_is_what_a_fitted_one_tends_to(values):
 
 def test_the_weaker_of_a_correlated_pair_and_a_constant_are_dropped():
     rows = np.column_stack([-DRIVER - 0.8 * NOISE, DRIVER, OTHER, np.full(600, 0.1)])
-    found = prune(rows, LABELS, FOLDS, ["echo", "driver", "other", "flat"])
+    found = decorrelate(rows, LABELS, FOLDS, ["echo", "driver", "other", "flat"])
     assert found["kept"].tolist() == [False, True, True, False]
     assert found["beaten_by"].dropna().to_dict() == {0: "driver"}
 
@@ -37,11 +37,11 @@ def test_the_weaker_of_a_correlated_pair_and_a_constant_are_dropped():
 def test_pearson_decides_only_a_close_auc(monkeypatch, second, kept):
     skills = iter([(0.8, 0.5), second])
     monkeypatch.setattr(predictors, "_skill", lambda *_: next(skills))
-    assert prune(np.c_[DRIVER, DRIVER], LABELS, FOLDS, ["a", "b"])["kept"].tolist() == kept
+    assert decorrelate(np.c_[DRIVER, DRIVER], LABELS, FOLDS, ["a", "b"])["kept"].tolist() == kept
 
 
 def test_gaps_and_folds_of_one_class_are_refused():
     with pytest.raises(InputError, match="b has missing values"):
-        prune(np.c_[DRIVER, DRIVER * np.nan], LABELS, FOLDS, ["a", "b"])
+        decorrelate(np.c_[DRIVER, DRIVER * np.nan], LABELS, FOLDS, ["a", "b"])
     with pytest.raises(InputError, match="both classes"):
-        prune(DRIVER[:, None], LABELS, LABELS * 1, ["a"])
+        decorrelate(DRIVER[:, None], LABELS, LABELS * 1, ["a"])
