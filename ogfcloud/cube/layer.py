@@ -69,8 +69,7 @@ class Layer:
             dataset.to_zarr(MemoryStore(files), compute=False, safe_chunks=False, zarr_format=3)
         content = {f"{self._group}/{name}": file.to_bytes() for name, file in files.items()}
         root = content.pop(f"{self._group}/{_ROOT}")
-        for path, file in content.items():
-            store.write(path, file)
+        store.at_once(lambda path: store.write(path, content[path]), content)
         store.write(f"{self._group}/{_ROOT}", root)
         _open.cache_clear()
 

@@ -10,6 +10,7 @@ from numbers import Integral
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit, logit
 
 from ogfcloud.errors import InputError
 from ogfcloud.survey.estimators import DOUBT, Z
@@ -17,7 +18,6 @@ from ogfcloud.survey.estimators import DOUBT, Z
 MARGIN = 0.15
 FEWEST_SITES, MOST_SITES = 30, 10_000
 
-_CLASSES = {True: "old-growth", False: "other"}
 _FEWEST_IN_A_STRATUM = 15
 _MOST_STRATA, _SITES_FOR_A_STRATUM = 10, 40
 _EDGES = (0.003, 0.01, 0.03, 0.06, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9)
@@ -83,10 +83,8 @@ def design_sample(
         totals, margins = allocations.sum(axis=1), half_widths_ha / expected_ha
         enough = totals == sites if sites else (margins <= margin) | (totals == pixels.sum())
         # Many small strata would trust the model too far.
-        enough &= totals >= (
-            _SITES_FOR_A_STRATUM * len(strata) if len(strata) > 2 else FEWEST_SITES
-        )
-        for k in np.flatnonzero(enough)[:1]:
+        fewest = _SITES_FOR_A_STRATUM * len(strata) if len(strata) > 2 else FEWEST_SITES
+        for k in np.flatnonzero(enough & (totals >= fewest))[:1]:
             designs.append((totals[k], margins[k], stratum, strata.assign(sites=allocations[k])))
     if not designs:
         raise InputError(
@@ -116,9 +114,8 @@ def _chances(units: pd.DataFrame) -> pd.Series:
     """The probability, updated by the unit's label if it has one."""
     label, probability = units["label"].astype(float), units["probability"].astype(float)
     # A label counts even against a model that is certain.
-    odds = probability.clip(0.1, 0.9) / (1 - probability.clip(0.1, 0.9))
-    odds *= float(_LABEL_ODDS) ** (2 * label - 1)
-    return (odds / (1 + odds)).fillna(probability)
+    log_odds = logit(probability.clip(0.1, 0.9)) + (2 * label - 1) * np.log(_LABEL_ODDS)
+    return expit(log_odds).fillna(probability)
 
 
 def _stratifications(units: pd.DataFrame) -> Iterator[pd.Series]:
@@ -137,14 +134,10 @@ def _stratifications(units: pd.DataFrame) -> Iterator[pd.Series]:
     while True:
         if len(old) <= _MOST_STRATA:
             ranks = pd.Series(old).groupby(old).cumcount(ascending=False) + 1
-            names = np.array(
-                [f"{_CLASSES[own]} {rank}" for own, rank in zip(old, ranks, strict=True)]
-            )
+            names = np.where(old, "old-growth ", "other ") + ranks.to_numpy(str)
             yield pd.Series(names[group], units.index)
-        apart, joined = (
-            np.sqrt(sums.prod(axis=0)),
-            np.sqrt((sums[:, 1:] + sums[:, :-1]).prod(axis=0)),
-        )
+        apart = np.sqrt(sums.prod(axis=0))
+        joined = np.sqrt((sums[:, 1:] + sums[:, :-1]).prod(axis=0))
         loss = np.where(old[1:] == old[:-1], joined - apart[1:] - apart[:-1], np.inf)
         if np.isinf(loss).all():
             return
