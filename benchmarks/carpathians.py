@@ -18,10 +18,9 @@ from benchmarks.synthetic import Synthetic, wave
 from benchmarks.timing import clock, report
 from ogfcloud import Study
 from ogfcloud.core.run import Run
+from ogfcloud.core.stage import Values
 from ogfcloud.demo import Landscape
-from ogfcloud.engine.records import load
-from ogfcloud.sources import SOURCES
-from ogfcloud.stages.aoa import assess_applicability
+from ogfcloud.stages.aoa import Aoa
 from ogfcloud.threads import map_slices, single_threaded_blas
 
 OUTLINE = Path(__file__).parents[2] / "shared/data/carpathians.geojson"
@@ -32,7 +31,6 @@ PAPER_ROWS = 1_800_000
 
 def synthetic_study(folder: Path, resolution_m: int, **more: object) -> Study:
     """A study of the parcels that `write_parcels` left in a folder."""
-    SOURCES["synthetic"] = Synthetic
     label = {"column": "old", "positive": True, "negative": False}
     settings = {
         "output": "out",
@@ -40,8 +38,8 @@ def synthetic_study(folder: Path, resolution_m: int, **more: object) -> Study:
         "grid": {"crs": "EPSG:3035", "resolution_m": resolution_m},
         "parcels": {"path": "parcels.gpkg", "label": label},
         "layers": {
-            "embedding": {"source": "synthetic"},
-            "forest": {"source": "synthetic", "forest": True},
+            "embedding": Synthetic(source="synthetic"),
+            "forest": Synthetic(source="synthetic", forest=True),
         },
         "feature_sets": {"all": ["embedding"]},
         "map": {"area_replicates": 0},
@@ -68,14 +66,20 @@ def whole_range(folder: Path, outline: Path) -> None:
     """The AOA at 100 m, reading included, against the paper's search alone."""
     validation = {"trials": 1, "buffers_km": 0, "max_trees": 50, "folds": 3}
     aoa = {"area": str(outline), "resolution_m": 100}
-    run, seconds = measure(synthetic_study(folder, 25, validation=validation, aoa=aoa))
-    stored = np.load(io.BytesIO(load(run.store, run.get(assess_applicability).reference)["search"]))
-    summary, rows, worst = run.findings.summary, stored["rows"], _off_brute_force(run, stored)
+    found, outputs, seconds = measure(synthetic_study(folder, 25, validation=validation, aoa=aoa))
+    stored = np.load(io.BytesIO(outputs.files["model/applicability.npz"]))
+    summary, rows, worst = outputs.summary, stored["rows"], _off_brute_force(found, stored)
     cells = summary["applicable_ha"] + summary["not_applicable_ha"]
     print(f"{cells:,.0f} cells, {len(rows):,} distinct rows; a sample is within {worst:.0e}")
     assert worst < 1e-6
     plain_s = cells * PAPER_ROWS * _seconds_per_pair(rows.astype(np.float32))
-    report("AOA of the range", seconds["aoa"], "plain, extrapolated", plain_s, goal=60)
+    report(
+        "AOA of the range",
+        seconds["model"] + seconds["aoa"],
+        "plain, extrapolated",
+        plain_s,
+        goal=60,
+    )
 
 
 def plan_range(folder: Path, outline: Path) -> None:
@@ -85,12 +89,13 @@ def plan_range(folder: Path, outline: Path) -> None:
     print(f"Planned the range at 10 m, {plan.read_bytes / 1e9:,.0f} GB: {seconds:.1f} s (goal 10)")
 
 
-def _off_brute_force(run: Run, stored: np.lib.npyio.NpzFile) -> float:
+def _off_brute_force(found: Values, stored: np.lib.npyio.NpzFile) -> float:
     """The largest relative error of the dissimilarity index, in 25 cells of each of 8 tiles."""
-    assessed, generator, worst = run.get(assess_applicability), np.random.default_rng(0), 0.0
+    run = found.of(Run)
+    assessed, generator, worst = found.of(Aoa), np.random.default_rng(0), 0.0
     scale, rows = stored["scale"].astype(float), stored["rows"].astype(float)
-    for tile in map(tuple, generator.permutation(list(assessed.records))[:8].tolist()):
-        ours = load(run.store, assessed.records[tile], "dissimilarity")["dissimilarity"].ravel()
+    for tile in map(tuple, generator.permutation(list(assessed.tiles))[:8].tolist()):
+        ours = assessed.tiles[tile].load(run.store).dissimilarity.ravel()
         cells = generator.permutation(np.flatnonzero(np.isfinite(ours)))[:25]
         queries = assessed.cube.tile(tile, ["embedding"]).read(run.store).rows(cells)
         for query, index in zip(queries[:, stored["weights"] > 0], ours[cells], strict=True):

@@ -8,16 +8,13 @@ and are not timed. Use a new folder: finished work is not timed again.
 
 import argparse
 import math
-import resource
 import time
 from pathlib import Path
 
 import yaml
-from ogfcloud.stages.presence import PRESENCE_STAGES
 
+from benchmarks.studies import peak_gb, timed
 from ogfcloud import Study
-from ogfcloud.core.presence_inputs import PresenceInputs
-from ogfcloud.core.run import open_run
 from ogfcloud.demo.country import Country
 from ogfcloud.demo.folder import write_country
 
@@ -45,16 +42,11 @@ def main(folder: Path, millions: float, pixel_m: int, workers: int) -> None:
     start = time.process_time()
     study = country_study(folder, millions, pixel_m)
     print(f"Simulated in {time.process_time() - start:.0f} core-seconds\n{study.plan()}\n")
-    print(f"{'stage':<10}{'seconds':>9}{'core-s':>9}{'peak GB':>9}")
-    with open_run(PresenceInputs(study.config), "local", workers=workers, progress=False) as run:
-        for name, stage in PRESENCE_STAGES.items():
-            wall, core = time.perf_counter(), time.process_time()
-            run.get(stage)
-            wall, core = time.perf_counter() - wall, time.process_time() - core
-            peak_gb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
-            print(f"{name:<10}{wall:9.1f}{core:9.1f}{peak_gb:9.2f}", flush=True)
-    print(run.findings.tables["regions"].to_string(index=False))
-    print(f"{run.findings.summary['mapped_forest_ha']:,.0f} simulated forest cells")
+    _, outputs, seconds = timed(study, workers=workers)
+    print(", ".join(f"{name} {taken:.1f} s" for name, taken in seconds.items()))
+    print(f"{peak_gb():.2f} GB at most")
+    print(outputs.tables["regions"].to_string(index=False))
+    print(f"{outputs.summary['mapped_forest_ha']:,.0f} simulated forest cells")
 
 
 if __name__ == "__main__":

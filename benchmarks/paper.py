@@ -13,23 +13,25 @@ import dask
 import numpy as np
 import optuna
 from distributed import Client, LocalCluster
-from ogfcloud.stages.table import build_table
 
 from benchmarks.plain import Plain
 from benchmarks.studies import PAPER, REDUCED, apart, landscape_study, measure
 from benchmarks.timing import clock, report
 from ogfcloud.core.run import Run
+from ogfcloud.core.stage import Values
 from ogfcloud.demo import write_landscape
 from ogfcloud.models.boosting import BoostedTrees
+from ogfcloud.stages.parcels import ParcelLabels
 
 
-def plain_nested_s(run: Run, *, fits: int, trees: int) -> float:
+def plain_nested_s(values: Values, *, fits: int, trees: int) -> float:
     """Time some random inner fits, and scale up to all of the paper's fits.
 
     Each is scaled up from its first trees. Those are its largest, so the middle one is also run
     whole, and all are cut by as much as it was overestimated.
     """
-    plain, folds, settings = Plain.of(run), run.get(build_table).folds, run.config.validation
+    plain, settings = Plain.of(values), values.of(Run).config.validation
+    folds = values.of(ParcelLabels).training.folds
     space = BoostedTrees.space("paper", plain.rows.shape[1], None)
     search, seconds = optuna.create_study(sampler=optuna.samplers.RandomSampler(0)), []
 
@@ -64,9 +66,9 @@ def main(quick: bool) -> None:
             Client(cluster) as client,
         ):
             processes = client.run(os.getpid)
-            run, seconds = measure(study, client)
+            values, _, seconds = measure(study, client)
             assert client.run(os.getpid) == processes, "a worker ran out of memory"
-        plain_s = plain_nested_s(run, fits=2 if quick else 5, trees=30)
+        plain_s = plain_nested_s(values, fits=2 if quick else 5, trees=30)
     report("Nested cross-validation", seconds["validate"], "plain, extrapolated", plain_s, goal=30)
 
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 import xgboost
-from ogfcloud.stages.table import build_table
 
 from ogfcloud.core.run import Run
-from ogfcloud.cube.table import load_table
+from ogfcloud.core.stage import Values
+from ogfcloud.stages.parcels import ParcelLabels
 
 PIXELS = 500
 
@@ -23,9 +23,9 @@ class Plain:
     labels: np.ndarray
 
     @classmethod
-    def of(cls, run: Run) -> "Plain":
-        training = run.get(build_table)
-        index, stack = load_table(run.store, training.tables["all"])
+    def of(cls, found: Values) -> "Plain":
+        training, store = found.of(ParcelLabels).training, found.of(Run).store
+        index, stack = training.any_table.index(store), training.any_table.stack(store)
         parcels = np.repeat(np.arange(len(index.counts)), index.counts)
         rows = np.empty((len(parcels), len(training.tables["all"].bands)), np.float32)
         for positions, values in stack.batches(np.arange(len(parcels))):

@@ -12,49 +12,49 @@ from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
-from ogfcloud.stages.table import build_table
 
 from benchmarks.plain import Plain, parcel_means
 from benchmarks.studies import REDUCED, landscape_study, timed
 from benchmarks.timing import report
 from ogfcloud.core.fitting import PARCEL_WEIGHT
+from ogfcloud.core.labels import Validation
 from ogfcloud.core.run import Run
-from ogfcloud.engine.records import load
-from ogfcloud.stages.map import map_parcels
-from ogfcloud.stages.model import train_final_model
-from ogfcloud.stages.validate import validate
+from ogfcloud.core.stage import Values
+from ogfcloud.stages.map import Map
+from ogfcloud.stages.model import FittedModel
+from ogfcloud.stages.parcels import ParcelLabels
 from ogfcloud.validation.bootstrap import draw_blocks, interval
-from ogfcloud.validation.buffers import training_mask
 from ogfcloud.validation.metrics import average_precision
 
 LANDSCAPE = replace(REDUCED, n_bands=32, resolution_m=18)  # about 600 enclosed pixels a parcel
 
 
-def _plain_sweep(run: Run, plain: Plain) -> tuple[list[float], float]:
+def _plain_sweep(found: Values, plain: Plain) -> tuple[list[float], float]:
     """The buffered arm, whose time is doubled to stand for the control's equal fits too."""
-    training, (folds,) = run.get(build_table), run.get(validate).folds.values()
+    training, (folds,) = found.of(ParcelLabels).training, found.of(Validation).folds.values()
     curve, start = [], time.perf_counter()
-    for km in run.config.analyses.sweep_km:
+    for km in found.of(Run).config.analyses.sweep_km:
         scores = np.empty(len(training.labels))
-        for fold, outer in folds.items():
-            mask = training_mask(training.distances_m[fold - 1], training.folds, fold, km * 1000)
+        for fold, outer in enumerate(folds, start=1):
+            mask = training.without(fold, km)
             model = plain.fit(np.flatnonzero(mask), outer.fit.parameters, fold, PARCEL_WEIGHT)
             scores[training.folds == fold] = plain.score(model, training.folds == fold)
         curve.append(average_precision(training.labels, scores))
     return curve, 2 * (time.perf_counter() - start)
 
 
-def _plain_area(run: Run, plain: Plain, replicates: int) -> tuple[tuple[float, float], float]:
-    blocks, final = run.get(build_table).blocks, run.get(train_final_model)
-    mapped = run.get(map_parcels)
+def _plain_area(
+    found: Values, plain: Plain, thresholds: np.ndarray
+) -> tuple[tuple[float, float], float]:
+    blocks, final = found.of(ParcelLabels).blocks, found.of(FittedModel).finals[0]
+    run, mapped, replicates = found.of(Run), found.of(Map), len(thresholds)
     rows, parcels = [], []
-    for tile, address in mapped.records.items():
-        owners = load(run.store, address, "owners")["owners"]
-        for pixels, values in mapped.tiles[tile].batches(run.store, owners >= 0):
+    for tile, ground in mapped.ground.tiles.items():
+        owners = ground.load(run.store).owners
+        for pixels, values in mapped.imagery[tile].batches(run.store, owners >= 0):
             rows.append(values)
             parcels.append(owners.take(pixels))
     table, owners = np.ascontiguousarray(np.concatenate(rows)), np.concatenate(parcels)
-    thresholds = run.findings.tables["area_replicates"]["threshold"]
     hectares, start = [], time.perf_counter()
     for seed, counts in enumerate(draw_blocks(blocks.max(), replicates, seed=run.config.seed)):
         drawn = np.repeat(np.arange(len(blocks)), counts[blocks - 1])
@@ -62,7 +62,7 @@ def _plain_area(run: Run, plain: Plain, replicates: int) -> tuple[tuple[float, f
             plain.fit(drawn, final.fit.parameters, seed, PARCEL_WEIGHT), table, owners
         )
         old_growth = scores.index[scores >= thresholds[seed]]
-        hectares.append(mapped.pixels[old_growth].sum() * run.inputs.grid.cell_ha)
+        hectares.append(mapped.ground.pixels[old_growth].sum() * run.inputs.grid.cell_ha)
     return interval(np.array(hectares)), time.perf_counter() - start
 
 
@@ -77,14 +77,14 @@ def main(quick: bool) -> None:
             map={"area_replicates": replicates},
         )
         # The plain side has no control of coordinates, so ours is kept from adding one.
-        with patch("ogfcloud.stages.analyses.sweep.lacks_coordinates", return_value=False):
-            run, seconds = timed(study, until="area")
-        plain = Plain.of(run)
-        curve, sweep_s = _plain_sweep(run, plain)
-        ends, area_s = _plain_area(run, plain, replicates)
-    sweep = run.findings.tables["sweep"].query("feature_set == 'all' and buffer_km > 0")
+        with patch("ogfcloud.analyses.sweep.lacks_coordinates", return_value=False):
+            found, outputs, seconds = timed(study, until="area")
+        plain = Plain.of(found)
+        curve, sweep_s = _plain_sweep(found, plain)
+        ends, area_s = _plain_area(found, plain, outputs.tables["area_replicates"]["threshold"])
+    sweep = outputs.tables["sweep"].query("feature_set == 'all' and buffer_km > 0")
     curve_gap = np.abs(sweep["buffered"].to_numpy() - curve).max()
-    ours = [run.findings.summary[f"old_growth_ha_{end}"] for end in ("low", "high")]
+    ours = [outputs.summary[f"old_growth_ha_{end}"] for end in ("low", "high")]
     end_gap = np.abs(np.divide(ours, ends) - 1).max()
     report(f"Sweep, curves within {curve_gap:.3f}", seconds["sweep"], "plain", sweep_s, goal=5)
     report(f"Area, interval ends within {end_gap:.1%}", seconds["area"], "plain", area_s, goal=5)

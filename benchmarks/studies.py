@@ -7,20 +7,22 @@ import multiprocessing
 import re
 import sys
 import time
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 from distributed import Client
 
 from benchmarks.timing import clock
 from ogfcloud import Study
-from ogfcloud.core.inputs import Inputs
-from ogfcloud.core.run import Run, open_run
+from ogfcloud.core.run import open_run
+from ogfcloud.core.stage import Outputs, Stage, Values
 from ogfcloud.demo import Landscape, write_landscape
-from ogfcloud.pipeline import STAGES
+from ogfcloud.pipeline import REPORT, compute, read_inputs, schedule
+from ogfcloud.stages.publish import publish
 
 PAPER = Landscape(
     n_parcels=15_515, n_labelled=4825, n_bands=128, resolution_m=10, extent_km=(75, 22.5)
@@ -38,20 +40,35 @@ def landscape_study(landscape: Landscape, folder: Path, **changes: object) -> St
     return Study.from_file(folder / "timed.yaml")
 
 
+class Timing(NamedTuple):
+    """What a run's stages gave, and each one's wall time."""
+
+    values: Values
+    outputs: Outputs
+    seconds: dict[str, float]
+
+
 def timed(
-    study: Study, client: Client | None = None, *, workers: int | None = None, until: str = "report"
-) -> tuple[Run, dict[str, float]]:
-    """Run a study, and return each stage's wall time in seconds."""
-    seconds, inputs = {}, Inputs(study.config)
-    with open_run(inputs, client or "local", workers=workers, progress=False) as run:
-        for name, stage in STAGES.items():
-            _, seconds[name] = clock(lambda stage=stage: run.get(stage))
-            if name == until:
-                break
-    return run, seconds
+    study: Study, client: Client | None = None, *, workers: int | None = None, until: str = REPORT
+) -> Timing:
+    """Run a study stage by stage."""
+    seconds, inputs = defaultdict(float), read_inputs(study.config)
+
+    def stages() -> Iterator[Stage]:
+        for stage in schedule(inputs, until=until):
+            start = time.perf_counter()
+            yield stage
+            seconds[stage.name] += time.perf_counter() - start
+
+    with open_run(inputs, client, workers=workers, progress=False) as run:
+        values, outputs = compute(run, stages())
+        if until == REPORT:
+            run.progress.begin(REPORT)
+            _, seconds[REPORT] = clock(lambda: publish(run, outputs))
+    return Timing(values, outputs, seconds)
 
 
-def measure(study: Study, client: Client | None = None) -> tuple[Run, dict[str, float]]:
+def measure(study: Study, client: Client | None = None) -> Timing:
     """Print what a study's plan expects, and what the run takes."""
     plan, planning_s = clock(study.plan)
     planned = plan.memory_bytes if client else plan.local_memory_bytes
@@ -65,12 +82,13 @@ def measure(study: Study, client: Client | None = None) -> tuple[Run, dict[str, 
         return [function(), *(client.run(function).values() if client else ())]
 
     before = sum(everywhere(time.process_time))
-    run, seconds = timed(study, client)
+    timing = timed(study, client)
+    seconds = timing.seconds
     core_s = sum(everywhere(time.process_time)) - before
     peaks = " + ".join(f"{one:.2f}" for one in everywhere(peak_gb))
     print(f"Ran in {sum(seconds.values()):,.0f} s: {core_s:,.0f} core-seconds, {peaks} GB")
     print(" ", ", ".join(f"{name} {s:,.1f} s" for name, s in seconds.items() if s >= 0.5))
-    return run, seconds
+    return timing
 
 
 def peak_gb() -> float:

@@ -14,7 +14,6 @@ from benchmarks.timing import report
 from ogfcloud.demo import Landscape
 from ogfcloud.engine.cluster import connect
 from ogfcloud.engine.progress import Progress
-from ogfcloud.engine.records import Record
 from ogfcloud.engine.runner import Runner
 from ogfcloud.engine.store import Store
 from ogfcloud.engine.tasks import task
@@ -30,23 +29,24 @@ def race(title: str, landscape: Landscape, **validation: object) -> None:
         for count in (1, 2):
             changes = {"validation": validation, "output": f"out{count}"}
             study = landscape_study(landscape, Path(name), **changes)
-            run, seconds = timed(study, workers=count, until="validate")
-            taken[count], scores[count] = seconds["validate"], run.findings.tables["held_out"]
+            _, outputs, seconds = timed(study, workers=count, until="validate")
+            taken[count], scores[count] = seconds["validate"], outputs.tables["held_out"]
         each_ms = 1000 * taken[1] / study.status()["stages"]["validate"]["computed"]
     assert scores[1].equals(scores[2])
     title = f"Two workers, {title}, {each_ms:.0f} ms a task"
     report(title, taken[2], "one", taken[1], goal=1.8)
 
 
-def nothing(store: Store, number: int) -> Record:
-    return {"number": number}
+@task
+def nothing(store: Store, number: int) -> int:
+    return number
 
 
 def overhead(count: int) -> None:
     with tempfile.TemporaryDirectory() as folder, connect("local", 2, Store(folder)) as client:
         runner = Runner(Store(folder), Progress(Store(folder), show=False), lambda: client)
         start = time.process_time()
-        runner.compute("nothing", [task(nothing, number) for number in range(count)])
+        runner.compute(map(nothing, range(count)))
         each_ms = 1000 * (time.process_time() - start) / count
     print(f"A task that does nothing: {each_ms:.1f} ms of one core")
 

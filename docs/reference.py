@@ -7,6 +7,7 @@ from typing import Any, Literal, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
+from ogfcloud.config.analyses import ANALYSES, settings_of
 from ogfcloud.config.base import Settings
 from ogfcloud.config.files import VectorFile
 from ogfcloud.config.study import Config
@@ -29,7 +30,7 @@ typed: the label `no` or `010` is text, and numbers are decimal.
 def render() -> str:
     """The whole page."""
     parts = [INTRODUCTION, *_tables("", Config)]
-    for name, source in SOURCES.items():
+    for name, source in SOURCES.used(()).items():
         parts += _tables(f"layers.NAME (source: {name})", source)
     parts += _tables("", VectorFile, title="A vector file")
     return "\n".join(parts)
@@ -40,7 +41,8 @@ def _tables(key: str, settings: type[Settings], title: str = "Top level") -> Ite
     for name, field in settings.model_fields.items():
         if name == "source":
             continue
-        inner = [t for t in _types(field.annotation) if _is_block(t)]
+        kind = settings_of(tuple(ANALYSES.used(()))) if name == "analyses" else field.annotation
+        inner = [t for t in _types(kind) if _is_block(t)]
         meaning = field.description or (inner[0].__doc__ if inner else "") or ""
         if VectorFile in inner:
             inner, meaning = [], f"{meaning} It takes the keys of [a vector file](#a-vector-file)."

@@ -13,7 +13,7 @@ from ogfcloud.core.inputs import Inputs, ParcelInputs
 from ogfcloud.core.labels import Labels
 from ogfcloud.core.presence_inputs import PresenceInputs
 from ogfcloud.core.run import Run
-from ogfcloud.core.stage import Outputs, Stage
+from ogfcloud.core.stage import Outputs, Stage, Values
 from ogfcloud.errors import InputError, suggest
 from ogfcloud.result import Result
 from ogfcloud.stages.aoa import Aoa, ParcelAoa, assess_applicability, assess_parcels
@@ -96,9 +96,9 @@ def schedule(inputs: Inputs, *given: object, until: str = REPORT) -> list[Stage]
     return stages[: len(names) - names[::-1].index(until)]
 
 
-def compute(run: Run, stages: Iterable[Stage], *given: object) -> tuple[list[object], Outputs]:
+def compute(run: Run, stages: Iterable[Stage], *given: object) -> tuple[Values, Outputs]:
     """Run stages, and return their values and their outputs."""
-    values, outputs, of_model = [run, run.inputs, *given], Outputs(), Outputs()
+    values, outputs, of_model = Values([run, run.inputs, *given]), Outputs(), Outputs()
     for stage in stages:
         run.lease.check()
         run.progress.begin(stage.name)

@@ -78,7 +78,7 @@ def test_ctrl_c_says_how_to_resume_and_status_says_when(tmp_path, call, monkeypa
         raise KeyboardInterrupt
 
     tiny.write_study(tmp_path)
-    monkeypatch.setattr("ogfcloud.stages.run.connect", interrupt)
+    monkeypatch.setattr("ogfcloud.core.run.connect", interrupt)
     code, _, error = call(command, tmp_path)
     assert (code, error.endswith("the same command resumes.\n")) == (130, True)
     assert call("status", tmp_path)[1].startswith("interrupted\nStarted at 2")

@@ -11,7 +11,7 @@ from nbclient import NotebookClient
 
 from ogfcloud.presets import write_preset
 from tests import tiny
-from tests.stages import scenes
+from tests.commands import scenes
 
 NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
 

@@ -7,7 +7,8 @@ import shapely
 import yaml
 from affine import Affine
 
-from ogfcloud import Study
+from ogfcloud import Study, pipeline
+from ogfcloud.core.run import open_run
 
 CRS = "EPSG:32635"
 WEST, NORTH, STEP = 400_000, 5_050_000, 50
@@ -78,6 +79,13 @@ def write_study(folder, **changes):
         settings[key] = settings.get(key, {}) | value if isinstance(value, dict) else value
     (folder / "study.yaml").write_text(yaml.safe_dump(settings, sort_keys=False))
     return Study.from_file(folder / "study.yaml")
+
+
+def run_stages(study, until):
+    """The values and the outputs of a study's stages."""
+    inputs = pipeline.read_inputs(study.config)
+    with open_run(inputs, "local", workers=2, progress=False) as run:
+        return pipeline.compute(run, pipeline.schedule(inputs, until=until))
 
 
 def computed(study):

@@ -85,6 +85,8 @@ def settings_of(names: tuple[str, ...]) -> type[AnalysisSettings]:
         elif kind.switchable:
             fields[name] = bool, Field(True, description=getdoc(kind))
         fields |= {key: (field.annotation, field) for key, field in kind.model_fields.items()}
-    block = create_model("AnalysisSettings", __base__=AnalysisSettings, **fields)
+    block = create_model(
+        "AnalysisSettings", __base__=AnalysisSettings, __doc__=getdoc(AnalysisSettings), **fields
+    )
     block.kinds = kinds
     return block

@@ -120,6 +120,8 @@ class UpdateSettings(Settings):
 
 
 def _parse_source(block: Any, info: ValidationInfo) -> Source:
+    if isinstance(block, Source):
+        return block
     if not isinstance(block, dict) or "source" not in block:
         raise ValueError(f"needs a `source`: one of {', '.join(SOURCES)}")
     if (kind := str(block["source"]).strip().lower()) not in SOURCES:

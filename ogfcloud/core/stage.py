@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, get_args, get_type_hints
+from typing import Any, TypeVar, get_args, get_type_hints
 
 import geopandas as gpd
 import numpy as np
@@ -13,6 +13,8 @@ from ogfcloud.cube.items import Item
 from ogfcloud.engine.records import Ref
 from ogfcloud.engine.store import Store
 from ogfcloud.grid import Grid, Tile
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,14 @@ class Outputs:
         return Outputs(notes=list(dict.fromkeys([*self.notes, *other.notes])), **joined)
 
 
+class Values(list[object]):
+    """What stages have given so far."""
+
+    def of(self, kind: type[T]) -> T:
+        """The one of a type."""
+        return next(value for value in self if isinstance(value, kind))
+
+
 @dataclass(frozen=True)
 class Stage:
     """One step of the pipeline.
@@ -110,13 +120,9 @@ class Stage:
         """Whether values of these types meet all of its needs."""
         return all(any(issubclass(kind, need) for kind in kinds) for need in self.takes.values())
 
-    def __call__(self, values: Collection[object]) -> tuple[object, Outputs]:
+    def __call__(self, values: Values) -> tuple[object, Outputs]:
         """Run on those of some values that it takes."""
-        arguments = {
-            name: next(value for value in values if isinstance(value, kind))
-            for name, kind in self.takes.items()
-        }
-        returned = self.function(**arguments)
+        returned = self.function(**{name: values.of(kind) for name, kind in self.takes.items()})
         return returned if self.gives else (None, returned)
 
     @cached_property

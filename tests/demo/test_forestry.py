@@ -7,7 +7,7 @@ import yaml
 from sklearn.metrics import roc_auc_score
 
 from ogfcloud import Study
-from ogfcloud.core.inputs import Inputs
+from ogfcloud.core.inputs import ParcelInputs
 
 RULES = {
     "age": "age",
@@ -27,7 +27,7 @@ CLIP = {
 def load(study, **block):
     parcels = {"path": "simulated/stands.gpkg", "id": "parcel_id", **block}
     settings = yaml.safe_load(study.read_text()) | {"parcels": parcels}
-    return Inputs(Study.from_dict(settings, study.parent).config).parcels
+    return ParcelInputs(Study.from_dict(settings, study.parent).config).parcels
 
 
 @pytest.fixture(scope="module")

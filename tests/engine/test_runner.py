@@ -1,22 +1,30 @@
 import pickle
+import re
+import threading
+from dataclasses import dataclass
+from pathlib import Path
 
 import dask
+import geopandas as gpd
 import numpy as np
 import pandas as pd
 import pytest
 import shapely
 
+import ogfcloud
 from ogfcloud import InputError
+from ogfcloud.core.fitting import train_model
 from ogfcloud.engine.cluster import connect
 from ogfcloud.engine.keys import digest
 from ogfcloud.engine.progress import Progress
-from ogfcloud.engine.records import load, save
+from ogfcloud.engine.records import put
 from ogfcloud.engine.runner import IN_FLIGHT_PER_THREAD, Runner
 from ogfcloud.engine.store import Store
 from ogfcloud.engine.tasks import task
 from ogfcloud.threads import cores
 
 
+@task
 def double(store, number):
     if number < 0:
         raise InputError("no negative numbers")
@@ -30,18 +38,42 @@ def runner(tmp_path):
         yield Runner(store, Progress(store, show=False), lambda: client)
 
 
-def test_jobs_share_equal_tasks_and_go_on_from_their_results(runner):
-    def job(number):
+def test_calls_share_equal_tasks_and_go_on_from_their_results(runner):
+    def thrice(number):
         for _ in range(3):
-            yield [step := task(double, number)]
-            number = load(runner.store, step.address)["value"]
+            number = runner.gather([double(number)])[0]["value"]
         return number
 
-    runner.progress.expect("stage", 9)
-    assert runner.drive("stage", [job(1), job(1), job(2)]) == [8, 8, 16]
-    runner.progress.expect("stage", 0)
+    with runner.progress:
+        runner.progress.begin("stage")
+        runner.progress.expect(6, 6)
+        assert runner.side_by_side(thrice, [1, 1, 2]) == [8, 8, 16]
     counts = runner.store.read_json("status.json")["stages"]["stage"]
     assert counts == {"done": 9, "total": 9, "computed": 4}
+
+
+def test_one_calls_failure_ends_the_others_and_their_threads(runner):
+    def for_ever(number):
+        while True:
+            number = runner.gather([double(number)])[0]["value"] // 2 + 1
+
+    with pytest.raises(InputError, match="no negative"):
+        runner.side_by_side(for_ever, [1, 1000, -1])
+    assert not [one for one in threading.enumerate() if one.name.startswith("ogfcloud_")]
+    assert runner.gather([double(0)])[0]["value"] == 0
+
+
+def test_a_tasks_address_follows_its_name_and_arguments_and_not_its_module():
+    def moved(store, number): ...
+
+    moved.__name__, moved.__module__ = "train_model", "ogfcloud.elsewhere"
+    assert task(moved)(1).ref.address == train_model(1).ref.address != train_model(2).ref.address
+
+
+def test_no_two_tasks_share_a_name():
+    source = "".join(file.read_text() for file in Path(ogfcloud.__file__).parent.rglob("*.py"))
+    names = re.findall(r"@task\ndef (\w+)", source)
+    assert len(set(names)) == len(names) > 20
 
 
 def test_tasks_in_flight_are_bounded_and_each_has_one_core(runner, monkeypatch):
@@ -52,14 +84,14 @@ def test_tasks_in_flight_are_bounded_and_each_has_one_core(runner, monkeypatch):
         return submit(function, stores, tasks, **options)
 
     monkeypatch.setattr(runner.client, "map", watch)
-    addresses = runner.compute("stage", [task(double, number) for number in range(40)])
+    refs = runner.compute(map(double, range(40)))
     assert (sum(sizes), max(sizes)) == (40, 2 * IN_FLIGHT_PER_THREAD)
-    assert load(runner.store, addresses[7]) == {"value": 14, "cores": 1}
+    assert refs[7].load(runner.store) == {"value": 14, "cores": 1}
 
 
 def test_a_failure_reaches_the_driver_without_a_logged_traceback(runner, capfd):
     with pytest.raises(InputError, match="no negative"):
-        runner.compute("stage", [task(double, -1)])
+        runner.compute([double(-1)])
     assert capfd.readouterr().err == ""
 
 
@@ -69,12 +101,25 @@ def test_the_local_cluster_has_no_profiler_to_deadlock_in(tmp_path):
         assert "profile" not in client.cluster.workers[0].periodic_callbacks
 
 
-def test_records_keep_their_values(tmp_path):
+@dataclass
+class Sample:
+    array: np.ndarray
+    content: bytes
+    plain: dict
+    table: pd.DataFrame
+    shapes: np.ndarray
+    by_name: dict
+
+
+def test_records_keep_their_values_and_can_be_read_in_part(tmp_path):
     store, table = Store(str(tmp_path)), pd.DataFrame({"id": ["007"], "x": [1.5]})
-    save(store, "a.zip", {"a": np.int8([1]), "b": b"\0", "c": {"d": np.int64(2)}, "t": table})
-    record = load(store, "a.zip")
-    assert record.pop("t").equals(table)
-    assert record == {"a": np.int8([1]), "b": b"\0", "c": {"d": 2}}
+    shapes, arrays = shapely.points([[1, 2]]), {"a": np.int8([1]), "b": np.int8([2])}
+    ref = put(store, Sample(np.int8([1]), b"\0", {"d": np.int64(2)}, table, shapes, arrays))
+    record = vars(ref.load(store))
+    assert record.pop("table").equals(table)
+    expected = {"array": [1], "content": b"\0", "plain": {"d": 2}, "shapes": shapes}
+    assert record == expected | {"by_name": arrays}
+    assert vars(ref.load(store, "content", "by_name/b")) == {"content": b"\0", "by_name": {"b": 2}}
 
 
 def test_equal_values_have_equal_keys_and_different_ones_do_not():
@@ -89,6 +134,10 @@ def test_equal_values_have_equal_keys_and_different_ones_do_not():
         pd.DataFrame({"a": [1, 2]}),
         pd.DataFrame({"a": [2, 1]}),
         pd.DataFrame({"b": [2, 1]}),
+        pd.Series([1, 2]),
+        pd.Series([1, 3]),
+        gpd.GeoSeries([shapely.Point(0, 1)]),
+        gpd.GeoSeries([shapely.Point(0, 1 + 1e-12)]),
         "1",
         1,
     ]

@@ -3,12 +3,12 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import psutil
 
-from ogfcloud.engine.records import load
 from ogfcloud.engine.store import Store
 from ogfcloud.engine.tasks import execute, task
 from ogfcloud.models.boosting import BoostedTrees
 
 
+@task
 def fit_and_count_new_threads(store):
     def threads():
         return {thread.id for thread in psutil.Process().threads()}
@@ -17,11 +17,11 @@ def fit_and_count_new_threads(store):
     labels, parameters = rows[:, 0] > 0.5, {"n_estimators": 3}
     model = BoostedTrees.fit(rows, labels, rows[:, 1], bands="abcd", parameters=parameters, seed=0)
     BoostedTrees.from_bytes(model.to_bytes()).score(rows)
-    return {"started": len(threads() - before)}
+    return len(threads() - before)
 
 
 def test_a_fit_in_a_task_starts_no_threads_to_compete_with_other_tasks(tmp_path):
-    store, work = Store(str(tmp_path)), task(fit_and_count_new_threads)
+    store, work = Store(str(tmp_path)), fit_and_count_new_threads()
     with ThreadPoolExecutor(1) as fresh_thread:  # OpenMP keeps a team for each calling thread
         assert fresh_thread.submit(execute, store, work).result() is None
-    assert load(store, work.address)["started"] == 0
+    assert work.ref.load(store) == 0

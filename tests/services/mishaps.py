@@ -20,7 +20,7 @@ from distributed import LocalCluster, Worker
 
 from ogfcloud import InputError, Study
 from ogfcloud.engine.progress import STATUS, Progress
-from ogfcloud.engine.runner import Runner
+from ogfcloud.engine.runner import _Dispatch
 from ogfcloud.engine.store import Store
 from ogfcloud.threads import limit_cores
 from tests.services.processes import call
@@ -51,11 +51,11 @@ class Case:
 @contextmanager
 def watching_writes(before=lambda stage, number: None):
     """Count this process's changes to a store by stage, and call a function before each."""
-    writes, stages, expect = Counter(), [None], Progress.expect
+    writes, stages, begin = Counter(), [None], Progress.begin
 
-    def announce(self, stage, *arguments):
+    def announce(self, stage):
         stages.append(stage)
-        expect(self, stage, *arguments)
+        begin(self, stage)
 
     def watched(change):
         def method(self, *arguments):
@@ -68,7 +68,7 @@ def watching_writes(before=lambda stage, number: None):
         return method
 
     changes = {name: watched(getattr(Store, name)) for name in ("write", "upload", "remove")}
-    with patch.object(Progress, "expect", announce), patch.multiple(Store, **changes):
+    with patch.object(Progress, "begin", announce), patch.multiple(Store, **changes):
         yield writes
 
 
@@ -84,18 +84,18 @@ def kill_driver(case):
 
 
 def kill_workers(case):
-    struck, submit = set(), Runner._submit
+    struck, submit = set(), _Dispatch._submit
 
-    def submit_and_kill(runner, stage, *arguments):
-        submitted = submit(runner, stage, *arguments)
-        if submitted and stage in set(case.stages) - struck:
+    def submit_and_kill(dispatch):
+        submit(dispatch)
+        runner, running = dispatch._runner, list(dispatch._running)
+        if running and (stage := runner.progress.stage) in set(case.stages) - struck:
             struck.add(stage)
-            while not any(runner.client.processing().values()) and not submitted[0][0].done():
+            while not any(runner.client.processing().values()) and not running[0].done():
                 time.sleep(0.001)
             time.sleep(case.random.uniform(0, 0.02))
             workers[len(struck) - 1].kill()
             turns[len(struck)].set()
-        return submitted
 
     with ExitStack() as stack:
         # All are forked now, while no other thread is at work, and each waits for its turn.
@@ -104,7 +104,7 @@ def kill_workers(case):
         cluster = LocalCluster(n_workers=0, host=_SCHEDULER, dashboard_address="127.0.0.1:0")
         stack.enter_context(cluster)
         turns[0].set()
-        with patch.object(Runner, "_submit", submit_and_kill):
+        with patch.object(_Dispatch, "_submit", submit_and_kill):
             case.go(cluster)
     assert struck == set(case.stages) - {"report"}  # which the driver does alone
     yield

@@ -12,16 +12,15 @@ import numpy as np
 import pytest
 import shapely
 from botocore.retries.standard import ExponentialBackoff
-from ogfcloud.stages.draft import write_checked_cog
 
 from ogfcloud import InputError, Result, Study
 from ogfcloud.engine.store import Store
 from ogfcloud.grid import Grid
-from ogfcloud.io.cog import draft_folder
+from ogfcloud.io.cog import draft_folder, write_cog
 from tests import tiny
+from tests.commands import scenes
 from tests.services import mishaps
 from tests.services.processes import call
-from tests.stages import scenes
 
 MISHAPS = [
     mishaps.kill_driver,
@@ -105,7 +104,7 @@ def test_a_raster_that_only_just_overflows_its_disk_is_whole_or_refused(tmp_path
         try:
             with draft_folder() as folder:
                 file = folder / "map.tif"
-                write_checked_cog(file, grid, tiles, dtype="float32", description="", tags={})
+                write_cog(file, grid, tiles, dtype="float32", description="", tags={})
                 return file.read_bytes()
         except InputError:
             return None

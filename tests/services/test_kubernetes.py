@@ -12,10 +12,10 @@ from ogfcloud.engine.cluster import connect
 from ogfcloud.engine.lease import current_holder
 from ogfcloud.engine.store import Store
 from tests import tiny
+from tests.commands import scenes
 from tests.services import storage
 from tests.services.kubernetes import move_to_bucket
 from tests.services.processes import call, wait_for
-from tests.stages import scenes
 
 
 def test_installing_the_chart_gives_the_local_result(kube, minio, bucket, tmp_path, plain_result):

@@ -4,7 +4,7 @@ import pytest
 
 from ogfcloud import InputError
 from ogfcloud.config.study import parse_config
-from ogfcloud.core.inputs import Inputs
+from ogfcloud.core.inputs import ParcelInputs
 from ogfcloud.sources.raster import ForestShare, Raster
 from tests.sources.rasters import CRS, corner, make_grid, read_tiles, write
 
@@ -22,7 +22,7 @@ def found(folder, layer, **blocks):
     gpd.GeoSeries([grid.area], crs=CRS).to_file(folder / "area.gpkg")
     settings = {"output": "out", "grid": {"crs": CRS, "resolution_m": 50}, "area": "area.gpkg"}
     config = parse_config(settings | {"layers": {"mask": layer}} | blocks, folder, origin="study")
-    return read_tiles(Inputs(config).found("mask", grid).source, grid)
+    return read_tiles(ParcelInputs(config).items("mask", grid).source, grid)
 
 
 @pytest.mark.parametrize("options", [{}, {"categorical": True}, {"resampling": "average"}])

@@ -1,20 +1,21 @@
 """The interval of the hectares, against a slow reference."""
 
-import json
+import io
+import shutil
+import zipfile
 
 import numpy as np
 import pandas as pd
 import pytest
+import rasterio
 import xgboost
-from ogfcloud.stages.table import build_table
 from sklearn.metrics import f1_score
 
-from ogfcloud.core.inputs import Inputs
-from ogfcloud.core.run import open_run
-from ogfcloud.engine.records import load
-from ogfcloud.stages.area import bootstrap_area, stored_replicates
-from ogfcloud.stages.map import map_parcels
-from ogfcloud.stages.model import train_final_model
+from ogfcloud import Study
+from ogfcloud.core.run import Run
+from ogfcloud.stages.map import Map
+from ogfcloud.stages.model import FittedModel
+from ogfcloud.stages.parcels import ParcelLabels
 from ogfcloud.validation.bootstrap import draw_blocks
 from tests import tiny
 
@@ -34,18 +35,16 @@ def result(study):
 
 
 @pytest.fixture
-def run(study, result):
-    with open_run(Inputs(study.config), "local", workers=1, progress=False) as run:
-        run.get(bootstrap_area)
-        yield run
+def values(study, result):
+    return tiny.run_stages(study, "area")[0]
 
 
-def test_each_replicate_has_the_threshold_with_the_best_f1_on_its_own_blocks(run, result):
-    training, scores = run.get(build_table), run.get(train_final_model).held_out
+def test_each_replicate_has_the_threshold_with_the_best_f1_on_its_own_blocks(values, result):
+    labels, scores = values.of(ParcelLabels), values.of(FittedModel).held_out
     thresholds = result.table("area_replicates")["threshold"]
-    draws = draw_blocks(training.blocks.max(), REPLICATES, seed=run.config.seed)
+    draws = draw_blocks(labels.blocks.max(), REPLICATES, seed=42)
     for threshold, counts in zip(thresholds, draws, strict=True):
-        weights, old = counts[training.blocks - 1], training.labels == 1
+        weights, old = counts[labels.blocks - 1], labels.training.labels == 1
         odds = scores / (1 - scores) * weights[old].mean() / weights[~old].mean()
         cuts = [threshold / (1 - threshold), *odds[old]]
         f1 = [f1_score(old, odds >= cut, sample_weight=weights) for cut in cuts]
@@ -53,17 +52,17 @@ def test_each_replicate_has_the_threshold_with_the_best_f1_on_its_own_blocks(run
     assert thresholds.nunique() > 1
 
 
-def test_each_replicates_hectares_are_what_xgboost_maps_at_either_threshold(run, result):
-    mapped, rows, owners = run.get(map_parcels), [], []
-    for tile, record in mapped.records.items():
-        parcels = load(run.store, record)["owners"]
-        for pixels, values in mapped.tiles[tile].batches(run.store, parcels >= 0):
-            rows.append(values)
+def test_each_replicates_hectares_are_what_xgboost_maps_at_either_threshold(values, result):
+    mapped, store, rows, owners = values.of(Map), values.of(Run).store, [], []
+    for tile, ground in mapped.ground.tiles.items():
+        parcels = ground.load(store).owners
+        for pixels, bands in mapped.imagery[tile].batches(store, parcels >= 0):
+            rows.append(bands)
             owners.append(parcels.take(pixels))
-    table, fixed = result.table("area_replicates"), run.get(train_final_model).parcel.threshold
-    addresses = json.loads(result.read("model/replicates.json"))
-    for address, one in zip(addresses, table.itertuples(), strict=True):
-        booster = xgboost.Booster(model_file=bytearray(load(run.store, address)["model"]))
+    table, fixed = result.table("area_replicates"), values.of(FittedModel).parcel.threshold
+    archive = zipfile.ZipFile(io.BytesIO(result.read("model/replicates.zip")))
+    for one in table.itertuples():
+        booster = xgboost.Booster(model_file=bytearray(archive.read(str(one.replicate))))
         means = (
             pd.Series(booster.inplace_predict(np.vstack(rows))).groupby(np.hstack(owners)).mean()
         )
@@ -73,15 +72,12 @@ def test_each_replicates_hectares_are_what_xgboost_maps_at_either_threshold(run,
     assert ends == pytest.approx(np.percentile(table["old_growth_ha"], [2.5, 97.5]))
 
 
-def test_an_update_reuses_the_thresholds(run, result):
-    replicates = stored_replicates(run, result, run.get(train_final_model))
-    assert [one.threshold for one in replicates] == list(result.table("area_replicates").threshold)
-    assert not any("threshold fixed" in note for note in run.findings.notes)
-
-
-def test_replicates_stored_without_thresholds_take_the_models_and_say_so(run, result, monkeypatch):
-    older, model = result.table("area_replicates")[["old_growth_ha"]], run.get(train_final_model)
-    monkeypatch.setattr(type(result), "table", lambda self, name: older)
-    thresholds = [one.threshold for one in stored_replicates(run, result, model)]
-    assert thresholds == [model.parcel.threshold] * REPLICATES
-    assert "holds the threshold fixed" in run.findings.notes[-1]
+def test_an_update_gives_the_same_interval_without_the_cache(result, tmp_path):
+    folder = shutil.copytree(result.path.parents[2], tmp_path / "copy")
+    shutil.rmtree(folder / "out/cache")
+    with rasterio.open(folder / "noise.tif", "r+") as raster:
+        raster.update_tags(note="a new file with the same pixels")
+    again = Study.from_file(folder / "study.yaml").update(progress=False)
+    assert again.id != result.id
+    pd.testing.assert_frame_equal(again.table("area_replicates"), result.table("area_replicates"))
+    assert again.summary["notes"] == result.summary["notes"]

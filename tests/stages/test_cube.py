@@ -7,12 +7,13 @@ import yaml
 import zarr
 
 from ogfcloud import InputError, Study
-from ogfcloud.core.inputs import Inputs
+from ogfcloud.core.inputs import ParcelInputs
 from ogfcloud.core.run import open_run
+from ogfcloud.cube.items import TileItems
 from ogfcloud.errors import ReadError
 from ogfcloud.grid import touched_cells
 from ogfcloud.sources.sentinel2 import Sentinel2
-from ogfcloud.stages.cube import build_cube, build_layers, layer_notes, read_tile
+from ogfcloud.stages.cube import build_cube, build_layers, layer_notes
 from tests import tiny
 from tests.providers import tessera, worldcover
 from tests.providers.sentinel2 import write_scene
@@ -29,8 +30,9 @@ def make_study(folder, layers, tile_size=32, **more):
 
 
 def build(study, stage=build_cube):
-    with open_run(Inputs(study.config), "local", workers=2, progress=False) as run:
-        return run.get(stage), run.findings
+    with open_run(ParcelInputs(study.config), "local", workers=2, progress=False) as run:
+        run.progress.begin("cube")
+        return stage(run)
 
 
 def noise(shift):
@@ -57,13 +59,13 @@ def test_scenes_that_are_left_out_stay_named_and_rebuild_nothing(tmp_path):
     items = [scene(1, layout="legacy")]
     layer = {"source": "sentinel2", "catalog": catalog(tmp_path, items), "bands": "red"}
     study = make_study(tmp_path, {"s2": layer})
-    inputs = Inputs(study.config)
-    keys = inputs.found("s2", inputs.grid).keys
+    inputs = ParcelInputs(study.config)
+    keys = inputs.items("s2", inputs.grid).keys
     doubtful = scene(2, layout="legacy", baseline="04.00", flag=False)
     catalog(tmp_path, [*items, doubtful])
-    inputs = Inputs(study.config)
+    inputs = ParcelInputs(study.config)
     planned = layer_notes(inputs, ["s2"], inputs.grid)
-    assert inputs.found("s2", inputs.grid).keys == keys
+    assert inputs.items("s2", inputs.grid).keys == keys
     assert doubtful["id"] in planned[0]
     assert planned[1].startswith("Layer s2 in 2020: There is no scene in 2020-01, ")
     assert build(study)[1].notes == planned
@@ -89,24 +91,24 @@ def test_corrupt_scales_are_named_and_stop_a_run_only_as_a_gap_does(tmp_path):
     [note] = build(study)[1].notes
     assert "corrupt in utm35-2020-0-0" in note
     assert tiny.computed(study) == {}
-    inputs = Inputs(study.config)
+    inputs = ParcelInputs(study.config)
     assert layer_notes(inputs, ["t"], inputs.grid) == [note]
 
 
 @pytest.mark.parametrize(("shift", "noted"), [(0, 0), (6, 1)])
 def test_every_seam_is_listed_and_one_that_stands_out_is_noted(tmp_path, shift, noted):
-    findings = build(make_study(tmp_path, {"t": write_tessera(tmp_path, shift)}, 64))[1]
-    [seam] = findings.tables["seams"].itertuples()
+    outputs = build(make_study(tmp_path, {"t": write_tessera(tmp_path, shift)}, 64))[1]
+    [seam] = outputs.tables["seams"].itertuples()
     assert (seam.layer, {seam.first, seam.second}) == ("t", {"utm34-2020-0-0", "utm35-2020-0-0"})
-    assert len(findings.notes) == noted == (seam.ratio > 2)
+    assert len(outputs.notes) == noted == (seam.ratio > 2)
 
 
 def test_a_second_grid_over_the_area_does_not_make_the_first_stale(tmp_path):
     def both(run):
         grids = run.inputs.grid, run.inputs.aoa_grid
-        found = [run.inputs.found("eo", grid) for grid in grids]
+        found = [run.inputs.items("eo", grid) for grid in grids]
         assert found[0].keys == found[1].keys
-        return [build_layers(run, "cube", grid, ["eo"]) for grid in grids]
+        return [build_layers(run, grid, ["eo"]) for grid in grids]
 
     study = make_study(tmp_path, {"eo": write_worldcover(tmp_path)}, aoa={"resolution_m": 100})
     build(study, both)
@@ -123,7 +125,7 @@ def test_layers_align_exactly_and_tile_size_changes_no_value(tmp_path):
 
 def test_each_task_owns_one_shard_and_a_lost_one_is_never_a_gap(tmp_path):
     study = make_study(tmp_path, {"eo": write_worldcover(tmp_path)}, 16)
-    cube, store = build(study)[0], Inputs(study.config).store
+    cube, store = build(study)[0], ParcelInputs(study.config).store
     shards = sorted((tmp_path / "out").glob("cache/cube/*/layer.zarr/values/c/0/*/*"))
     assert len(shards) == len(cube.grid.tiles) == tiny.computed(study)["cube"]
     shards[0].unlink()
@@ -142,10 +144,12 @@ def test_scenes_are_read_once_for_neighbouring_tiles_and_a_lost_tile_is_rebuilt(
     items = [write_scene(tmp_path, tmp_path, BOUNDS, june(day), ramp) for day in (1, 2)]
     layer = {"source": "sentinel2", "catalog": catalog(tmp_path, items), "bands": "red"}
     study, windows, read = make_study(tmp_path, {"s2": layer}, tile_size=16), [], Sentinel2.read
-    inputs = Inputs(study.config)
-    found, grid = inputs.found("s2", inputs.grid), inputs.grid
+    inputs = ParcelInputs(study.config)
+    found, grid = inputs.items("s2", inputs.grid), inputs.grid
     inside = touched_cells(grid.area, grid.geobox)
-    expected = read_tile(found.source, found.items, found.layout, grid.geobox, inside).values
+    expected = (
+        TileItems(found.source, found.layout, found.items, "").read(grid.geobox, inside).values
+    )
     monkeypatch.setattr(Sentinel2, "read", lambda *args: windows.append(args[-1]) or read(*args))
     for lost in grid.tiles[1], grid.tiles[-1], None:
         cube = build(study)[0]
@@ -153,5 +157,5 @@ def test_scenes_are_read_once_for_neighbouring_tiles_and_a_lost_tile_is_rebuilt(
             cube.tile(tile, ["s2"]).read(inputs.store)  # checks the tile against its record
         np.testing.assert_array_equal(cube.to_xarray(inputs.store)["s2"], expected)
         if lost:
-            inputs.store.remove(cube.records["s2"][lost])
+            inputs.store.remove(cube.records["s2"][lost].address)
     assert windows == [grid.geobox, *(grid.tile_geobox(grid.tiles[k]) for k in (1, -1))]

@@ -16,7 +16,7 @@ def folder(tmp_path, plain_result):
 
 
 def test_a_second_run_computes_nothing_and_starts_no_cluster(folder, plain_result, monkeypatch):
-    monkeypatch.delattr("ogfcloud.stages.run.connect")
+    monkeypatch.delattr("ogfcloud.core.run.connect")
     study = Study.from_file(folder / "study.yaml")
     assert study.run(progress=False).path.name == plain_result.path.name
     assert tiny.computed(study) == {}

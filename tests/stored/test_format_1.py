@@ -6,7 +6,9 @@ here fails, users' results no longer open.
 
 import io
 import json
+import shutil
 import tarfile
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -90,6 +92,23 @@ def test_the_saved_model_maps_the_same_again_in_an_update(study, folder):
     np.testing.assert_allclose(again.parcels["probability"], stored.parcels["probability"], 1e-5)
     for name in ("probability", "old_growth", "dissimilarity", "applicable"):
         np.testing.assert_allclose(*(read_map(r, name).data for r in (again, stored)), atol=1e-5)
+
+
+@pytest.mark.parametrize("cached", [True, False])
+def test_its_replicates_move_from_the_cache_into_the_next_result(study, folder, cached):
+    stored = study.latest()
+    for address in json.loads(stored.read("model/replicates.json")) if cached else ():
+        (record := folder / "parcels/out" / address).parent.mkdir(parents=True, exist_ok=True)
+        with zipfile.ZipFile(record, "w") as archive:
+            archive.writestr("model.bin", stored.read("model/model.ubj"))
+    for step in range(2):
+        with rasterio.open(folder / "parcels/height.tif", "r+") as raster:
+            raster.update_tags(step=step)
+        summary = study.update(progress=False).summary
+        shutil.rmtree(folder / "parcels/out/cache")
+        assert summary["area_replicates"] == (stored.summary["area_replicates"] if cached else 0)
+        expected = "holds the threshold fixed" if cached else "deleted with the cache"
+        assert sum(expected in note for note in summary["notes"]) == 1
 
 
 @pytest.mark.parametrize("name", ["xgboost", "random_forest", "logistic", "cnn_3"])

@@ -11,6 +11,7 @@ import pytest
 import shapely
 from ogfcloud.stages.items import find_items
 
+from ogfcloud.cube.items import find_items
 from ogfcloud.sources import SOURCES
 
 CATALOG = {"catalog": "http://127.0.0.1:1/catalog.json"}

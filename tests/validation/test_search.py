@@ -10,24 +10,16 @@ NOISE = np.random.default_rng(0).normal(size=300)
 
 def run(strategy, labels=LABELS):
     """Search a made-up model whose skill peaks at x = 0.7, half-way through training."""
-    steps = search(strategy, {"x": FloatDistribution(0, 1)}, {"x": 0.1}, labels, seed=1)
-    asked, answer = [], None
-    while True:
-        try:
-            requests = steps.send(answer)
-        except StopIteration as stop:
-            return *stop.value, asked
-        asked += requests
-        answer = [
-            np.array(
-                [
-                    labels[request.fold] * (1 - abs(request.parameters["x"] - 0.7))
-                    + NOISE * (0.5 + abs(stop - 0.5))
-                    for stop in strategy.stops
-                ]
-            )
-            for request in requests
-        ]
+    asked = []
+
+    def score(requests):
+        asked.extend(requests)
+        signals = (labels[one.fold] * (1 - abs(one.parameters["x"] - 0.7)) for one in requests)
+        noise = np.outer(0.5 + abs(np.array(strategy.stops) - 0.5), NOISE)
+        return [signal + noise for signal in signals]
+
+    space = {"x": FloatDistribution(0, 1)}
+    return *search(strategy, space, {"x": 0.1}, labels, score, seed=1), asked
 
 
 @pytest.mark.parametrize("name", ["fast", "paper"])

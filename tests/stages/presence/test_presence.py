@@ -11,7 +11,7 @@ from ogfcloud import InputError, Study, design_survey, estimate_survey
 from ogfcloud.config.study import read_config
 from ogfcloud.demo import write_demo
 from ogfcloud.presets import write_preset
-from ogfcloud.report.sections.inputs import bands
+from ogfcloud.stages import presences
 from tests.sources.rasters import make_grid, read, write
 from tests.stages.presence.sites import FOREST_CELLS, STEP, valuable, write_study
 from tests.tiny import computed, read_map, write_raster
@@ -77,13 +77,13 @@ def test_the_weaker_of_two_correlated_bands_is_pruned(result):
 
 
 def test_pruning_sees_no_held_out_sample(tmp_path, monkeypatch):
-    seen, prune = [], bands.prune
+    seen, prune = [], presences.prune
 
     def watched(rows, labels, folds, *more, **options):
         seen.append(tuple(np.unique(folds)))
         return prune(rows, labels, folds, *more, **options)
 
-    monkeypatch.setattr(bands, "prune", watched)
+    monkeypatch.setattr(presences, "prune", watched)
     write_study(tmp_path, models="logistic").run(until="validate", progress=False)
     assert sorted(seen) == sorted([(1, 2), (1, 3), (2, 3)] * 2)
 

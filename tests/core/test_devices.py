@@ -9,14 +9,13 @@ import pytest
 from distributed import Client, LocalCluster, get_worker
 
 from ogfcloud import InputError
-from ogfcloud.engine import gpus, tasks
+from ogfcloud.core import devices as stage
+from ogfcloud.engine import cluster, tasks
 from ogfcloud.engine.progress import Progress
-from ogfcloud.engine.records import load
 from ogfcloud.engine.runner import Runner
 from ogfcloud.engine.store import Store
 from ogfcloud.models import devices
 from ogfcloud.models.boosting import BoostedTrees
-from ogfcloud.stages import devices as stage
 from tests import tiny
 
 without_gpu = pytest.mark.skipif(not devices.gpu_obstacle("xgboost"), reason="a GPU is here")
@@ -35,28 +34,28 @@ def client():
 
 def declare_on_one(client):
     worker = min(client.nthreads())
-    client.run(gpus._declare, workers=[worker])
+    client.run(cluster._declare, workers=[worker])
     return worker
 
 
+@tasks.task
 def whereabouts(store, number):
     return {"worker": get_worker().address, "device": devices.device()}
 
 
 def test_gpu_tasks_go_only_to_workers_that_declare_one(tmp_path, client):
     worker, store = declare_on_one(client), Store(str(tmp_path))
-    work = [tasks.task(whereabouts, n, gpu=gpu) for n in range(12) for gpu in (True, False)]
-    addresses = Runner(store, Progress(store, show=False), lambda: client).compute("stage", work)
-    records = [load(store, address) for address in addresses]
+    work = [whereabouts(n).using(gpu=gpu) for n in range(12) for gpu in (True, False)]
+    records = Runner(store, Progress(store, show=False), lambda: client).gather(work)
     assert records[::2] == [{"worker": worker, "device": "cuda"}] * 12
     assert {record["device"] for record in records[1::2]} == {"cpu"}
 
 
 @without_gpu
 def test_a_worker_that_declares_a_gpu_it_lacks_is_named(client):
-    assert not gpus.workers_have_gpu(client, "xgboost")
+    assert not cluster.workers_have_gpu(client, "xgboost")
     with pytest.raises(InputError, match=f"Worker {declare_on_one(client)} declares a GPU, but"):
-        gpus.workers_have_gpu(client, "xgboost")
+        cluster.workers_have_gpu(client, "xgboost")
 
 
 def test_cuda_on_a_cluster_without_gpus_is_refused(tmp_path, client):
@@ -69,7 +68,7 @@ def test_a_cached_rerun_or_an_idle_update_starts_no_remote_cluster(tmp_path, mon
     study = tiny.write_study(tmp_path, device="auto")
     monkeypatch.setattr(stage, "gpu_obstacle", lambda library: "there is no GPU")
     first = study.run(progress=False)
-    monkeypatch.setattr("ogfcloud.stages.run.connect", lambda *_: pytest.fail("a cluster started"))
+    monkeypatch.setattr("ogfcloud.core.run.connect", lambda *_: pytest.fail("a cluster started"))
     assert study.run("kubernetes", progress=False).id == first.id
     assert study.update("kubernetes", progress=False) is None
     with pytest.raises(
@@ -87,7 +86,7 @@ def test_a_cached_rerun_of_a_gpu_study_seeks_a_gpu_only_for_work_that_is_left(
     first = study.run(progress=False)
     assert first.summary["gpu_libraries"] == ["xgboost"]
     with monkeypatch.context() as cached:
-        cached.delattr("ogfcloud.stages.run.connect")
+        cached.delattr("ogfcloud.core.run.connect")
         assert {study.run(where, progress=False).id for where in ("local", "gateway")} == {first.id}
 
     shutil.rmtree(tmp_path / "out/cache/score_fold")

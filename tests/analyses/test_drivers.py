@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 
 from tests import tiny
-from tests.stages.scenes import CUT, add_year, write_study
+from tests.commands.scenes import CUT, add_year, write_study
 
 
 def test_the_layer_that_holds_the_signal_drives_each_parcel_its_own_way(plain_result):

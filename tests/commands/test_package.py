@@ -6,14 +6,14 @@ import pytest
 import rasterio.shutil
 
 from ogfcloud import InputError, Study
-from ogfcloud.core.inputs import Inputs
-from ogfcloud.stages import package
+from ogfcloud.commands import package
+from ogfcloud.core.inputs import ParcelInputs
 from tests import tiny
 
 
 def send(study, folder):
     """The study as a job sees it, once the sender's files are gone."""
-    path = package.pack(Inputs(study.config))
+    path = package.pack(ParcelInputs(study.config))
     shutil.rmtree(folder / "sender")
     return Study.from_submission(study.config.output, path, folder / "job")
 
@@ -53,7 +53,7 @@ def test_a_job_reuses_local_work_and_learns_no_folder_names(write, tmp_path):
 def test_a_signed_address_is_never_stored(write, tmp_path):
     study = write(parcels={"path": "http://127.0.0.1:9/parcels.gpkg?signature=secret"})
     with pytest.raises(InputError, match=r"parcels\.path: .* signature") as refusal:
-        package.pack(Inputs(study.config))
+        package.pack(ParcelInputs(study.config))
     assert "secret" not in str(refusal.value)
     assert not (tmp_path / "out").exists()
 
@@ -61,19 +61,19 @@ def test_a_signed_address_is_never_stored(write, tmp_path):
 def test_a_local_catalogue_is_refused(write):
     study = write(year=2020, layers={"s": {"source": "stac", "catalog": "c.json", "assets": ["a"]}})
     with pytest.raises(InputError, match=r"layers\.s\.catalog: .* S3 or HTTPS"):
-        package.pack(Inputs(study.config))
+        package.pack(ParcelInputs(study.config))
 
 
 def test_too_much_data_is_refused_before_any_is_copied(write, tmp_path, monkeypatch):
     monkeypatch.setattr(package, "MOST_BYTES", 1000)
     with pytest.raises(InputError, match="a job takes at most"):
-        package.pack(Inputs(write().config))
+        package.pack(ParcelInputs(write().config))
     assert not (tmp_path / "out").exists()
 
 
 def test_an_image_of_another_version_is_refused(write, tmp_path, monkeypatch):
     study = write()
-    path = package.pack(Inputs(study.config))
+    path = package.pack(ParcelInputs(study.config))
     monkeypatch.setattr(package, "version", lambda _: "99")
     with pytest.raises(InputError, match="the image has 99"):
         Study.from_submission(study.config.output, path, tmp_path / "job")

@@ -17,7 +17,7 @@ def test_too_little_memory_is_refused_before_anything_is_written(tmp_path, monke
     study = tiny.write_study(tmp_path)
     with pytest.raises(InputError, match=r"needs about .* and has 200.0 MB. Use more memory"):
         study.plan(worker_gb=0.2)
-    monkeypatch.setattr("ogfcloud.stages.plan.MEMORY_LIMIT", study.plan().memory_bytes)
+    monkeypatch.setattr("ogfcloud.commands.plan.LOCAL_MEMORY_BYTES", study.plan().memory_bytes)
     with pytest.raises(InputError, match="Use fewer --workers"):
         study.run(workers=8)
     assert not (tmp_path / "out").exists()
@@ -74,6 +74,6 @@ def test_a_region_is_read_in_full_but_stored_only_coarsely(tmp_path, monkeypatch
 
 
 def test_cuda_without_a_gpu_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("ogfcloud.stages.devices.gpu_obstacle", lambda _: "there is no GPU")
+    monkeypatch.setattr("ogfcloud.core.devices.gpu_obstacle", lambda _: "there is no GPU")
     with pytest.raises(InputError, match="cuda"):
         tiny.write_study(tmp_path, device="cuda").plan()

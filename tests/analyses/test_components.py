@@ -6,7 +6,7 @@ from tests import tiny
 
 
 def test_a_thinned_cube_keeps_its_places_whatever_the_tiles(tmp_path, monkeypatch):
-    monkeypatch.setattr("ogfcloud.stages.analyses.lattice._MOST_CELLS", 1000)
+    monkeypatch.setattr("ogfcloud.analyses.components._MOST_CELLS", 1000)
     tiny.write_study(tmp_path)
     columns = np.indices(tiny.make_height().shape)[1]
     noise = np.random.default_rng(0).normal(0, 0.01, (32, *columns.shape))

@@ -8,15 +8,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from bs4 import BeautifulSoup
-from ogfcloud.stages.table import build_table
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from ogfcloud import InputError, Study
 from ogfcloud.analyses.contrasts import families
-from ogfcloud.core.inputs import Inputs
-from ogfcloud.core.run import open_run
 from ogfcloud.mapping.calibration import reliability
-from ogfcloud.stages.model import train_final_model
+from ogfcloud.stages.model import FittedModel
 from ogfcloud.validation.bootstrap import draw_blocks, skill_with_intervals
 from tests import tiny
 
@@ -37,7 +34,7 @@ def pr_auc(result):
 
 def test_a_moved_study_computes_nothing_and_starts_no_cluster(result, tmp_path, monkeypatch):
     folder = shutil.copytree(result.path.parents[2], tmp_path / "moved")
-    monkeypatch.delattr("ogfcloud.stages.run.connect")
+    monkeypatch.delattr("ogfcloud.core.run.connect")
     study = Study.from_file(folder / "study.yaml")
     assert study.run(progress=False).id == result.id
     assert tiny.computed(study) == {}
@@ -71,8 +68,9 @@ def test_the_order_of_the_parcel_file_changes_no_table(result, tmp_path):
 def test_reliability_is_that_of_the_scores_that_calibrate_the_map(tmp_path):
     study = tiny.write_study(tmp_path, validation={"trials": 6}, layers={"height": NOISE})
     curve = study.run(progress=False).table("reliability")
-    with open_run(Inputs(study.config), "local", workers=None, progress=False) as run:
-        expected = reliability(run.get(train_final_model).held_out, run.get(build_table).labels)
+
+    model = tiny.run_stages(study, "model")[0].of(FittedModel)
+    expected = reliability(model.held_out, model.finals[0].fit.labels)
     raw = curve.query("level == 'parcel' and scores == 'raw'")
     assert raw["probability"].tolist() == pytest.approx(expected.curve["probability"].tolist())
 

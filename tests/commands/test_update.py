@@ -9,7 +9,7 @@ import pytest
 
 from ogfcloud import InputError, Result
 from tests import tiny
-from tests.stages.scenes import CUT, SCENES, add_scene, add_year, write_study
+from tests.commands.scenes import CUT, SCENES, add_scene, add_year, write_study
 
 
 def contents(folder):

@@ -1,0 +1,1 @@
+"""A package that adds a source, a model and an analysis to ogfcloud."""
