@@ -11,7 +11,7 @@ import threading
 import zipfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import IO, Any, Generic, ParamSpec, TypeVar
+from typing import IO, Any, Generic, Literal, ParamSpec, TypeVar
 
 import cachetools
 import numpy as np
@@ -27,13 +27,6 @@ T = TypeVar("T")
 
 _WHOLE = "value"
 """The member's name in a record that is no dataclass."""
-_DECODERS: dict[str, Callable[[bytes], Any]] = {
-    "bin": bytes,
-    "json": json.loads,
-    "npy": lambda content: np.load(io.BytesIO(content)),
-    "parquet": lambda content: pd.read_parquet(io.BytesIO(content)),
-    "shapes": lambda content: shapely.from_wkb(pd.read_parquet(io.BytesIO(content))["wkb"].array),
-}
 _caches: list[cachetools.Cache] = []
 
 
@@ -132,7 +125,26 @@ def _encode(name: str, value: Any) -> tuple[str, bytes]:
         case np.ndarray() if value.dtype == object:
             return f"{name}.shapes", pd.DataFrame({"wkb": shapely.to_wkb(value)}).to_parquet()
         case np.ndarray():
-            content = io.BytesIO()
-            np.save(content, value, allow_pickle=False)
-            return f"{name}.npy", content.getvalue()
+            return f"{name}.array", _to_bytes(value)
     return f"{name}.json", json.dumps(value, default=np.generic.item).encode()
+
+
+def _to_bytes(array: np.ndarray) -> bytes:
+    """Not NPY: its header is parsed by `ast`, which Python 3.11 cannot run in two threads."""
+    order: Literal["C", "F"] = "F" if array.flags.fnc else "C"
+    return json.dumps([array.dtype.str, array.shape, order]).encode() + b"\n" + array.tobytes(order)
+
+
+def _from_bytes(content: bytes) -> np.ndarray:
+    start = content.index(b"\n") + 1
+    dtype, shape, order = json.loads(content[:start])
+    return np.frombuffer(content, dtype, offset=start).copy().reshape(shape, order=order)
+
+
+_DECODERS: dict[str, Callable[[bytes], Any]] = {
+    "array": _from_bytes,
+    "bin": bytes,
+    "json": json.loads,
+    "parquet": lambda content: pd.read_parquet(io.BytesIO(content)),
+    "shapes": lambda content: shapely.from_wkb(pd.read_parquet(io.BytesIO(content))["wkb"].array),
+}

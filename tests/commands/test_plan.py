@@ -56,7 +56,7 @@ def test_too_little_disk_is_refused(tmp_path, monkeypatch):
 
 
 def test_a_region_is_read_in_full_but_stored_only_coarsely(tmp_path, monkeypatch):
-    monkeypatch.setitem(SOURCES, "synthetic", Synthetic)
+    monkeypatch.setattr("ogfcloud.config.study.SOURCES", {**SOURCES, "synthetic": Synthetic})
     monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=1e12))
     study = tiny.write_study(
         tmp_path,

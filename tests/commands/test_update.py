@@ -94,7 +94,7 @@ def test_a_result_alone_is_enough_to_update(tmp_path, first):
     add_year(tmp_path, 2021, cut=True)
     result = write_study(tmp_path).update(progress=False)
     assert result.summary["parcels_declined"] == 1
-    assert result.summary["old_growth_ha_low"] is None
+    assert result.summary["area_replicates"] == first.summary["area_replicates"] > 0
 
 
 def test_retraining_validates_on_the_new_year(tmp_path, first):

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +13,9 @@ import pytest
 import yaml
 from distributed import LocalCluster
 
-from ogfcloud import InputError, Result
+from ogfcloud import InputError, Study
 from ogfcloud.analyses.base import Analysis
 from ogfcloud.config.analyses import ANALYSES
-from ogfcloud.engine.store import Store
 from tests import tiny
 
 EXAMPLE = Path(__file__).with_name("example")
@@ -37,13 +37,20 @@ def run(folder, site, *options, **changes):
     return subprocess.run(command, env=environment, capture_output=True, text=True).stderr
 
 
-def worker_process(**environment):
-    addresses = {"dashboard_address": "127.0.0.1:0", "host": "127.0.0.1"}
-    return LocalCluster(n_workers=1, threads_per_worker=1, env=environment, **addresses)
+@contextmanager
+def worker_process(**variables):
+    with LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:0") as cluster:
+        options = ["--no-nanny", "--no-dashboard", "--nthreads", "1", "--host", "127.0.0.1"]
+        command = [sys.executable, "-m", "dask", "worker", cluster.scheduler_address, *options]
+        with subprocess.Popen(command, env=os.environ | variables) as worker:
+            try:
+                yield cluster
+            finally:
+                worker.kill()
 
 
 def computed(folder):
-    status = json.loads((folder / "out/status.json").read_text())
+    status = Study.from_file(folder / "study.yaml").status()
     assert status["state"] == "finished", status
     return {stage: one["computed"] for stage, one in status["stages"].items() if one["computed"]}
 
@@ -66,7 +73,7 @@ def folder(tmp_path_factory, site):
 
 @pytest.fixture
 def result(folder):
-    return Result.latest(Store(str(folder / "out")))
+    return Study.from_file(folder / "study.yaml").latest()
 
 
 def test_its_source_reaches_the_model(result):
@@ -100,7 +107,7 @@ def test_its_cached_work_follows_its_parameters_and_its_version(folder, site, tm
     assert {"validate", "model", "map", "doubt"} <= set(computed(folder))
 
 
-def test_an_edit_is_a_new_version_and_a_worker_without_it_is_named(folder, site, tmp_path):
+def test_an_edit_is_new_work_and_a_worker_without_the_package_is_named(folder, site, tmp_path):
     folder, edited = (shutil.copytree(one, tmp_path / one.name) for one in (folder, site))
     with (edited / "ogf_example/centroids.py").open("a") as file:
         file.write("# edited\n")
