@@ -9,7 +9,6 @@ from unittest.mock import Mock
 
 import pytest
 import shapely
-from ogfcloud.stages.items import find_items
 
 from ogfcloud.cube.items import find_items
 from ogfcloud.sources import SOURCES
