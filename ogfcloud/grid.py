@@ -20,7 +20,7 @@ Tile = tuple[int, int]
 MAX_DISTORTION = 0.02
 MAX_CELLS = 10**11  # twenty times the Carpathians' bounding box at 10 m
 
-_RASTERISING = threading.Lock()  # rasterio swaps the process's warning filters while it works
+RASTERISING = threading.Lock()  # rasterio swaps the process's warning filters while it works
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ def touched_cells(area: shapely.Geometry, geobox: GeoBox, *, centre: bool = Fals
     """A (y, x) mask of the cells that an area touches, or with `centre`, whose centre it holds."""
     if area.covers(shapely.box(*geobox.boundingbox)):
         return np.ones(geobox.shape, bool)
-    with _RASTERISING:
+    with RASTERISING:
         return geometry_mask(
             [area], geobox.shape, geobox.transform, all_touched=not centre, invert=True
         )
