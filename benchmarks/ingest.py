@@ -31,8 +31,7 @@ from ogfcloud.engine.store import Store
 from ogfcloud.features.embeddings import to_values
 from ogfcloud.grid import Grid
 from ogfcloud.io.items import area_in_degrees
-from ogfcloud.io.spool import block_of
-from ogfcloud.sources.alphaearth import AlphaEarth
+from ogfcloud.sources.alphaearth import AlphaEarth, block_of
 from ogfcloud.sources.base import Patch
 from ogfcloud.sources.embedding import Embedding
 from ogfcloud.sources.tessera import Tessera

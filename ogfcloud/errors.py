@@ -1,12 +1,12 @@
 """Errors that a user can put right, and the wording that they share."""
 
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+from itertools import groupby
+from urllib.parse import urlsplit
 
-_USER_INFO = re.compile(r"(?<=://)[^/\s]+@")
-_QUERY = re.compile(r"""(/[^\s?'"]*)\?[^\s'"]*=[^\s'"]*""")
+_CLOSING = ".,:;?)]}'\""
 
 
 class InputError(ValueError):
@@ -34,12 +34,33 @@ def under_key(key: str) -> Iterator[None]:
 
 
 def redact(text: str) -> str:
-    """Remove passwords and query strings, which may be signatures, from every URL in a text.
+    """Remove the user part and the query, which may be a signature, from every URL in a text.
 
-    >>> redact("cannot open https://ann:secret@host/a.tif?sig=abc today")
-    'cannot open https://host/a.tif today'
+    >>> redact("Cannot open https://ann:secret@host/my file.tif?it's-secret: it is gone. Why?")
+    'Cannot open https://host/my file.tif: it is gone. Why?'
     """
-    return _QUERY.sub(r"\1", _USER_INFO.sub("", text))
+    starts = [text.index(mark) for mark in ("://", "/vsicurl?") if mark in text]
+    if not starts:
+        return text
+    # A path may hold spaces, so any later word can be the end of an address.
+    words = ("".join(run) for _, run in groupby(text[min(starts) :], str.isspace))
+    return text[: min(starts)] + "".join(map(_without_secrets, words))
+
+
+def _without_secrets(word: str) -> str:
+    body = word.rstrip(_CLOSING)
+    lead, *addresses = body.split("://")
+    return "://".join([lead, *map(_without_user, addresses)]).partition("?")[0] + word[len(body) :]
+
+
+def _without_user(address: str) -> str:
+    """An address from its host on. It comes without its scheme."""
+    try:
+        parts = urlsplit(f"//{address}")
+        _ = parts.port  # fails where a password's own / ? or # was taken for the end of the host
+    except ValueError:
+        return address.rpartition("@")[2]
+    return address[parts.netloc.rfind("@") + 1 :]
 
 
 def some(values: Iterable[object], most: int = 8) -> str:

@@ -21,11 +21,10 @@ from ogfcloud.cube.items import LayerItems
 from ogfcloud.features.context import most_columns
 from ogfcloud.grid import Grid
 from ogfcloud.io.scenes import PLANES
-from ogfcloud.io.spool import SPOOL_BYTES
 from ogfcloud.models.boosting import FAST_TREES, PAPER_TREES
 from ogfcloud.models.registry import MODELS
 from ogfcloud.pipeline import StudyInputs
-from ogfcloud.sources.alphaearth import AlphaEarth
+from ogfcloud.sources.alphaearth import SPOOL_BYTES, AlphaEarth
 from ogfcloud.sources.base import Layout
 from ogfcloud.sources.composite import REMOTE_READERS, STACK_BYTES, Composite
 from ogfcloud.stages.area import MODELS_PER_TASK
@@ -150,7 +149,7 @@ class Cost(ABC):
 
     def context_columns(self, layers: Iterable[str]) -> int:
         """The most columns of context that some layers get."""
-        kinds = self.inputs.config.context_layers
+        kinds = self.inputs.context_layers
         return sum(most_columns(kinds[n], self._bands([n])) for n in layers if n in kinds)
 
     def _features(self, layers: Sequence[str]) -> int:

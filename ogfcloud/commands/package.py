@@ -23,8 +23,6 @@ from ogfcloud.io.items import EXTRA_FILES
 MOST_BYTES = 10e9
 """More than this might not fit on a pod's disk."""
 
-# Parts of MapInfo, GML, CSV, GeoPackage and ENVI datasets.
-_COMPANIONS = (".dat", ".map", ".id", ".ind", ".mid", ".xsd", ".gfs", ".csvt", ".gpkg-wal", ".hdr")
 _REMEDY = "Put the files on S3 or HTTPS and give their address, or use `run --cluster`."
 
 
@@ -96,7 +94,7 @@ def _local_datasets(inputs: Inputs, places: list[tuple[tuple, str]]) -> dict[tup
             continue
         if location.lower().endswith(".vrt") and location not in rasters:
             raise _cannot_follow(keys, location)
-        datasets[keys] = [location, *rasters.get(location, _companions(Path(location)))]
+        datasets[keys] = [location, *rasters.get(location, [])]
     named = {file for parts in datasets.values() for part in parts for file in with_sidecars(part)}
     for raster in rasters:
         if not named.issuperset(with_sidecars(raster)):
@@ -116,7 +114,7 @@ def _local_rasters(inputs: Inputs) -> dict[str, list[str]]:
     wanted += [(one, inputs.aoa_grid) for name in config.mappable_sets for one in config.sets[name]]
     wanted += [(config.aoa.forest, inputs.aoa_grid)] if config.aoa.forest else []
     return {
-        asset["href"]: asset.get(EXTRA_FILES, [])
+        asset["href"]: list(filter(is_local, asset.get(EXTRA_FILES, [])))
         for layer, grid in wanted
         for item in inputs.items(layer, grid).items
         for asset in item["assets"].values()
@@ -130,11 +128,6 @@ def _dotted(keys: tuple) -> str:
 
 def _cannot_follow(keys: tuple, location: str) -> InputError:
     return InputError(f"{_dotted(keys)}: a job cannot follow the links in {location}. {_REMEDY}")
-
-
-def _companions(path: Path) -> list[str]:
-    beside = (file for file in path.parent.iterdir() if file.stem == path.stem and file != path)
-    return sorted(str(file) for file in beside if file.suffix.lower() in _COMPANIONS)
 
 
 def _replace(settings: Any, keys: tuple | list, value: str) -> None:

@@ -19,7 +19,7 @@ from pydantic import (
 )
 
 from ogfcloud.errors import redact, suggest
-from ogfcloud.io.files import is_local, with_sidecars
+from ogfcloud.io.files import is_local, normalise
 
 T = TypeVar("T")
 
@@ -30,21 +30,9 @@ def resolve_location(location: str, info: ValidationInfo) -> str:
         raise ValueError("give a path or a URL")
     if any(character < " " for character in location):  # as YAML reads "data\trees.tif"
         raise ValueError("between double quotation marks, write each backslash of a path as /")
-    location = location.removeprefix("file://")
-    if not is_local(location):
-        return location
-    folder = (info.context or {}).get("folder", Path.cwd())
-    return str(_follow_links(folder / Path(location.replace("\\", "/")).expanduser()))
-
-
-def _follow_links(path: Path) -> Path:
-    """The real path, unless a link has the sidecars or the ending that tells the file's format."""
-    target = path.resolve()
-    if not (path.is_symlink() and path.is_file()):
-        return target
-    link = path.parent.resolve() / path.name
-    parts, target_parts = (len(with_sidecars(str(file))) for file in (link, target))
-    return link if parts >= max(target_parts, 2) or link.suffix != target.suffix else target
+    return normalise(
+        location.removeprefix("file://"), (info.context or {}).get("folder", Path.cwd())
+    )
 
 
 def _show(location: str, info: SerializationInfo) -> str:

@@ -22,7 +22,6 @@ from ogfcloud.config.base import Kilometres, Location, Settings, Several
 from ogfcloud.config.file import read_study_file
 from ogfcloud.config.files import VectorPath
 from ogfcloud.errors import InputError, suggest
-from ogfcloud.features.context import Holds
 from ogfcloud.models.base import SearchName
 from ogfcloud.models.registry import MODELS
 from ogfcloud.parcels.settings import ParcelSettings
@@ -184,14 +183,6 @@ class Config(Settings):
         """The layers that some feature set uses, and the forest share of `presences`."""
         groups = [*self.sets.values(), [self.presences.forest_layer] if self.presences else []]
         return [name for name in self.layers if any(name in used for used in groups)]
-
-    @property
-    def context_layers(self) -> dict[str, Holds]:
-        """The predictors that get context, and what each holds. A CNN has its patches instead."""
-        if not self.context or self.presences or all(MODELS[name].halo for name in self.models):
-            return {}
-        kinds = {name: self.layers[name].holds for name in self.predictors}
-        return {name: holds for name, holds in kinds.items() if holds}
 
     @property
     def published(self) -> dict[str, Any]:

@@ -12,10 +12,10 @@ from ogfcloud.config.study import Config
 from ogfcloud.cube.items import LayerItems, find_items
 from ogfcloud.engine.store import Store
 from ogfcloud.errors import InputError, under_key
+from ogfcloud.features.context import Holds
 from ogfcloud.grid import Grid
+from ogfcloud.models.registry import MODELS
 from ogfcloud.parcels.load import Parcels, load_parcels
-from ogfcloud.sources.base import Source
-from ogfcloud.sources.raster import ForestShare, Raster
 
 AOA_OWN_GRID_PIXELS = 2_000_000
 AOA_RESOLUTION_M = 100.0
@@ -60,6 +60,18 @@ class Inputs(ABC):
             with under_key(f"layers.{layer}"):
                 self._found[layer, grid] = self._find(layer, grid)
         return self._found[layer, grid]
+
+    @cached_property
+    def context_layers(self) -> dict[str, Holds]:
+        """The predictors that get context, and what each holds. A CNN has its patches instead."""
+        config = self.config
+        if not config.context or config.presences or all(MODELS[m].halo for m in config.models):
+            return {}
+        return {
+            name: "classes" if self.items(name, self.grid).layout.categorical else holds
+            for name in config.predictors
+            if (holds := config.layers[name].holds)
+        }
 
     def listing(self, layer: str, grid: Grid) -> str:
         """The name under which a result lists a layer's items on a grid."""
@@ -111,15 +123,15 @@ class Inputs(ABC):
         for (name, other), found in self._found.items():
             if name == layer and other.area == grid.area:
                 return found.on(grid, year)
-        return find_items(self.store, self._source(layer), grid, year, anew=self._search_anew)
+        source, share_band = self.config.layers[layer], self._share_band(layer)
+        anew = self._search_anew
+        return find_items(self.store, source, grid, year, anew=anew, share_band=share_band)
 
-    def _source(self, layer: str) -> Source:
-        """How a layer is read. In the forest mask, unlike a predictor, nodata has a meaning."""
-        source, presences = self.config.layers[layer], self.config.presences
-        if layer != self.config.forest_layer or not isinstance(source, Raster):
-            return source
+    def _share_band(self, layer: str) -> str:
+        """In the forest mask, unlike a predictor, nodata has a meaning."""
+        presences = self.config.presences
         band = presences.forest.partition(":")[2].strip() if presences else ""
-        return ForestShare(**dict(source), share_band=band or "forest")
+        return (band or "forest") if layer == self.config.forest_layer else ""
 
     @cached_property
     def _area(self) -> shapely.Geometry | None:

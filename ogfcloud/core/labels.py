@@ -146,11 +146,11 @@ def _around(run: Run, cube: Cube, pieces: dict[Tile, Ref[Pixels]]) -> Around:
 
     learnt = run.gather(
         learn_layer_context(PixelTable(table, (cube.layers[name],), config.seed), holds)
-        for name, holds in config.context_layers.items()
+        for name, holds in run.inputs.context_layers.items()
     )
     context = {
         name: read_context(one)
-        for name, one in zip(config.context_layers, learnt, strict=True)
+        for name, one in zip(run.inputs.context_layers, learnt, strict=True)
         if one
     }
     sees = Surroundings.of(0, context, context)

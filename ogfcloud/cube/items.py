@@ -3,6 +3,7 @@
 import copy
 import json
 import os
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -21,6 +22,7 @@ from ogfcloud.errors import ReadError, redact, some
 from ogfcloud.grid import Grid, Tile
 from ogfcloud.io.files import fingerprint, is_local, with_sidecars
 from ogfcloud.io.items import EXTRA_FILES
+from ogfcloud.io.remote import MissingFileError, map_requests
 from ogfcloud.sources.base import NOTES, Layout, Patch, Source
 
 Item = dict[str, Any]
@@ -46,7 +48,15 @@ class LayerItems:
 
     def on(self, grid: Grid, year: int | None) -> "LayerItems":
         """The same items on another grid over the same area."""
-        return replace(self, grid=grid, layout=_layout(self.source, self.items, grid, year))
+        layout = _layout(self.source, self.items, grid, year, self.layout.share_band)
+        other = replace(self, grid=grid, layout=layout)
+        vars(other)["_fingerprints"] = self._fingerprints  # which cost a request for each file
+        return other
+
+    @property
+    def pixels(self) -> GeoBox | None:
+        """The source's own pixels, if a grid could follow them."""
+        return self.source.pixels([pystac.Item.from_dict(item) for item in self.items[:1]])
 
     @cached_property
     def footprint(self) -> shapely.Geometry:
@@ -79,12 +89,11 @@ class LayerItems:
     def published(self) -> list[Item]:
         """The items as a result shows them: with no folders or signatures, and with checksums."""
         items = copy.deepcopy(self.items)
-        for asset in (asset for item in items for asset in item["assets"].values()):
-            href, others = asset["href"], asset.pop(EXTRA_FILES, [])
-            # A provider gives new pixels a new item; asking about each of its files would be slow.
-            if is_local(href) or not self.source.catalogued:
-                asset["ogfcloud:fingerprint"] = digest([fingerprint(f) for f in [href, *others]])
-            asset["href"] = Path(href).name if is_local(href) else href
+        for item, fingerprints in zip(items, self._fingerprints, strict=True):
+            for key, asset in item["assets"].items():
+                asset.pop(EXTRA_FILES, None)
+                asset["ogfcloud:fingerprint"] = digest(fingerprints[key])
+                asset["href"] = Path(href).name if is_local(href := asset["href"]) else href
         return _redacted(items)
 
     @cached_property
@@ -103,12 +112,23 @@ class LayerItems:
         return TileItems(self.source, self.layout, self.items, "").read(coarse).values[0]
 
     def freeze(self, store: Store) -> None:
-        """Keep a catalogue's items, so that later runs use the same."""
+        """Keep a remote search's items, so that later runs use the same."""
+        if not self.source.keeps_items:
+            return
         kept = _redacted(self.items)
         listing = {"type": "FeatureCollection", "features": kept, "signed": kept != self.items}
-        listing["notes"] = self.notes
-        if self.source.catalogued and store.read_json(self.address) != listing:
+        listing |= {"notes": self.notes, "files": self.files_key}
+        if store.read_json(self.address) != listing:
             store.write_json(self.address, listing)
+
+    @cached_property
+    def files_key(self) -> str:
+        """A key that changes when any file of the items does."""
+        return digest(self._fingerprints)
+
+    @cached_property
+    def _fingerprints(self) -> list[dict[str, list[str]]]:
+        return map_requests(self.source.fingerprints, self.items)
 
     @cached_property
     def _outlines(self) -> np.ndarray:
@@ -144,21 +164,31 @@ class TileItems:
 
 
 def find_items(
-    store: Store, source: Source, grid: Grid, year: int | None, *, anew: bool
+    store: Store, source: Source, grid: Grid, year: int | None, *, anew: bool, share_band: str = ""
 ) -> LayerItems:
-    """The items that an earlier run kept, or else, or with `anew`, what a search finds now."""
+    """The items that an earlier run kept, or else, or with `anew`, what a search finds now.
+
+    Only the choice of items is kept. They also hold what their files' headers say, so the same
+    items are searched for again if a file has changed, or if their addresses need signatures.
+    """
     query = json.dumps(source.model_dump(), default=str)
     address = f"items/{digest(query, grid.crs, grid.area, year)}.json"
-    kept = store.read_json(address) if source.catalogued and not anew else None
+
+    def offered(items: list[Item], notes: list[str]) -> LayerItems:
+        layout = _layout(source, items, grid, year, share_band)
+        return LayerItems(source, grid, items, layout, address, notes)
+
+    kept = store.read_json(address) if source.keeps_items and not anew else None
     if kept and not kept["signed"]:
-        items, notes = kept["features"], kept["notes"]
-    else:
-        items = [_plain(item) for item in source.search(grid, year)]
-        said = [note for item in items for note in item["properties"].pop(NOTES, ())]
-        notes = list(dict.fromkeys(said))
-        if kept:  # signatures are never stored, so the same items are fetched anew
-            items, notes = _same_as(kept["features"], items), kept["notes"]
-    return LayerItems(source, grid, items, _layout(source, items, grid, year), address, notes)
+        found = offered(kept["features"], kept["notes"])
+        with suppress(MissingFileError):
+            if "files" not in kept or kept["files"] == found.files_key:
+                return found
+    items = [_plain(item) for item in source.search(grid, year)]
+    said = [note for item in items for note in item["properties"].pop(NOTES, ())]
+    if kept:
+        return offered(_same_as(kept["features"], items), kept["notes"])
+    return offered(items, list(dict.fromkeys(said)))
 
 
 def copy_to_store(store: Store, item: Item) -> Item:
@@ -167,9 +197,10 @@ def copy_to_store(store: Store, item: Item) -> Item:
     for asset in item["assets"].values():
         if not is_local(asset["href"]):
             continue
-        datasets = [asset["href"], *asset.pop(EXTRA_FILES, [])]
+        datasets = [asset["href"], *filter(is_local, asset.pop(EXTRA_FILES, []))]
         root = os.path.commonpath([Path(dataset).parent for dataset in datasets])
-        folder = f"cache/inputs/{digest([(Path(d).name, fingerprint(d)) for d in datasets])}"
+        contents = [(Path(one).name, fingerprint(one, with_members=False)) for one in datasets]
+        folder = f"cache/inputs/{digest(contents)}"
         if not store.exists(f"{folder}.json"):
             for file in (file for dataset in datasets for file in with_sidecars(dataset)):
                 store.upload(file, f"{folder}/{file.relative_to(root).as_posix()}")
@@ -178,8 +209,16 @@ def copy_to_store(store: Store, item: Item) -> Item:
     return item
 
 
-def _layout(source: Source, items: list[Item], grid: Grid, year: int | None) -> Layout:
-    return source.layout([pystac.Item.from_dict(item) for item in items], grid, year)
+def _layout(
+    source: Source, items: list[Item], grid: Grid, year: int | None, share_band: str
+) -> Layout:
+    """A layer's layout. If it has no band named `share_band`, its first is the share."""
+    layout = source.layout([pystac.Item.from_dict(item) for item in items], grid, year)
+    if not share_band:
+        return layout
+    share_band = share_band if share_band in layout.bands else layout.bands[0]
+    classes = tuple(band for band in layout.categorical if band != share_band)
+    return replace(layout, share_band=share_band, categorical=classes)
 
 
 def _plain(item: pystac.Item) -> Item:

@@ -235,3 +235,22 @@ def sum_by_class(
                         sums[y, x, kind, 2] += area * values[i, j] * values[i, j]
                     sums[y, x, kind, 0] += area
     return sums.transpose(3, 2, 0, 1)
+
+
+@njit(nogil=True, cache=True)
+def to_physical(
+    stored: np.ndarray,
+    fills: np.ndarray,
+    largest: float,
+    scale: float,
+    offset: float,
+    out: np.ndarray,
+) -> None:
+    """Scale a (y, x) plane. It is NaN where it holds one of `fills`, or more than `largest`."""
+    for y in range(stored.shape[0]):
+        row, physical = stored[y], out[y]
+        for x in range(len(row)):
+            physical[x] = row[x] * scale + offset if abs(row[x]) < largest else np.nan
+        for fill in fills:
+            for x in range(len(row)):
+                physical[x] = np.nan if row[x] == fill else physical[x]

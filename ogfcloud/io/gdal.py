@@ -4,20 +4,24 @@ import logging
 import os
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from itertools import count
+from threading import Lock
 from typing import Any, Self, TypeVar
 from urllib.parse import urlsplit
+from xml.etree.ElementTree import Element, SubElement, tostring
 
+import numpy as np
 import rasterio
 from rasterio._err import CPLE_BaseError
+from rasterio.dtypes import dtype_rev, typename_fwd
 from rasterio.errors import RasterioError, RasterioIOError
 from rasterio.session import DummySession
 
-from ogfcloud.errors import InputError, ReadError
-from ogfcloud.io.files import is_local
-from ogfcloud.io.remote import retrying
+from ogfcloud.errors import InputError, ReadError, redact
+from ogfcloud.io.files import file_name, is_local, is_tiff
+from ogfcloud.io.remote import WEB, retrying
 
 T = TypeVar("T")
 
@@ -27,8 +31,6 @@ Signer = Callable[[str], str]
 _FAILURES = (RasterioError, CPLE_BaseError)
 _HOPELESS = re.compile(r"response code: (400|404|410)|specified \w+ does not exist|not defined")
 _PARTLY_READ = re.compile(r"IO error during|Can ?not read (offset|TIFF)|code\S* .*\b(429|5\d\d)'?$")
-_QUERY = re.compile(r"\?[^\s'\"]*=[^\s'\"]*|(?<=://)[^/\s]+@")
-_WEB_TIFF = re.compile(r"https?://[^?#]*\.tiff?(\?|$)", re.IGNORECASE)
 _REMOTE_OPTIONS = {
     "GDAL_HTTP_MAX_RETRY": 0,
     "GDAL_HTTP_CONNECTTIMEOUT": 30,
@@ -43,8 +45,13 @@ _FORGETFUL = {"CPL_VSIL_CURL_NON_CACHED": "/vsicurl/:/vsis3/"}
 _openings = count()
 
 
+def _redact_gdal(message: str) -> str:
+    """GDAL also names a file by the end of its address alone, query and all."""
+    return redact(f"://{message}").removeprefix("://")
+
+
 def _hide_signatures(record: logging.LogRecord) -> bool:
-    record.msg, record.args = _QUERY.sub("", record.getMessage()), ()
+    record.msg, record.args = _redact_gdal(record.getMessage()), ()
     return True
 
 
@@ -90,7 +97,7 @@ def _strictly() -> Iterator[None]:
 
 
 class GdalFile:
-    """A raster file that is opened when first used, by one thread in a ``with`` block.
+    """A raster file that is opened when first used, and closed by a ``with`` block.
 
     Parameters
     ----------
@@ -100,8 +107,6 @@ class GdalFile:
         Applied to `href` each time the file is opened.
     member : str, optional
         The raster's name inside the file, if that is a zip archive.
-    overview : int, optional
-        Read this overview, counted from 0, in place of the full resolution.
     sidecars : bool
         Look beside a remote file for its mask, world file or metadata, at a request for each.
     keep_open : bool
@@ -112,15 +117,14 @@ class GdalFile:
         self,
         href: str,
         *,
-        sign: Signer | None = None,
+        sign: Signer = str,
         member: str | None = None,
-        overview: int | None = None,
         sidecars: bool = False,
         keep_open: bool = True,
     ) -> None:
         self.href, self._sign, self._keep_open = href, sign, keep_open
-        self._member, self._overview, self._sidecars = member, overview, sidecars
-        self._lone = bool(_WEB_TIFF.match(href)) and not (sidecars or member)
+        self.member, self._sidecars, self._lock = member, sidecars, Lock()
+        self._lone = href.startswith(WEB) and is_tiff(href) and not sidecars
         self._dataset: Any = None
 
     def __enter__(self) -> Self:
@@ -138,9 +142,10 @@ class GdalFile:
     def use(self, action: Callable[[rasterio.DatasetReader], T]) -> T:
         """Apply `action` to the dataset. If a remote read fails, wait, reopen and try again."""
         try:
-            return retrying(self._may_pass)(self._attempt, action)
+            with self._lock:
+                return retrying(self._may_pass)(self._attempt, action)
         except _FAILURES as error:
-            reason = _QUERY.sub("", str(error.__cause__ or error)).rstrip(". ")
+            reason = _redact_gdal(str(error.__cause__ or error)).rstrip(". ")
         # Raised out here so that the original, which may hold a signature, is not chained to it.
         raise ReadError(
             f"Cannot read {self.href}: {reason}. Check that it is a complete raster file and that "
@@ -149,7 +154,7 @@ class GdalFile:
 
     def address(self) -> str:
         """Where the file can be read now."""
-        return self._sign(self.href) if self._sign else self.href
+        return self._sign(self.href)
 
     def _attempt(self, action: Callable[[rasterio.DatasetReader], T]) -> T:
         options = _gdal_options(self.href, sidecars=self._sidecars)
@@ -166,13 +171,73 @@ class GdalFile:
         return result
 
     def _open(self) -> rasterio.DatasetReader:
-        path = _gdal_path(self.address(), self._member)
-        options = {} if self._overview is None else {"overview_level": self._overview}
-        return rasterio.open(f"{path}#{next(_openings)}" if self._lone else path, **options)
+        path = _gdal_path(self.address(), self.member)
+        dataset = rasterio.open(f"{path}#{next(_openings)}" if self._lone else path)
+        if dataset.count or not dataset.subdatasets:
+            return dataset
+        with dataset:
+            return rasterio.open(_variables_as_bands(dataset, self.href))
 
     def _may_pass(self, error: BaseException) -> bool:
-        remote = not is_local(self.href)
+        remote = not is_local(self.href) or file_name(self.href).suffix.lower() == ".vrt"
         return remote and isinstance(error, _FAILURES) and not _HOPELESS.search(str(error))
+
+
+def band_name(dataset: rasterio.DatasetReader, index: int) -> str | None:
+    """A band's description, or the name of its variable."""
+    text = (dataset.descriptions[index - 1] or "").strip()
+    return text or dataset.tags(index).get("NETCDF_VARNAME")
+
+
+def crs_of(dataset: rasterio.DatasetReader) -> rasterio.CRS | None:
+    """A dataset's CRS. By the CF conventions, longitudes and latitudes need to name none."""
+    in_degrees = {"degrees_east", "degree_east"} & set(dataset.tags().values())
+    return dataset.crs or (rasterio.CRS.from_epsg(4326) if in_degrees else None)
+
+
+def _variables_as_bands(container: rasterio.DatasetReader, href: str) -> str:
+    """A VRT with the bands of each map in a file of several, such as NetCDF."""
+    names = [name for key, name in container.tags(ns="SUBDATASETS").items() if "NAME" in key]
+    with ExitStack() as stack:
+        opened = {name: stack.enter_context(rasterio.open(name)) for name in names}
+        maps = {name: one for name, one in opened.items() if not one.transform.is_identity}
+        if len({(one.shape, one.transform) for one in maps.values()}) != 1:
+            raise InputError(
+                f"The variables in {href} do not lie on one grid with a position on the map. "
+                "Save those that you need in a file of their own."
+            )
+        first, dtype = (
+            next(iter(maps.values())),
+            np.result_type(*(v.dtypes[0] for v in maps.values())),
+        )
+        root = Element("VRTDataset", rasterXSize=str(first.width), rasterYSize=str(first.height))
+        crs, corner = crs_of(first), ",".join(map(str, first.transform.to_gdal()))
+        _add_tags(root, SRS=crs and crs.to_wkt(), GeoTransform=corner)
+        for name, variable in maps.items():
+            for k, index in enumerate(variable.indexes):
+                band = SubElement(
+                    root, "VRTRasterBand", dataType=typename_fwd[dtype_rev[dtype.name]]
+                )
+                _add_tags(
+                    band,
+                    Description=band_name(variable, index) or name.rpartition(":")[2].strip("/"),
+                    NoDataValue=variable.nodatavals[k],
+                    Scale=variable.scales[k],
+                    Offset=variable.offsets[k],
+                    UnitType=variable.units[k],
+                )
+                if "flag_values" in variable.tags(index):
+                    SubElement(
+                        SubElement(band, "Metadata"), "MDI", key="LAYER_TYPE"
+                    ).text = "thematic"
+                _add_tags(SubElement(band, "SimpleSource"), SourceFilename=name, SourceBand=index)
+    return tostring(root, "unicode")
+
+
+def _add_tags(parent: Element, **values: object) -> None:
+    for tag, value in values.items():
+        if value is not None:
+            SubElement(parent, tag).text = str(value)
 
 
 def _gdal_path(address: str, member: str | None = None) -> str:
@@ -184,11 +249,12 @@ def _gdal_path(address: str, member: str | None = None) -> str:
 
 
 def _gdal_options(href: str, *, sidecars: bool) -> dict[str, Any]:
-    if is_local(href):
-        return {}
-    options = _REMOTE_OPTIONS | {"GDAL_DISABLE_READDIR_ON_OPEN": sidecars or "EMPTY_DIR"}
-    endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
-    if not (endpoint and href.startswith("s3://")):
+    """A local file gets those for remote ones too, because a VRT may name any."""
+    listing = {} if is_local(href) else {"GDAL_DISABLE_READDIR_ON_OPEN": sidecars or "EMPTY_DIR"}
+    options = _REMOTE_OPTIONS | listing
+    if not (
+        endpoint := os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+    ):
         return options
     # GDAL finds the keys in the usual variables itself, but has its own names for the endpoint.
     parts = urlsplit(endpoint)

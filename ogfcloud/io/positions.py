@@ -6,12 +6,13 @@ so a pixel gets the same position whichever window or neighbouring file it is re
 
 import math
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 import numpy as np
-import pyproj
 from affine import Affine
 from odc.geo.geobox import GeoBox
+
+from ogfcloud.io.crs import transformer
 
 KNOT_SPACING_M = 500
 """Between CRSs, positions are exact this far apart and interpolated in between.
@@ -47,12 +48,6 @@ def anchor(geobox: GeoBox) -> tuple[Lattice, int, int]:
     first_column, first_row = math.floor(column + 1e-5), math.floor(row + 1e-5)
     phase = Affine.translation(round(column - first_column, 5), round(row - first_row, 5))
     return Lattice(str(geobox.crs), linear @ phase), first_row, first_column
-
-
-@lru_cache(maxsize=64)
-def transformer(source: str, target: str) -> pyproj.Transformer:
-    """A shared transformer that takes and gives x before y."""
-    return pyproj.Transformer.from_crs(source, target, always_xy=True)
 
 
 def pixel_size_m(geobox: GeoBox, latitude: float | None = None) -> float:

@@ -1,4 +1,4 @@
-"""The values of a raster file: as they are stored, or in physical units with NaN where missing."""
+"""The one reader of raster files: it honours what a file declares, and gives physical values."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,28 +6,46 @@ from typing import Any
 
 import numpy as np
 import rasterio
+from affine import Affine
 from odc.geo.geobox import GeoBox
 from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.windows import Window
 
 from ogfcloud.errors import InputError
-from ogfcloud.io.gdal import GdalFile
+from ogfcloud.features.resample import to_physical
+from ogfcloud.io.gdal import GdalFile, band_name, crs_of
 from ogfcloud.io.positions import pixel_size_m
-from ogfcloud.io.warp import Image, Resampling, default_method
+from ogfcloud.io.warp import COARSER, Image, Method, Resampling, default_method
 
-_ROWS_AT_ONCE = 64  # keeps the float64 values on the way in the processor's cache
+USUAL_FILLS = (-9999, -32768, -32767, 65535, -(2**31), 1 - 2**31, 2**31 - 1, 2**32 - 1)
+"""Missing in any file, as are floats beyond 1e36 such as NetCDF's: exports often lose the tag."""
+
+_FEET_M = dict.fromkeys(("ft", "foot", "feet", "international foot"), 0.3048)
+_FEET_M |= dict.fromkeys(
+    ("us survey foot", "us survey feet", "us-ft", "ftus", "foot_us"), 1200 / 3937
+)
+_ZERO_BLOCK, _FEWEST_ZERO_BLOCKS, _ZERO_SHARE = 4, 4, 0.01  # a side in cells, a count, and a share
 
 
 @dataclass(frozen=True)
 class Band:
-    """One band of a file and its decoding. A scale or offset of None means the file's own."""
+    """One band of a file, and what others say of it. None leaves the word to the file."""
 
     index: int = 1
     """Counted from 1."""
-    nodata: float | None = None
-    """A stored value that is missing, besides what the file itself marks so."""
+    nodata: float | tuple[float, ...] | None = None
+    """Stored values that are missing, besides what the file itself marks so."""
     scale: float | None = None
     offset: float | None = None
+    unit: str | None = None
+    """That of the scaled values. Feet are turned into metres."""
+    usual_fills: bool = True
+    """Whether the `USUAL_FILLS` are missing too."""
+    categorical: bool | None = None
+    """Whether the values are class codes."""
+    is_share: bool = False
+    """Whether missing pixels count as 0 in a coarser cell, as in a mask of 1 and nodata."""
+    resampling: Resampling | None = None
 
 
 @dataclass(frozen=True)
@@ -38,21 +56,27 @@ class Header:
     dtype: np.dtype
     descriptions: dict[int, str | None]
     """The description of each band that holds data, by its number."""
-    nodata: tuple[float | None, ...]
-    linear: dict[int, tuple[float, float]]
-    """The scale and offset of each band, by its number."""
+    bands: dict[int, Band]
+    """What the file says of each band."""
     has_mask: bool
-    has_palette: bool
+    alpha: int | None
+    """The band that is 0 where the others are missing."""
+    turn: int
+    """If longitudes run past 180: the columns in 360 degrees. `geobox` holds the file twice."""
 
 
 class RasterFile(GdalFile):
-    """A `GdalFile` that has a place on the map. Its header is read at once."""
+    """A `GdalFile` that has a place on the map. Its header is read at once.
 
-    def __init__(self, href: str, **options: Any) -> None:
+    With `alpha_is_data`, a band that is marked as transparency is one like any other.
+    """
+
+    def __init__(self, href: str, *, alpha_is_data: bool = False, **options: Any) -> None:
         super().__init__(href, **options)
-        self._header = self._read_header()
-        self.geobox, self.dtype = self._header.geobox, self._header.dtype
-        self.descriptions = self._header.descriptions
+        self._alpha_is_data = alpha_is_data
+        self.header = self._read_header()
+        self.geobox, self.dtype = self.header.geobox, self.header.dtype
+        self.descriptions = self.header.descriptions
 
     def read_window(self, indexes: Sequence[int], rows: slice, columns: slice) -> np.ndarray:
         """The stored (band, y, x) values of the bands with these numbers."""
@@ -60,93 +84,174 @@ class RasterFile(GdalFile):
         return self.use(lambda dataset: dataset.read(indexes, window=window))
 
     def read_stored(
-        self, bands: Sequence[Band], rows: slice, columns: slice
+        self, indexes: Sequence[int], rows: slice, columns: slice
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The stored values of a window and a mask of the missing ones, both (band, y, x)."""
-        indexes = [band.index for band in bands]
-        if max(indexes) > len(self._header.nodata):
+        """The stored (band, y, x) values of a window, and where a mask or an alpha hides them."""
+        if max(indexes) > len(self.header.bands):
             raise InputError(f"{self.href} has no band {max(indexes)}. Check what its item says.")
-        stored = self.read_window(indexes, rows, columns)
-        if self._header.has_mask:
-            window = Window.from_slices(rows, columns)
-            missing = self.use(lambda dataset: dataset.read_masks(indexes, window=window)) == 0
-        else:
-            missing = np.zeros(stored.shape, bool)
-        for band, values, gaps in zip(bands, stored, missing, strict=True):
-            for nodata in {band.nodata, self._header.nodata[band.index - 1]} - {None}:
-                gaps |= _is_nodata(values, nodata)
-        return stored, missing
+        if not (turn := self.header.turn):
+            return self._read_once(indexes, rows, columns)
+        shape = rows.stop - rows.start, columns.stop - columns.start
+        stored, masked = np.zeros((len(indexes), *shape), self.dtype), np.ones(shape, bool)
+        for shift in 0, turn:
+            start = max(columns.start, shift)
+            stop = min(columns.stop, self.geobox.width - turn + shift)
+            if start < stop:
+                own, place = (slice(start - by, stop - by) for by in (shift, columns.start))
+                stored[..., place], masked[:, place] = self._read_once(indexes, rows, own)
+        return stored, masked
 
     def read(self, bands: Sequence[Band], rows: slice, columns: slice) -> np.ndarray:
         """A window as (band, y, x) float32 in physical units, with NaN where missing."""
-        stored, missing = self.read_stored(bands, rows, columns)
+        stored, masked = self.read_stored([band.index for band in bands], rows, columns)
         out = np.empty(stored.shape, np.float32)
-        with np.errstate(over="ignore", invalid="ignore"):
-            for band, values, plane in zip(bands, stored, out, strict=True):
-                scale, offset = self.linear(band)
-                for top in range(0, len(values), _ROWS_AT_ONCE):
-                    strip = slice(top, top + _ROWS_AT_ONCE)
-                    plane[strip] = values[strip] * scale + offset
-        if stored.dtype.kind == "f":
-            # The ends of the float range are fill values whether or not a file says so.
-            missing |= np.abs(out) > 1e38
-        np.putmask(out, missing, np.nan)
+        for band, values, plane in zip(bands, stored, out, strict=True):
+            largest = 1e36 if band.usual_fills else 1e38
+            to_physical(values, self.fills(band), largest, *self.linear(band), plane)
+        if masked.any():
+            out[:, masked] = np.nan
         return out
+
+    def fills(self, band: Band) -> np.ndarray:
+        """The stored values that mean missing in a band."""
+        named = [one for one in (band.nodata, self._own(band).nodata) if one is not None]
+        fills = np.hstack([*named, USUAL_FILLS if band.usual_fills else ()])
+        with np.errstate(over="ignore", invalid="ignore"):
+            stored = fills.astype(self.dtype)
+        return stored if self.dtype.kind == "f" else stored[stored == fills]
 
     def linear(self, band: Band) -> tuple[float, float]:
         """The scale and offset that turn a band's stored values into physical units."""
-        scale, offset = self._header.linear.get(band.index, (1.0, 0.0))
-        return (
-            scale if band.scale is None else band.scale,
-            offset if band.offset is None else band.offset,
+        scale, offset = self.says("scale", band), self.says("offset", band)
+        factor = _FEET_M.get(self.says("unit", band).strip().lower(), 1.0)
+        return float(scale * factor), float(offset * factor)
+
+    def says(self, field: str, band: Band) -> Any:
+        """A field of a band, or else the file's word on it."""
+        given = getattr(band, field)
+        return getattr(self._own(band), field) if given is None else given
+
+    def doubtful_zero(self, band: Band) -> float:
+        """The value of a stored 0 if that could be a fill, as nothing else is named; else NaN."""
+        marked = self.header.has_mask or self.header.alpha or self.says("nodata", band) is not None
+        return np.nan if marked or self.says("categorical", band) else self.linear(band)[1]
+
+    def method(self, band: Band, resolution_m: float) -> Method:
+        """How a band is brought to a grid of this resolution."""
+        pixel_m = pixel_size_m(self.geobox)
+        if band.is_share and band.resampling != "nearest" and resolution_m >= COARSER * pixel_m:
+            return "share"
+        return band.resampling or default_method(
+            pixel_m,
+            resolution_m,
+            whole_numbers=self.dtype.kind in "iu" and self.linear(band)[0] == 1,
+            categorical=self.says("categorical", band),
         )
 
-    def image(
-        self,
-        bands: Sequence[Band],
-        resolution_m: float,
-        *,
-        resampling: Resampling | None = None,
-        categorical: bool = False,
-    ) -> Image:
-        """The decoded bands, ready to be warped to a grid of this resolution."""
-        unscaled = any(self.linear(band)[0] == 1 for band in bands)
-        method = resampling or default_method(
-            pixel_size_m(self.geobox),
-            resolution_m,
-            whole_numbers=self.dtype.kind in "iu" and unscaled,
-            categorical=categorical or self._header.has_palette,
-        )
+    def image(self, bands: Sequence[Band], resolution_m: float) -> Image:
+        """Decoded bands, ready to be warped by the first one's `method`."""
+        method = self.method(bands[0], resolution_m)
         return Image(self.geobox, len(bands), lambda *window: self.read(bands, *window), method)
 
+    def _own(self, band: Band) -> Band:
+        return self.header.bands.get(band.index) or self.header.bands[1]
+
+    def _read_once(
+        self, indexes: Sequence[int], rows: slice, columns: slice
+    ) -> tuple[np.ndarray, np.ndarray]:
+        stored = self.read_window(indexes, rows, columns)
+        masked = np.zeros(stored.shape[1:], bool)
+        if self.header.has_mask:
+            window = Window.from_slices(rows, columns)
+            masks = self.use(lambda dataset: dataset.read_masks(indexes[0], window=window))
+            masked |= masks == 0
+        if self.header.alpha:
+            masked |= self.read_window([self.header.alpha], rows, columns)[0] == 0
+        return stored, masked
+
     def _read_header(self) -> Header:
-        return self.use(lambda dataset: _header_of(dataset, self.href))
+        return self.use(lambda dataset: _header_of(dataset, self.href, self._alpha_is_data))
 
 
-def _header_of(dataset: rasterio.DatasetReader, href: str) -> Header:
-    if not dataset.crs or dataset.transform.is_identity or not dataset.count:
+def refuse_zero_block(values: np.ndarray, zeros: Sequence[float], where: str) -> None:
+    """Refuse (band, y, x) values with a large block in which all of several bands are 0.
+
+    `zeros` holds each band's `RasterFile.doubtful_zero`.
+    """
+    if len(zeros) < 2 or np.isnan(zeros).any():
+        return
+    down, across = (side // _ZERO_BLOCK for side in values.shape[1:])
+    solid = np.ones((down, across), bool)
+    for plane, zero in zip(values, zeros, strict=True):
+        cells = np.isclose(plane[: down * _ZERO_BLOCK, : across * _ZERO_BLOCK], zero, 1e-6, 0)
+        solid &= cells.reshape(down, _ZERO_BLOCK, across, _ZERO_BLOCK).all(axis=(1, 3))
+        if solid.sum() < max(_FEWEST_ZERO_BLOCKS, _ZERO_SHARE * solid.size):
+            return
+    raise InputError(
+        f"{where} has a large block of zeros in all of its bands, and names no value as missing. "
+        "Set `nodata: 0` if that ground has no data, or `nodata: -9999` if the zeros are real."
+    )
+
+
+def alpha_holds_data(dataset: rasterio.DatasetReader, index: int) -> bool:
+    """Whether a band that is marked as alpha is not, by its name or for want of opaque pixels.
+
+    GDAL marks the fourth of four bands of bytes so unasked, and that is often near infrared.
+    """
+    if not any(
+        word in (band_name(dataset, index) or "alpha").lower() for word in ("alpha", "mask")
+    ):
+        return True
+    shown = dataset.read(index, out_shape=tuple(min(side, 64) for side in dataset.shape))
+    shown = shown[shown > 0]
+    unasked = dataset.count == 4 and dataset.dtypes[0] == "uint8"
+    return bool(shown.size and np.mean(shown == (255 if unasked else shown.max())) < 0.5)
+
+
+def _header_of(dataset: rasterio.DatasetReader, href: str, alpha_is_data: bool) -> Header:
+    crs = crs_of(dataset)
+    if not crs or dataset.transform.is_identity or not dataset.count:
         raise InputError(
             f"{href} has no CRS or no position on the map. Export it as a GeoTIFF with both, or "
             "assign the CRS with `gdal_edit -a_srs`."
         )
-    bands = zip(dataset.indexes, dataset.descriptions, dataset.colorinterp, strict=True)
-    # GDAL marks the fourth of four byte bands as alpha unasked, so a name overrules it.
-    names = {index: name for index, name, colour in bands if colour != ColorInterp.alpha or name}
-    flags = {flag for flags in dataset.mask_flag_enums for flag in flags}
-    named_alpha = MaskFlags.alpha in flags and len(names) == dataset.count
+    colours = zip(dataset.indexes[1:], dataset.colorinterp[1:], strict=True)
+    marked = (index for index, colour in colours if colour == ColorInterp.alpha)
+    alpha = None if alpha_is_data else next(marked, None)
+    flags = dataset.mask_flag_enums[0]
+    geobox, turn = _within_180(GeoBox(dataset.shape, dataset.transform, crs.to_wkt()))
+    # A CRS with heights names their unit for formats whose bands have none.
+    unit = "".join(axis.unit_name for axis in geobox.crs.proj.axis_info if axis.direction == "up")  # type: ignore[union-attr]
+    declared = dataset.nodatavals, dataset.scales, dataset.offsets, dataset.units
+    bands = {
+        index: Band(
+            index, nodata, scale, offset, own or unit, categorical=_holds_classes(dataset, index)
+        )
+        for index, nodata, scale, offset, own in zip(dataset.indexes, *declared, strict=True)
+    }
     return Header(
-        geobox=GeoBox(dataset.shape, dataset.transform, dataset.crs.to_wkt()),
+        geobox=geobox,
         dtype=np.dtype(dataset.dtypes[0]),
-        descriptions=names,
-        nodata=dataset.nodatavals,
-        linear=dict(enumerate(zip(dataset.scales, dataset.offsets, strict=True), start=1)),
-        has_mask=MaskFlags.per_dataset in flags and not named_alpha,
-        has_palette=ColorInterp.palette in dataset.colorinterp,
+        descriptions={index: band_name(dataset, index) for index in bands if index != alpha},
+        bands=bands,
+        has_mask=MaskFlags.per_dataset in flags and MaskFlags.alpha not in flags,
+        alpha=alpha,
+        turn=turn,
     )
 
 
-def _is_nodata(values: np.ndarray, nodata: Any) -> np.ndarray | bool:
-    if values.dtype.kind != "f":
-        return float(nodata).is_integer() and values == int(nodata)
-    with np.errstate(over="ignore"):
-        return values == values.dtype.type(nodata)
+def _holds_classes(dataset: rasterio.DatasetReader, index: int) -> bool:
+    tags, coloured = dataset.tags(index), dataset.colorinterp[index - 1] == ColorInterp.palette
+    return coloured or "flag_values" in tags or tags.get("LAYER_TYPE") == "thematic"
+
+
+def _within_180(geobox: GeoBox) -> tuple[GeoBox, int]:
+    """Put ground east of 180 degrees where PROJ looks for it, and give the `Header.turn`."""
+    west, _, east, _ = geobox.boundingbox
+    if not geobox.crs.geographic or east <= 180 + geobox.transform.a / 4:  # type: ignore[union-attr]
+        return geobox, 0
+    if west >= 180:
+        return GeoBox(geobox.shape, Affine.translation(-360, 0) @ geobox.transform, geobox.crs), 0
+    turn = round(360 / geobox.transform.a)
+    transform = geobox.transform @ Affine.translation(-turn, 0)
+    return GeoBox((geobox.height, geobox.width + turn), transform, geobox.crs), turn

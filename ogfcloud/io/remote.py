@@ -1,23 +1,24 @@
 """Bytes of a file on disk, HTTP or S3, with retries. Only a clear "no such file" means absent."""
 
-import io
-import shutil
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import hashlib
+import ssl
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from functools import cache, lru_cache, partial
+from functools import cache
 from pathlib import Path
+from threading import Lock
 from typing import Any, TypeVar
 from urllib.parse import quote, urlsplit
 
+import aiohttp
 import fsspec
 import requests
 from botocore.exceptions import BotoCoreError
-from requests.adapters import HTTPAdapter
-from requests.utils import get_netrc_auth
+from fsspec.utils import merge_offset_ranges
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential
 
-from ogfcloud.errors import ReadError, redact
+from ogfcloud.errors import ReadError
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -29,20 +30,21 @@ ATTEMPTS = 6
 FIRST_WAIT_S = 0.5
 """The wait before the second attempt. Each later wait is twice the one before."""
 
-_AT_ONCE = 8  # requests mostly wait, so they do not count as cores
-_GAP_BYTES = 2**16  # cheaper to read through than to ask again
-_PAGE_BYTES = 2**15
-_PIECE_BYTES = 2**23
-_SCHEMES = ("http://", "https://")
-_HEADERS = {"Accept-Encoding": "identity", "User-Agent": "ogfcloud"}
+WEB = ("http://", "https://")
 
-_session = requests.Session()
-for _scheme in _SCHEMES:
-    _session.mount(_scheme, HTTPAdapter(pool_maxsize=16 * _AT_ONCE))
+_AT_ONCE = 32  # requests mostly wait, so they do not count as cores
+_GAP_BYTES = 2**16  # cheaper to read through than to ask again
+_PIECE_BYTES = 2**23
+_HEADERS = {"Accept-Encoding": "identity", "User-Agent": "ogfcloud"}
+_signing = Lock()
 
 
 class MissingFileError(ReadError):
     """The disk or the server says that there is no such file."""
+
+
+class RefusedError(ReadError):
+    """The server refuses. A bucket that may not be listed says so of missing files too."""
 
 
 def public_url(href: str, endpoint: str, buckets: Sequence[str] = ()) -> str:
@@ -58,42 +60,60 @@ def public_url(href: str, endpoint: str, buckets: Sequence[str] = ()) -> str:
     return f"{endpoint.rstrip('/')}/{quote(href.removeprefix('s3://'))}"
 
 
-def retrying(may_pass: Callable[[BaseException], bool]) -> Retrying:
-    """A caller of functions that tries again, with backoff, after errors that may pass."""
-    return Retrying(
-        retry=retry_if_exception(may_pass),
-        stop=stop_after_attempt(ATTEMPTS),
-        wait=wait_exponential(FIRST_WAIT_S),
-        reraise=True,
-    )
+def sign_planetary_computer(href: str) -> str:
+    """Add a fresh token to an Azure blob's address. One that has a query is taken as signed.
+
+    >>> sign_planetary_computer("https://example.org/a.tif")
+    'https://example.org/a.tif'
+    """
+    if not href.startswith(WEB) or urlsplit(href).query:
+        return href
+    import planetary_computer
+
+    try:
+        with _signing:  # threads share one token
+            return planetary_computer.sign_url(href)
+    except (requests.RequestException, ValueError) as error:
+        status = http_status(error)
+    if status in (401, 403):
+        remedy = "The collection may need an account: put its key in PC_SDK_SUBSCRIPTION_KEY."
+        raise ReadError(f"Cannot get a token for {href}: HTTP {status}. {remedy}")
+    raise ReadError(f"Cannot get a token for {href}: no usable answer. Try again later.")
 
 
-def map_requests(function: Callable[[T], U], arguments: Iterable[T]) -> list[U]:
-    """Call a function that mostly waits for a server, several times at once."""
+def map_requests(
+    function: Callable[[T], U], arguments: Iterable[T], *, at_once: int = _AT_ONCE
+) -> list[U]:
+    """Call a function that mostly waits for a server, many times at once."""
     if len(listed := list(arguments)) == 1:
         return [function(listed[0])]
-    with ThreadPoolExecutor(_AT_ONCE) as pool:
+    with ThreadPoolExecutor(at_once) as pool:
         return list(pool.map(function, listed))
 
 
+def file_system(location: str) -> tuple[fsspec.AbstractFileSystem, str]:
+    """The file system of a location, which remembers no listing, and the path in it."""
+    if location.startswith(WEB):
+        return fsspec.filesystem("http", **_web_options()), requests.utils.requote_uri(location)
+    return fsspec.url_to_fs(location, use_listings_cache=False)
+
+
 def version(location: str) -> str:
-    """A file's size and the marks of its last change, found without reading it."""
+    """A file's size and the marks of its last change. It is read only if its server gives none."""
 
     def ask() -> list[object]:
         if "://" not in location:
             status = Path(location).stat()
             return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
-        if location.startswith(_SCHEMES):
-            # Not HEAD, which a URL that is signed for GET does not allow.
-            with _get(location, Range="bytes=0-0") as reply:
-                headers = reply.headers
-                size = headers.get("Content-Range") or headers.get("Content-Length")
-                return [size, headers.get("ETag") or headers.get("Last-Modified")]
-        filesystem, path = fsspec.url_to_fs(location, use_listings_cache=False)
-        info = filesystem.info(path)
-        return [info["size"], info.get("ETag")]
+        files, path = file_system(location)
+        try:
+            info = files.info(path)
+        except FileNotFoundError as error:  # which fsspec makes of any failure on the web
+            raise (error.__cause__ if location.startswith(WEB) else None) or error from None
+        mark = info.get("ETag") or info.get("Last-Modified")
+        return [info["size"], mark or hashlib.sha256(files.cat_file(path)).hexdigest()]
 
-    return " ".join(map(str, _attempt(location, ask)))
+    return " ".join(map(str, attempt(location, ask)))
 
 
 def exists(location: str) -> bool:
@@ -107,124 +127,102 @@ def exists(location: str) -> bool:
 
 def read_bytes(location: str, start: int = 0, stop: int | None = None) -> bytes:
     """A whole file, the bytes from `start` to `stop`, or with a negative `start` its last ones."""
-    content = _read_up_to(location, start, stop)
+    content = read_up_to(location, start, stop)
     if (start < 0 or stop is not None) and len(content) != (stop or 0) - start:
         raise ReadError(f"{location} is truncated. Copy or download it again.")
     return content
 
 
-class PagedFile(io.RawIOBase):
-    """A file for a parser that makes many small reads. Each page of it is fetched once."""
-
-    def __init__(self, location: str) -> None:
-        self._page, self._position = cache(partial(_read_up_to, location)), 0
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        if whence == io.SEEK_END:
-            raise io.UnsupportedOperation("the file's size is not known")
-        self._position = offset + (self._position if whence == io.SEEK_CUR else 0)
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        target, skip = memoryview(buffer).cast("B"), self._position % _PAGE_BYTES
-        starts = range(self._position - skip, self._position + len(target), _PAGE_BYTES)
-        pages = b"".join(self._page(start, start + _PAGE_BYTES) for start in starts)
-        content = pages[skip : skip + len(target)]
-        target[: len(content)] = content
-        self._position += len(content)
-        return len(content)
+def read_up_to(location: str, start: int, stop: int | None) -> bytes:
+    """As `read_bytes`, but the file may end before `stop`."""
+    files, path = file_system(location)
+    span: dict[str, Any] = {"start": start or None, "end": stop}
+    if start < 0 and location.startswith(WEB):  # spares the request for the file's size
+        span = {"headers": {"Range": f"bytes={start}"}}
+    return attempt(location, lambda: files.cat_file(path, **span))
 
 
 def read_spans(location: str, spans: Sequence[Span]) -> list[memoryview]:
     """The bytes from each start to its stop. Neighbours share a request; requests run at once."""
-    runs: list[list[Span]] = []
-    for start, stop in sorted(set(spans)):
-        if not runs or start - runs[-1][-1][1] > _GAP_BYTES or stop - runs[-1][0][0] > _PIECE_BYTES:
-            runs.append([])
-        runs[-1].append((start, stop))
-    replies = map_requests(lambda run: read_bytes(location, run[0][0], run[-1][1]), runs)
-    found = {
-        (start, stop): memoryview(reply)[start - run[0][0] : stop - run[0][0]]
-        for run, reply in zip(runs, replies, strict=True)
-        for start, stop in run
-    }
-    return [found[span] for span in spans]
+    if not spans:
+        return []
+    starts, stops = map(list, zip(*spans, strict=True))
+    _, firsts, lasts = merge_offset_ranges(
+        [""] * len(spans), starts, stops, _GAP_BYTES, _PIECE_BYTES
+    )
+    replies = map_requests(lambda run: read_bytes(location, *run), zip(firsts, lasts, strict=True))
+    runs = (bisect_right(firsts, start) - 1 for start in starts)
+    return [
+        memoryview(replies[run])[start - firsts[run] : stop - firsts[run]]
+        for run, (start, stop) in zip(runs, spans, strict=True)
+    ]
 
 
 def download(location: str, target: Path) -> None:
     """Copy a file to this machine, without holding it in memory."""
-
-    def fetch() -> None:
-        with target.open("wb") as file:
-            if location.startswith(_SCHEMES):
-                with _get(location) as reply:
-                    file.writelines(reply.iter_content(_PIECE_BYTES))
-            else:
-                with fsspec.open(location, use_listings_cache=False, expand=False) as stream:
-                    shutil.copyfileobj(stream, file, _PIECE_BYTES)
-
-    _attempt(location, fetch)
+    files, path = file_system(location)
+    attempt(location, lambda: files.get_file(path, str(target)))
 
 
-def _read_up_to(location: str, start: int, stop: int | None) -> bytes:
-    """As `read_bytes`, but the file may end before `stop`."""
-    span = f"bytes={start}" if stop is None else f"bytes={start}-{stop - 1}"
-    headers = {} if start >= 0 and stop is None else {"Range": span}
-
-    def fetch() -> bytes:
-        if not location.startswith(_SCHEMES):
-            filesystem, path = fsspec.url_to_fs(location, use_listings_cache=False)
-            return filesystem.cat_file(path, start=start or None, end=stop)
-        with _get(location, **headers) as reply:
-            if headers and reply.status_code != 206:
-                raise ReadError(
-                    f"{location} cannot be read in parts. Download it, and name the copy."
-                )
-            return b"".join(reply.iter_content(None))
-
-    return _attempt(location, fetch)
-
-
-@contextmanager
-def _get(url: str, **headers: str) -> Iterator[requests.Response]:
-    login, settings = _settings_for(*urlsplit(url)[:2])
-    request = requests.PreparedRequest()
-    request.prepare("GET", url, _HEADERS | headers, auth=login, cookies=_session.cookies)
-    with _session.send(request, timeout=60, **settings) as reply:
-        if reply.status_code in (404, 410):
-            raise FileNotFoundError
-        reply.raise_for_status()
-        yield reply
-
-
-@lru_cache
-def _settings_for(scheme: str, host: str) -> tuple[Any, Any]:
-    """A host's login, and its proxy and certificates. Finding them costs more than a request."""
-    root = f"{scheme}://{host}"
-    return get_netrc_auth(root), _session.merge_environment_settings(root, {}, True, None, None)
-
-
-def _attempt(location: str, action: Callable[[], T]) -> T:
-    """Run an action, with retries for HTTP. The S3 client makes its own."""
+def attempt(location: str, action: Callable[[], T]) -> T:
+    """Run an action on a file, with retries for HTTP. The S3 client makes its own."""
     kind = ReadError
     try:
         return retrying(may_pass)(action)
-    except (FileNotFoundError, NotADirectoryError):
-        kind, reason = MissingFileError, "there is no such file"
-    except requests.RequestException as error:
-        reason = f"HTTP {status}" if (status := http_status(error)) else "no whole answer"
-    except (OSError, BotoCoreError) as error:
-        reason = str(error).rstrip(".")
+    except (aiohttp.ClientError, BotoCoreError, OSError) as error:
+        status = http_status(error)
+        if isinstance(error, FileNotFoundError | NotADirectoryError) or status in (404, 410):
+            kind, reason = MissingFileError, "there is no such file"
+        elif isinstance(error, aiohttp.ClientError | TimeoutError):
+            reason = f"HTTP {status}" if status else f"no whole answer ({type(error).__name__})"
+        else:
+            reason = str(error).rstrip(".")
+        if isinstance(error, PermissionError) or status in (400, 401, 403, 405, 409):
+            kind = RefusedError
     # Raised out here so that the original, which may hold a signature, is not chained to it.
-    raise kind(f"Cannot read {redact(location)}: {reason}. Check the path, and your access to it.")
+    raise kind(f"Cannot read {location}: {reason}. Check the path, and your access to it.")
+
+
+def retrying(may_pass: Callable[[BaseException], bool]) -> Retrying:
+    """A caller of functions that tries again, with backoff, after errors that may pass."""
+    return Retrying(
+        retry=retry_if_exception(may_pass),
+        stop=stop_after_attempt(ATTEMPTS),
+        wait=wait_exponential(FIRST_WAIT_S),
+        reraise=True,
+    )
+
+
+def may_pass(error: BaseException, kind: type[Exception] = aiohttp.ClientError) -> bool:
+    """Whether a request that failed so is worth making again. `kind` is its client's error."""
+    status = http_status(error) or 500
+    return isinstance(error, kind) and (status == 429 or status >= 500)
 
 
 def http_status(error: BaseException) -> int | None:
     """The status of the reply that caused an error, if there was one."""
+    if isinstance(error, aiohttp.ClientResponseError):
+        return error.status
     return getattr(getattr(error, "response", error), "status_code", None)
 
 
-def may_pass(error: BaseException, kind: type[Exception] = requests.RequestException) -> bool:
-    """Whether a request that failed so is worth making again. `kind` is its client's error."""
-    status = http_status(error) or 500
-    return isinstance(error, kind) and (status == 429 or status >= 500)
+@cache
+def _web_options() -> dict[str, Any]:
+    trusted = ssl.create_default_context()
+    trusted.load_verify_locations(requests.certs.where())  # Python on macOS may know none
+    session = {
+        "headers": _HEADERS,
+        "raise_for_status": _refuse_whole_file,
+        "read_bufsize": _PIECE_BYTES,
+        "requote_redirect_url": False,
+        "timeout": aiohttp.ClientTimeout(sock_connect=30, sock_read=60),
+        "trust_env": True,
+    }
+    # A signature holds only if its query is sent as it is.
+    return {"client_kwargs": session, "encoded": True, "ssl": trusted, "use_listings_cache": False}
+
+
+async def _refuse_whole_file(reply: aiohttp.ClientResponse) -> None:
+    if reply.status == 200 and "Range" in reply.request_info.headers:
+        reply.close()
+        raise ReadError(f"{reply.url} cannot be read in parts. Download it, and name the copy.")

@@ -1,12 +1,12 @@
-"""Find items in a STAC API, or in a static catalogue, collection or file of items."""
+"""Find items in a STAC API or a static catalogue, and read what they say of their bands."""
 
 import json
 from collections.abc import Iterator, Sequence
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from itertools import zip_longest
+from pathlib import Path
 from typing import Any
 
-import fsspec
 import pystac
 from pystac import STACError, STACTypeError
 from pystac.utils import make_absolute_href
@@ -16,9 +16,10 @@ from pystac_client.stac_api_io import StacApiIO
 
 from ogfcloud.errors import InputError, NoImageryError, ReadError, some, suggest
 from ogfcloud.grid import Grid
+from ogfcloud.io.files import is_local, normalise
 from ogfcloud.io.items import area_in_degrees, meets
 from ogfcloud.io.rasters import Band
-from ogfcloud.io.remote import http_status, may_pass, retrying
+from ogfcloud.io.remote import WEB, http_status, may_pass, read_bytes, retrying
 
 Json = dict[str, Any]
 Dates = tuple[date | None, date | None]
@@ -31,11 +32,20 @@ EARTH_SEARCH = "https://earth-search.aws.element84.com/v1"
 PLANETARY_COMPUTER = "https://planetarycomputer.microsoft.com/api/stac/v1"
 
 _MALFORMED = (LookupError, TypeError, ValueError, AttributeError, STACError, STACTypeError)
-_NEEDED = ("ogfcloud:", "raster:", "eo:bands", "bands", "nodata", "start_datetime", "end_datetime")
+_INHERITED = ("nodata", "unit", "raster:scale", "raster:offset", "classification:classes")
+_NEEDED = (
+    "ogfcloud:",
+    "raster:",
+    "eo:bands",
+    "bands",
+    "start_datetime",
+    "end_datetime",
+    *_INHERITED,
+)
 _PAGE_SIZE = 100  # Earth Search answers larger pages with HTTP 500
 
 
-def find_items(
+def search_catalog(
     catalog: str,
     grid: Grid,
     *,
@@ -64,11 +74,11 @@ def find_items(
     unique = {(item.collection_id, item.id, item.datetime): item for item in candidates}
     nearby = [item for item in unique.values() if meets(item, area)]
     first, last = dates[0] or date.min, dates[1] or date.max
-    items = [i for i in nearby if period(i)[0].date() <= last and period(i)[1].date() >= first]
+    items = [item for item in nearby if days(item)[0] <= last and days(item)[1] >= first]
     if not items:
         when = f" from {dates[0] or 'the start'} to {dates[1] or 'now'}" if any(dates) else ""
-        days = sorted({period(item)[0].date() for item in nearby})
-        remedy = f"It has items there on {some(days)}: check" if days else "Check the area and"
+        others = sorted({days(item)[0] for item in nearby})
+        remedy = f"It has items there on {some(others)}: check" if others else "Check the area and"
         raise NoImageryError(f"{catalog} has no item in the study area{when}. {remedy} the dates.")
     return sorted(items, key=lambda item: (period(item)[0], item.id))
 
@@ -80,8 +90,21 @@ def period(item: pystac.Item) -> tuple[datetime, datetime]:
     return _in_utc(start), _in_utc(end)
 
 
+def days(item: pystac.Item) -> tuple[date, date]:
+    """An item's first and last day. A span that ends at midnight has no part of the next day."""
+    start, end = period(item)
+    if start == end:
+        return start.date(), end.date()
+    # In the catalogue's own time zone, where a year starts on 1 January.
+    start, end = (
+        item.common_metadata.start_datetime or start,
+        item.common_metadata.end_datetime or end,
+    )
+    return start.date(), (end - timedelta(microseconds=1)).date()
+
+
 def attribution(items: Sequence[pystac.Item]) -> str:
-    """The credits that `find_items` put on these items."""
+    """The credits that `search_catalog` put on these items."""
     return " ".join(sorted({item.properties.get(ATTRIBUTION, "") for item in items})).strip()
 
 
@@ -116,11 +139,8 @@ class _Reader(StacApiIO):
 
     def load(self, href: str) -> Json:
         try:
-            if href.startswith(("http://", "https://")):
-                return json.loads(self.request(href))
-            filesystem, path = fsspec.url_to_fs(href)
-            return json.loads(filesystem.cat_file(path))
-        except (OSError, json.JSONDecodeError, UnicodeDecodeError) as error:
+            return json.loads(self.request(href) if href.startswith(WEB) else read_bytes(href))
+        except (json.JSONDecodeError, UnicodeDecodeError) as error:
             raise ReadError(f"Cannot read {href} as STAC JSON: {error}. Check the path.") from None
 
 
@@ -221,44 +241,58 @@ def _to_item(feature: Json, href: str, collection: Json) -> pystac.Item:
 
 
 def _absolute(href: str, base: str) -> str:
-    return make_absolute_href(href, base).removeprefix("file://")
+    absolute = make_absolute_href(href, base).removeprefix("file://")
+    return absolute if is_local(absolute) else normalise(absolute, Path())
 
 
-def band_fields(item: pystac.Item, key: str, index: int) -> dict[str, Any]:
-    """The metadata of a band (counted from 1), with what it inherits and without prefixes."""
+def band_fields(item: pystac.Item, key: str) -> list[Json]:
+    """The metadata of each band that an asset lists, and last that of any other band.
+
+    It holds what a band inherits from its asset and item, under names without prefixes.
+    """
     asset = item.assets[key].extra_fields
     lists = (asset.get(name) or () for name in ("eo:bands", "raster:bands", "bands"))
-    bands = list(zip_longest(*lists, fillvalue={}))
-    own = bands[index - 1] if index <= len(bands) else ()
     inherited = [
-        {name: level.get(name) for name in ("nodata", "raster:scale", "raster:offset")}
-        for level in (item.properties, asset)
+        {name: level.get(name) for name in _INHERITED} for level in (item.properties, asset)
     ]
-    return {
-        name.rpartition(":")[2]: value
-        for level in (*inherited, *own)
-        for name, value in level.items()
-        if value is not None
-    }
+    inherited.append({"common_name": asset.get("eo:common_name")})
+    return [
+        {
+            name.rpartition(":")[2]: value
+            for level in (*inherited, *own)
+            for name, value in level.items()
+            if value is not None
+        }
+        for own in [*zip_longest(*lists, fillvalue={}), ()]
+    ]
 
 
 def declared_band(item: pystac.Item, key: str, index: int = 1) -> Band:
-    """A band with the nodata, scale and offset that its item declares."""
-    fields = band_fields(item, key, index)
-    numbers = {
+    """A band (counted from 1) with all that its item declares of its values."""
+    fields = band_fields(item, key)[:index][-1]
+    numbers: Json = {
         name: float(fields[name]) for name in ("nodata", "scale", "offset") if name in fields
     }
-    return Band(index, **numbers)
+    categorical = True if fields.get("classes") else None
+    return Band(index, unit=fields.get("unit"), categorical=categorical, **numbers)
 
 
 def find_band(item: pystac.Item, name: str) -> tuple[str, int | None] | None:
-    """The asset that a name stands for, and the band within it if the name is that of a band."""
-    if name in item.assets:
-        return name, None
-    # Imported here because it brings in all of xarray and Dask.
-    from odc.stac._mdtools import alias_map_from_eo
+    """The asset that a name stands for, in any case, and the band in it if it names a band.
 
-    return next(iter(alias_map_from_eo(item).get(name, ())), None)
+    Of several assets with that band, such as a picture in true colour, it takes the narrowest.
+    """
+    for key in [name] if name in item.assets else item.assets:
+        if key.casefold() == name.casefold():
+            return key, None
+    found = [
+        (len(bands), key, index)
+        for key in item.assets
+        for bands in [band_fields(item, key)]
+        for index, fields in enumerate(bands, start=1)
+        if name.casefold() in (str(fields.get(f)).casefold() for f in ("name", "common_name"))
+    ]
+    return min(found)[1:] if found else None
 
 
 def with_bands(items: Sequence[pystac.Item], names: Sequence[str], where: str) -> list[pystac.Item]:
@@ -274,12 +308,3 @@ def with_bands(items: Sequence[pystac.Item], names: Sequence[str], where: str) -
             f"{some(collections)}."
         )
     return holding
-
-
-def require_band(item: pystac.Item, name: str, where: str) -> tuple[str, int | None]:
-    """As `find_band`, but a missing band is an `InputError`."""
-    if found := find_band(item, name):
-        return found
-    raise InputError(
-        f"Item {item.id} of {where} has no asset {name!r}. {suggest(name, item.assets)}"
-    )

@@ -1,137 +1,157 @@
-"""Tiled GeoTIFFs whose blocks are fetched and unpacked here. GDAL only says what they mean.
+"""A faster way to the pixels of tiled GeoTIFFs: fsspec fetches tiles, and tifffile unpacks them.
 
-GDAL makes a request more for each file, asks for each band's blocks in turn, and unpacks slowly.
+GDAL only says what they mean. It makes a request more for each file, asks for each band's tiles
+in turn, and takes twice as long to unpack them.
 """
 
+import copy
+import io
 import logging
 import struct
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from functools import cache, partial
 from itertools import product
 from threading import Lock
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+from affine import Affine
 from cachetools import LRUCache, cached
-from isal import isal_zlib
-from numcodecs import zstd
-from tifffile import COMPRESSION, FILETYPE, PREDICTOR, TiffFile, TiffFileError
+from odc.geo.geobox import GeoBox
+from tifffile import COMPRESSION, FILETYPE, TiffFile, TiffFileError
 
 from ogfcloud.errors import ReadError
-from ogfcloud.io.files import is_local
+from ogfcloud.io.files import is_local, is_tiff
 from ogfcloud.io.rasters import Header, RasterFile
-from ogfcloud.io.remote import PagedFile, Span, map_requests, read_spans
+from ogfcloud.io.remote import read_spans, read_up_to
 from ogfcloud.io.warp import copy_overlap, covering_blocks
 
-_UNPACK: dict[int, Callable[[Any, int], bytes]] = {
-    COMPRESSION.ADOBE_DEFLATE: lambda content, size: isal_zlib.decompress(content, bufsize=size),
-    COMPRESSION.ZSTD: lambda content, size: zstd.decompress(content),
-}
-_BLOCK_TAGS = {"StripOffsets", "StripByteCounts", "TileOffsets", "TileByteCounts"}
+_LOSSLESS = {COMPRESSION.ADOBE_DEFLATE, COMPRESSION.LZW, COMPRESSION.NONE, COMPRESSION.ZSTD}
+_TILE_TAGS = {"StripOffsets", "StripByteCounts", "TileOffsets", "TileByteCounts"}
 _ANY_SIZE = 2**62  # spares the request for a file's size
+_PAGE_BYTES = 2**15
 
 # What tifffile finds wrong with a file, GDAL goes on to report.
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 
-class BlockFile(RasterFile):
-    """A `RasterFile` that is faster on whole numbers, stored by band in DEFLATE or ZSTD tiles.
+class TiledFile(RasterFile):
+    """A `RasterFile` that is faster on a TIFF whose bands are stored apart, in tiles."""
 
-    Other files are left to GDAL.
-    """
-
-    _last: dict[Span, memoryview]
+    _levels: list[Any]
+    """The tiled image that is read, and its overviews. Empty for a file that is left to GDAL."""
+    _last: dict[int, memoryview]
 
     @property
     def block_shape(self) -> tuple[int, int]:
         """The height and width of the file's tiles or strips."""
-        if self._tiles:
-            return self._tiles.tilelength, self._tiles.tilewidth
+        if self._levels:
+            return self._levels[0].tilelength, self._levels[0].tilewidth
         return self.use(lambda dataset: dataset.block_shapes[0])
 
-    @property
-    def overview_factors(self) -> list[int]:
-        """How many times coarser each of the overviews inside a TIFF is."""
-        return [round(self._levels[0].imagewidth / page.imagewidth) for page in self._levels[1:]]
+    def overview(self, most: float) -> Self:
+        """The file at its coarsest level whose pixels are at most so many times as wide."""
+        width, height = self.geobox.shape.xy
+        near = [page for page in self._levels[1:] if round(width / page.imagewidth) <= most]
+        if not near or self.header.has_mask or self.header.turn or not _is_whole(near[-1]):
+            return self
+        coarse, page = copy.copy(self), near[-1]
+        zoom = Affine.scale(width / page.imagewidth, height / page.imagelength)
+        shape = page.imagelength, page.imagewidth
+        coarse.geobox = GeoBox(shape, self.geobox.transform @ zoom, self.geobox.crs)
+        coarse.header, coarse._levels = replace(self.header, geobox=coarse.geobox), [page]
+        coarse._last = {}
+        return coarse
 
     def read_window(self, indexes: Sequence[int], rows: slice, columns: slice) -> np.ndarray:
-        if not self._tiles:
+        if not (self._levels and _is_whole(page := self._levels[0])):
             return super().read_window(indexes, rows, columns)
+        down, across = (
+            -(-page.imagelength // page.tilelength),
+            -(-page.imagewidth // page.tilewidth),
+        )
         corners = covering_blocks(rows, columns, self.block_shape)
-        spans = {block: self._span(*block) for block in product(indexes, corners)}
-        if any(start == stop for start, stop in spans.values()):  # a sparse file
-            return super().read_window(indexes, rows, columns)
-        packed = self._fetch(list(spans.values()))
+        tiles = [
+            (((index - 1) * down + row) * across + column, k, corners[row, column])
+            for (k, index), (row, column) in product(enumerate(indexes), corners)
+        ]
+        packed = self._fetch([number for number, *_ in tiles])
         shape = len(indexes), rows.stop - rows.start, columns.stop - columns.start
         out = np.empty(shape, self.dtype)
-
-        def fill(k: int) -> None:
-            for place, (top, left) in corners.items():
-                first, block = max(-top, 0), self._unpack(packed[spans[indexes[k], place]])
-                block = block[first : shape[1] - top, : shape[2] - left]
-                if self._tiles.predictor == PREDICTOR.HORIZONTAL:
-                    block = block.cumsum(axis=1, dtype=self.dtype)
-                copy_overlap(block, out[k], top + first, left)
-
-        # Several bands at once even in a task, because other tasks wait for the same blocks.
-        map_requests(fill, range(len(indexes)))
+        for number, k, corner in tiles:
+            try:
+                tile = page.decode(packed[number], number)[0]
+            except (RuntimeError, ValueError):
+                raise ReadError(f"{self.href} is damaged. Copy or download it again.") from None
+            copy_overlap(tile[0, :, :, 0], out[k], *corner)
         return out
 
     def _read_header(self) -> Header:
-        pages, tags = ([], None) if self._member else _read_pages(self.address())
-        self._levels = pages[:1] + [p for p in pages if p.subfiletype == FILETYPE.REDUCEDIMAGE]
-        level = 0 if self._overview is None else self._overview + 1
-        self._tiles: Any = next(filter(_is_plain, self._levels[level : level + 1]), None)
-        self._last = {}
+        pages, tags = _read_pages(self.address()) if is_tiff(self.href) else ([], None)
+        levels = pages[:1] + [page for page in pages if page.subfiletype == FILETYPE.REDUCEDIMAGE]
+        self._levels, self._last = levels if all(map(_is_plain, levels)) else [], {}
         # Beside a local file, GDAL always looks for sidecars, which overrule the tags.
-        if not self._tiles or self._sidecars or is_local(self.href):
+        if not self._levels or self._sidecars or is_local(self.href):
             return super()._read_header()
-        return _shared_header((tags, level), super()._read_header)
+        return _shared_header((tags, self._alpha_is_data), super()._read_header)
 
-    def _span(self, index: int, place: tuple[int, int]) -> Span:
-        """Where a band's block starts and stops in the file."""
-        (height, width), tiles = self.block_shape, self._tiles
-        down, across = -(-tiles.imagelength // height), -(-tiles.imagewidth // width)
-        number = ((index - 1) * down + place[0]) * across + place[1]
-        return tiles.dataoffsets[number], tiles.dataoffsets[number] + tiles.databytecounts[number]
-
-    def _fetch(self, spans: list[Span]) -> dict[Span, memoryview]:
+    def _fetch(self, numbers: list[int]) -> dict[int, memoryview]:
         """Keeps the last answer, because a cloud mask is asked for the same ground twice."""
-        self._last = {span: self._last[span] for span in spans if span in self._last}
-        if lacking := [span for span in spans if span not in self._last]:
-            self._last |= zip(lacking, read_spans(self.address(), lacking), strict=True)
-        return self._last
+        kept, starts, sizes = (
+            self._last,
+            self._levels[0].dataoffsets,
+            self._levels[0].databytecounts,
+        )
+        lacking = [number for number in numbers if number not in kept]
+        spans = [(starts[number], starts[number] + sizes[number]) for number in lacking]
+        kept = kept | dict(zip(lacking, read_spans(self.address(), spans), strict=True))
+        self._last = packed = {number: kept[number] for number in numbers}
+        return packed
 
-    def _unpack(self, content: memoryview) -> np.ndarray:
-        size = self.block_shape[0] * self.block_shape[1] * self.dtype.itemsize
-        try:
-            pixels = _UNPACK[self._tiles.compression](content, size)
-            return np.frombuffer(pixels, self.dtype).reshape(self.block_shape)
-        except (isal_zlib.error, RuntimeError, ValueError):  # type: ignore[misc]
-            raise ReadError(f"{self.href} is damaged. Copy or download it again.") from None
+
+class _PagedFile(io.RawIOBase):
+    """A file for a parser that makes many small reads. fsspec's would first ask for its size."""
+
+    def __init__(self, location: str) -> None:
+        self._page, self._position = cache(partial(read_up_to, location)), 0
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        if whence == io.SEEK_END:
+            raise io.UnsupportedOperation("the file's size is not known")
+        self._position = offset + (self._position if whence == io.SEEK_CUR else 0)
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        target, skip = memoryview(buffer).cast("B"), self._position % _PAGE_BYTES
+        starts = range(self._position - skip, self._position + len(target), _PAGE_BYTES)
+        pages = b"".join(self._page(start, start + _PAGE_BYTES) for start in starts)
+        content = pages[skip : skip + len(target)]
+        target[: len(content)] = content
+        self._position += len(content)
+        return len(content)
 
 
 def _read_pages(address: str) -> tuple[list[Any], Hashable]:
     """The images in a TIFF, and all that it says of them but where their pixels are stored."""
     try:
-        with TiffFile(PagedFile(address), size=_ANY_SIZE) as tiff:  # type: ignore[arg-type]
+        with TiffFile(_PagedFile(address), size=_ANY_SIZE) as tiff:  # type: ignore[arg-type]
             pages: list[Any] = list(tiff.pages)
-            tags = [tag for page in pages for tag in page.tags if tag.name not in _BLOCK_TAGS]
+            tags = [tag for page in pages for tag in page.tags if tag.name not in _TILE_TAGS]
             return pages, tuple((tag.code, tag.astuple()[3]) for tag in tags)
     except (TiffFileError, struct.error):  # another format, or cut short
         return [], None
 
 
 def _is_plain(page: Any) -> bool:
-    """Whether an image's blocks are ones that `BlockFile` can unpack."""
-    return (
-        page.is_tiled
-        and page.parent.byteorder == "<"
-        and page.compression in _UNPACK
-        and page.predictor in (PREDICTOR.NONE, PREDICTOR.HORIZONTAL)
-        and page.bitspersample in (8, 16, 32)
-        and page.dtype.kind in "iu"
-        and page.shaped[-1] == 1  # bands are not interleaved
-    )
+    by_band = page.shaped[-1] == 1
+    whole_bytes = page.bitspersample in (8, 16, 32, 64) and page.dtype.name != "float16"
+    return page.is_tiled and by_band and whole_bytes and page.compression in _LOSSLESS
+
+
+def _is_whole(page: Any) -> bool:
+    """False for a sparse image, whose absent tiles GDAL knows how to fill."""
+    return all(page.databytecounts)
 
 
 @cached(LRUCache(1024), key=lambda tags, read: tags, lock=Lock())

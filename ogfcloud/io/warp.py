@@ -13,8 +13,10 @@ from ogfcloud.features import resample
 from ogfcloud.io.positions import Lattice, Positions, anchor, locate, pixel_size_m
 
 Resampling = Literal["nearest", "bilinear", "average", "mode"]
-Method = Literal[Resampling, "surface"]
-"""`surface` is bilinear that carries the gradient on to the data's edge, as slopes need."""
+Method = Literal[Resampling, "surface", "share"]
+"""`surface` is bilinear that carries the gradient on to the data's edge, as slopes need. `share` is
+the mean over a whole cell with missing pixels as 0, in a cell that has any valid one.
+"""
 
 Window = tuple[slice, slice]
 """Rows and columns."""
@@ -70,10 +72,22 @@ class Part:
         elif method in ("bilinear", "surface"):
             resample.bilinear(*where, method == "surface", result)
         else:
-            kernel = resample.average if method == "average" else resample.mode
+            kernel = resample.mode if method == "mode" else resample.average
             kernel(*where, self.positions.sizes, result)
+        if method == "share":
+            result *= self._valid_share(block, result.shape)
         if result.base is None:
             out[:, *self.target] = result
+
+    def _valid_share(self, block: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+        """How much of each cell has valid pixels. Ground beyond the raster has none."""
+        margin, share = int(np.nanmax(self.positions.sizes)) + 1, np.zeros(shape, np.float32)
+        valid = np.pad(
+            np.isfinite(block).astype("f4"), [(0, 0), (margin, margin), (margin, margin)]
+        )
+        top, left = (start - margin for start in self.corner)
+        resample.average(valid, top, left, self.positions.centres, self.positions.sizes, share)
+        return share
 
 
 def default_method(
@@ -203,7 +217,7 @@ class Patchwork:
 
 def _reach(method: Method, positions: Positions) -> np.ndarray | float:
     """How many source rows and columns a method looks beyond a position."""
-    if method in ("average", "mode"):
+    if method in ("average", "mode", "share"):
         return np.fmax.reduce(positions.sizes.reshape(2, -1), axis=1, initial=0) / 2
     return 0.0 if method == "nearest" else 1.0
 

@@ -1,8 +1,10 @@
 """The `alphaearth` source: Google's yearly embeddings, as south-up int8 COGs."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from typing import Literal
+from threading import Condition
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -11,6 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pystac
 import shapely
+from cachetools import LRUCache, cached
 from pystac.utils import make_absolute_href
 
 from ogfcloud.config.base import Location
@@ -18,16 +21,22 @@ from ogfcloud.errors import InputError, NoImageryError, some
 from ogfcloud.features.embeddings import to_values
 from ogfcloud.grid import Grid
 from ogfcloud.io.datasets import on_disk
-from ogfcloud.io.items import DATA, EDGE_M, annual_item, area_in_degrees, check_local, data_assets
-from ogfcloud.io.remote import version
-from ogfcloud.io.spool import read_spooled
-from ogfcloud.io.tiff import BlockFile
+from ogfcloud.io.files import is_local
+from ogfcloud.io.items import DATA, EDGE_M, annual_item, area_in_degrees, data_assets, inspect
+from ogfcloud.io.remote import map_requests, version
+from ogfcloud.io.scratch import ScratchFile
+from ogfcloud.io.tiff import TiledFile
+from ogfcloud.io.warp import copy_overlap, covering_blocks
 from ogfcloud.sources.base import Layout, require_year
 from ogfcloud.sources.embedding import PIXEL_M, PUBLIC_BUCKET, Embedding, Piece
 
 BANDS = tuple(f"A{band:02}" for band in range(64))
 NODATA = -128
 
+SPOOL_BYTES = 3 * 2**29
+"""The most that a process keeps on disk: the unpacked blocks under a row of tiles 80 km long."""
+
+_BYTES_AT_ONCE = 2**24
 _ROOT = f"s3://{PUBLIC_BUCKET}/tge-labs/aef/v1/annual"
 _INDEX = "aef_index_stac_geoparquet.parquet"
 _ATTRIBUTION = (
@@ -53,6 +62,10 @@ class AlphaEarth(Embedding):
     codebook = (_LINEAR * np.abs(_LINEAR)).astype(np.float32)
     zones_lend = True
 
+    @property
+    def searched_at(self) -> str:
+        return self.index or self.url
+
     def search(self, grid: Grid, year: int | None) -> list[pystac.Item]:
         year = require_year(self.source, year, self.years)
         index = self.public(self.index or f"{self.url.rstrip('/')}/{_INDEX}")
@@ -65,11 +78,12 @@ class AlphaEarth(Embedding):
             # An id alone may be shared by the files of several zones.
             name = f"{row.id}-{row.epsg}"
             items[name] = annual_item(name, row.outline, year, data_assets(data=self.public(href)))
-            check_local(items[name])
         if not items:
             years = some(sorted(set(rows["year"])), most=20)
             remedy = f"It has {years}: check `year`." if years else "Check the area."
             raise NoImageryError(f"{index} has no file of {year} in the study area. {remedy}")
+        assets = [item.assets[DATA] for item in items.values()]
+        inspect([asset for asset in assets if is_local(asset.href)], grid)
         return [items[name] for name in sorted(items)]
 
     def layout(self, items: Sequence[pystac.Item], grid: Grid, year: int | None) -> Layout:
@@ -77,7 +91,9 @@ class AlphaEarth(Embedding):
 
     def open(self, item: pystac.Item, cell_m: float, stack: ExitStack) -> Piece:
         href = item.assets[DATA].href
-        file = stack.enter_context(BlockFile(href))
+        questions: list[Callable[[str], Any]] = [TiledFile, version]
+        file, stamp = map_requests(lambda ask: ask(href), questions)
+        stack.enter_context(file)
         count = len(file.descriptions)
         if file.dtype != np.int8 or count != len(BANDS):
             raise InputError(
@@ -85,12 +101,10 @@ class AlphaEarth(Embedding):
                 "Earth Engine, use `source: raster`."
             )
         # With two pixels or more across a cell, little from outside the cell is averaged in.
-        if levels := sum(2 * PIXEL_M * factor <= cell_m for factor in file.overview_factors):
-            file = stack.enter_context(BlockFile(href, overview=levels - 1))
-        stamp, faults = version(href), set[str]()
+        file, faults = file.overview(cell_m / (2 * PIXEL_M)), set[str]()
 
         def read(rows: slice, columns: slice) -> tuple[np.ndarray, np.ndarray]:
-            codes = read_spooled(file, stamp, rows, columns)
+            codes = _read_spooled(file, stamp, rows, columns)
             scale = np.where(codes.min(axis=0) == NODATA, np.float32(np.nan), np.float32(1))
             sample = to_values(codes[:, ::16, ::16], scale[::16, ::16], self.codebook)
             lengths = np.linalg.norm(sample, axis=0)
@@ -99,6 +113,40 @@ class AlphaEarth(Embedding):
             return codes, scale
 
         return Piece(file.geobox, read, faults)
+
+
+def _read_spooled(file: TiledFile, stamp: str, rows: slice, columns: slice) -> np.ndarray:
+    """All bands of a window, from blocks that wait on disk for the neighbouring tiles.
+
+    A tile of 512 pixels touches 2.25 blocks of 1,024 on average, nine times its own pixels.
+    """
+    out = np.empty((len(BANDS), rows.stop - rows.start, columns.stop - columns.start), np.int8)
+    corners = covering_blocks(rows, columns, file.block_shape)
+
+    def fill(place: tuple[int, int]) -> None:
+        scratch, shape = block_of(file, stamp, *place)
+        copy_overlap(scratch.view(file.dtype).reshape(shape), out, *corners[place])
+
+    map_requests(fill, corners, at_once=4)
+    return out
+
+
+@cached(
+    LRUCache(SPOOL_BYTES, getsizeof=lambda block: math.prod(block[1])),
+    key=lambda file, *rest: (file.href, file.geobox.shape.yx, *rest),
+    condition=Condition(),
+)
+def block_of(file: TiledFile, stamp: str, row: int, column: int) -> tuple[ScratchFile, list[int]]:
+    """All bands of a block of the file's version `stamp`. Threads that want the same wait."""
+    rows, columns = (
+        slice(k * side, min((k + 1) * side, end))
+        for k, side, end in zip((row, column), file.block_shape, file.geobox.shape.yx, strict=True)
+    )
+    shape, scratch = [rows.stop - rows.start, columns.stop - columns.start], ScratchFile()
+    bands, step = list(file.descriptions), max(_BYTES_AT_ONCE // math.prod(shape), 1)
+    for first in range(0, len(bands), step):
+        scratch.append(file.read_window(bands[first : first + step], rows, columns))
+    return scratch, [len(bands), *shape]
 
 
 def _rows_over(index: str, area: shapely.Geometry) -> pd.DataFrame:

@@ -4,21 +4,36 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Annotated, Any
 
 import numpy as np
 import pystac
 from odc.geo.geobox import GeoBox
+from pydantic import AllowInfNan
 
 from ogfcloud.config.base import Settings
 from ogfcloud.errors import InputError
 from ogfcloud.features.context import Holds
 from ogfcloud.grid import Grid
+from ogfcloud.io.files import is_local
+from ogfcloud.io.items import CLASS_BANDS, asset_fingerprints
+from ogfcloud.io.rasters import Band
+from ogfcloud.io.warp import Resampling
 
 NOTES = "ogfcloud:notes"
 """Item property: sentences on what a search left out. They are taken off before items are keyed."""
 
 Fault = tuple[str, str]
 """What is wrong with some pixels, as a sentence with {} for the items, and one such item's id."""
+
+Years = tuple[int, int | None]
+"""The first year and the last, which is None while the record goes on."""
+
+_Fill = Annotated[float, AllowInfNan()]
+Nodata = _Fill | tuple[_Fill, ...] | None
+"""A stored value that means missing, or a list of them."""
+
+_BLENDING = ("bilinear", "average")
 
 
 @dataclass(frozen=True)
@@ -37,6 +52,15 @@ class Layout:
     """The credit and licence that results must carry."""
     year: int | None = None
     """The study's year, for sources that need it while reading."""
+    categorical: tuple[str, ...] = ()
+    """The bands that hold class codes, which are never averaged and have no distances."""
+    share_band: str = ""
+    """A band that the study takes as a share of ground, in which missing pixels count as 0."""
+
+    def marked(self, band: Band, name: str) -> Band:
+        """A file's band that knows whether the layer takes it as classes or as a share."""
+        categorical = True if name in self.categorical else band.categorical
+        return replace(band, categorical=categorical, is_share=name == self.share_band)
 
     def blank(self, shape: tuple[int, int]) -> "Patch":
         """A patch of this layout in which every pixel is missing."""
@@ -59,7 +83,7 @@ class Patch:
     """(plane, y, x) float32, if the layout names quality planes."""
     faults: frozenset[Fault] = frozenset()
     """What was found wrong while reading, which the result's notes will name."""
-    lacks: frozenset[str] = frozenset()
+    absent: frozenset[str] = frozenset()
     """Sentences on what was not found here. One that every window gives becomes a note."""
 
     def valid(self) -> np.ndarray:
@@ -103,11 +127,21 @@ class Source(Settings, ABC):
 
     @property
     def catalogued(self) -> bool:
-        """Whether items come from a provider, so that the first search's answer is kept."""
-        return False
+        """Whether items come from a catalogue or a provider, which may lack part of the area."""
+        return bool(self.searched_at)
 
     @property
-    def years(self) -> tuple[int, int | None] | None:
+    def searched_at(self) -> str:
+        """The address of that catalogue or provider, if there is one."""
+        return ""
+
+    @property
+    def keeps_items(self) -> bool:
+        """Whether the first search's answer is kept for later runs: only a remote one's is."""
+        return self.catalogued and not (self.searched_at and is_local(self.searched_at))
+
+    @property
+    def years(self) -> Years | None:
         """The first year and the last, which is None if it continues. None if it has no years."""
         return None
 
@@ -124,6 +158,18 @@ class Source(Settings, ABC):
     def tiles_across(self, grid: Grid) -> int:
         """Tiles are read together in squares this many wide, where apart they would repeat work."""
         return 1
+
+    def sign(self, href: str) -> str:
+        """An address at which an asset can be read now."""
+        return href
+
+    def fingerprints(self, item: dict[str, Any]) -> dict[str, list[str]]:
+        """For each asset of an item, texts that change when any file that is read for it does."""
+        return {key: asset_fingerprints(one, self.sign) for key, one in item["assets"].items()}
+
+    def pixels(self, items: Sequence[pystac.Item]) -> GeoBox | None:
+        """The pixels of the first item, if a grid could follow them."""
+        return None
 
     @abstractmethod
     def search(self, grid: Grid, year: int | None) -> list[pystac.Item]:
@@ -147,8 +193,35 @@ class Source(Settings, ABC):
         """
 
 
-Years = tuple[int, int | None]
-"""The first year and the last, which is None while the record goes on."""
+def unless_set(value: Any) -> bool:
+    """For `exclude_if`: a newer setting stays out of a kept item list's address until it is set."""
+    return value is None or value == ()
+
+
+def overrule(
+    band: Band, nodata: Nodata = None, scale: float | None = None, offset: float | None = None
+) -> Band:
+    """A band with the user's word in place of its item's, its file's and the usual one."""
+    if nodata is not None:
+        band = replace(band, nodata=nodata, usual_fills=False)
+    if scale is not None:
+        band = replace(band, scale=scale, unit="")
+    return band if offset is None else replace(band, offset=offset)
+
+
+def check_resampling(categorical: bool | None, resampling: Resampling | None) -> None:
+    """Refuse settings that would blend class codes."""
+    if categorical and resampling in _BLENDING:
+        raise ValueError(f"{resampling} would blend class codes; use nearest or mode")
+
+
+def class_bands(
+    item: pystac.Item, bands: Sequence[str], categorical: bool | None, resampling: Resampling | None
+) -> tuple[str, ...]:
+    """The bands of class codes: as the settings say or imply, or else as the files declare."""
+    if categorical is None and resampling not in _BLENDING:
+        return tuple(item.properties.get(CLASS_BANDS, ()))
+    return tuple(bands) if categorical else ()
 
 
 def require_year(source: str, year: int | None, years: Years) -> int:

@@ -2,12 +2,13 @@
 
 from abc import abstractmethod
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from datetime import date
-from typing import ClassVar
+from functools import partial
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -16,28 +17,38 @@ from odc.geo.geobox import GeoBox
 from pydantic import Field
 
 from ogfcloud.config.base import Location, Settings, Several
-from ogfcloud.errors import InputError, some
+from ogfcloud.errors import InputError, NoImageryError, ReadError, some, suggest
 from ogfcloud.features.series import quantiles
 from ogfcloud.grid import Grid
 from ogfcloud.io.files import is_local
-from ogfcloud.io.items import BAND_NAMES, check_local, inspect, open_asset, unique_names
-from ogfcloud.io.rasters import Band, RasterFile
+from ogfcloud.io.items import BAND_NAMES, inspect, open_asset
+from ogfcloud.io.rasters import Band
+from ogfcloud.io.remote import sign_planetary_computer
 from ogfcloud.io.scenes import MASK, PLANES, SceneReader, solar_day
 from ogfcloud.io.scratch import DayStack
-from ogfcloud.io.signing import sign_planetary_computer
 from ogfcloud.io.stac import (
     Dates,
     attribution,
-    band_fields,
+    days,
     declared_band,
     drop_unread_fields,
-    find_items,
+    find_band,
     period,
-    require_band,
+    search_catalog,
     with_bands,
 )
+from ogfcloud.io.tiff import TiledFile
 from ogfcloud.io.warp import Resampling
-from ogfcloud.sources.base import Fault, Layout, Patch, Source, Years, add_note, require_year
+from ogfcloud.sources.base import (
+    Fault,
+    Layout,
+    Patch,
+    Source,
+    Years,
+    add_note,
+    require_year,
+    unless_set,
+)
 from ogfcloud.threads import cores, map_slices
 
 STACK_BYTES = 2**31
@@ -62,13 +73,12 @@ class Mask(Settings):
 class Composite(Source):
     """A reduction, by default the median, of one observation per pixel and solar day.
 
-    A subclass names its `inputs`, and overrides whichever of `cloud_mask`, `select`, `sign`,
-    `decoding`, `clean`, `screen`, `outputs` and `reduce` its provider needs.
+    A subclass names its `inputs`, and overrides whichever of `cloud_mask`, `select`, `order`,
+    `sign`, `decoding`, `clean`, `screen`, `outputs` and `reduce` its provider needs.
     """
 
     first_year: ClassVar[int] = date.min.year
     usual_collections: ClassVar[tuple[str, ...]] = ()
-    file_kind: ClassVar[type[RasterFile]] = RasterFile
 
     catalog: Location
     """The root of a STAC API, or a static catalogue, collection or item collection."""
@@ -82,10 +92,12 @@ class Composite(Source):
     """Default: average on a coarser grid; else nearest for whole numbers, bilinear for others."""
     attribution: str = ""
     """The credit and licence that results must carry. Default: those of the collection."""
+    exclude: Several[str] = Field((), exclude_if=unless_set)
+    """The ids of scenes to leave out."""
 
     @property
-    def catalogued(self) -> bool:
-        return True
+    def searched_at(self) -> str:
+        return self.catalog
 
     @property
     def years(self) -> Years | None:
@@ -104,20 +116,16 @@ class Composite(Source):
         return None
 
     def select(self, items: list[pystac.Item]) -> list[pystac.Item]:
-        """Drop unwanted items, mend the rest, and order them: within a day, the first wins."""
+        """Drop unwanted items, and mend the rest."""
         return items
 
-    def sign(self, href: str) -> str:
-        """An address at which an asset can be read now."""
-        return href
-
-    def open(self, asset: pystac.Asset) -> RasterFile:
-        """Open an asset for reading."""
-        return open_asset(asset, sign=self.sign, kind=self.file_kind)
+    def order(self, items: list[pystac.Item]) -> list[pystac.Item]:
+        """Order the items that have all inputs. Within a day, the first wins."""
+        return items
 
     def decoding(self, item: pystac.Item, key: str, index: int) -> Band:
-        """The nodata, scale and offset of one band of one asset."""
-        return declared_band(item, key, index)
+        """How one band of one asset is decoded and resampled."""
+        return replace(declared_band(item, key, index), resampling=self.resampling)
 
     def clean(self, values: np.ndarray) -> np.ndarray:
         """Set impossible decoded values to NaN, in any band, before they are resampled."""
@@ -137,15 +145,27 @@ class Composite(Source):
 
     def search(self, grid: Grid, year: int | None) -> list[pystac.Item]:
         usual, dates = self.usual_collections, self._dates(year)
-        found = self.select(
-            find_items(self.catalog, grid, collection=self.collection, usual=usual, dates=dates)
+        found = search_catalog(
+            self.catalog, grid, collection=self.collection, usual=usual, dates=dates
         )
+        found = self.select(self._not_excluded(found))
         inputs = list(dict.fromkeys(self.inputs(found)))
-        items = with_bands(found, inputs, self.catalog)
-        bands = {name: self._bands_of(items[0], name) for name in inputs}
+        items = self.order(self._complete(with_bands(found, inputs, self.catalog), inputs))
+        if not any(dates) and len(years := sorted({days(item)[0].year for item in items})) > 1:
+            raise InputError(
+                f"{self.catalog} has items of {some(years)}, which would be mixed. Add `year` to "
+                "the study, or set `start` and `end`."
+            )
         for item in items:
-            self._trim(item, bands)
+            self._trim(item, inputs)
+        items = self._describe(items, inputs, grid)
+        for item in items:
+            drop_unread_fields(item)
         return items
+
+    def fingerprints(self, item: dict[str, Any]) -> dict[str, list[str]]:
+        with excludable(item["id"]):
+            return super().fingerprints(item)
 
     def layout(self, items: Sequence[pystac.Item], grid: Grid, year: int | None) -> Layout:
         return Layout(
@@ -155,12 +175,19 @@ class Composite(Source):
             year=year,
         )
 
+    def scene_reader(self, item: pystac.Item, layout: Layout) -> SceneReader:
+        """A reader of this item and of the others of its search."""
+        mask, names = self.cloud_mask(item), item.properties[BAND_NAMES]
+
+        def bands(item: pystac.Item) -> list[Band]:
+            planes = zip(item.properties[PLANES], names, strict=True)
+            return [layout.marked(self.decoding(item, *plane), name) for plane, name in planes]
+
+        opener = partial(open_asset, kind=TiledFile, sign=self.sign)
+        return SceneReader(bands, self.clean, opener, mask.keep if mask else ())
+
     def read(self, items: Sequence[pystac.Item], layout: Layout, geobox: GeoBox) -> Patch:
-        overpasses = defaultdict(list)
-        for item in items:
-            overpasses[solar_day(item), item.properties.get(OVERPASS, "")].append(item)
-        order = sorted(overpasses)
-        days, groups = [day for day, _ in order], [overpasses[key] for key in order]
+        days, groups = overpasses(items)
         inputs = len(items[0].properties[PLANES])
         row_bytes = len(days) * inputs * geobox.width * 4
         step = max(STACK_BYTES // row_bytes, 1)
@@ -170,7 +197,7 @@ class Composite(Source):
         for top in range(0, geobox.height, step):
             rows = slice(top, min(top + step, geobox.height))
             with closing(DayStack(len(days), inputs, geobox.width)) as stack:
-                counts[0, rows] = self._observe(groups, geobox[rows, :], stack, faults)
+                counts[0, rows] = self._fill(stack, groups, layout, geobox[rows, :], faults)
                 self._reduce_into(values[:, rows], stack, days, layout)
         return Patch(values, quality=counts, faults=frozenset(faults))
 
@@ -182,26 +209,29 @@ class Composite(Source):
 
         map_slices(reduce, out.shape[1], max(_REDUCE_BYTES // stack.row_bytes, 1))
 
-    def _observe(
-        self, days: list[list[pystac.Item]], window: GeoBox, stack: DayStack, faults: set[Fault]
+    def _fill(
+        self,
+        stack: DayStack,
+        groups: list[list[pystac.Item]],
+        layout: Layout,
+        window: GeoBox,
+        faults: set[Fault],
     ) -> np.ndarray:
         """Fill the stack, and count how many of each pixel's observations have every band."""
-        first = days[0][0]
-        mask = self.cloud_mask(first)
-        keep = mask.keep if mask else ()
-        reader = SceneReader(self.decoding, self.clean, self.open, keep, self.resampling)
+        first = groups[0][0]
+        reader = self.scene_reader(first, layout)
 
-        def observe(day: int) -> np.ndarray:
-            observation = reader.observe(days[day], window)
+        def fill(day: int) -> np.ndarray:
+            observation = observe(reader, groups[day], window)
             if fault := self.screen(observation):
-                faults.update((fault, item.id) for item in days[day])
+                faults.update((fault, item.id) for item in groups[day])
             stack.write(day, observation)
             return ~np.isnan(observation).any(axis=0)
 
         local = all(is_local(asset.href) for asset in first.assets.values())
         counts = np.zeros(window.shape.yx, np.float32)
         with ThreadPoolExecutor(cores() if local else REMOTE_READERS) as pool:
-            for complete in pool.map(observe, range(len(days))):
+            for complete in pool.map(fill, range(len(groups))):
                 counts += complete
         return counts
 
@@ -214,34 +244,44 @@ class Composite(Source):
             )
         return start, end
 
-    def _bands_of(self, item: pystac.Item, name: str) -> dict[int, str]:
-        """The bands that one input stands for, by number, with their names."""
-        key, index = require_band(item, name, self.catalog)
-        if index:
-            return {index: name}
-        file = inspect(item.assets[key], sign=self.sign)
-        if len(file.descriptions) == 1:
-            return dict.fromkeys(file.descriptions, name)
-        return {
-            index: band_fields(item, key, index).get("name") or text or f"{name}_{index}"
-            for index, text in file.descriptions.items()
-        }
+    def _not_excluded(self, items: list[pystac.Item]) -> list[pystac.Item]:
+        kept = [item for item in items if item.id not in self.exclude]
+        if not kept:
+            raise NoImageryError(f"exclude: it names every scene of {self.catalog}. Shorten it.")
+        if excluded := [item.id for item in items if item.id in self.exclude]:
+            add_note(kept, f"Scenes are left out as `exclude` asks: {some(excluded)}.")
+        if unknown := [name for name in self.exclude if name not in excluded]:
+            add_note(kept, f"`exclude` names scenes that the search did not find: {some(unknown)}.")
+        return kept
 
-    def _trim(self, item: pystac.Item, bands: dict[str, dict[int, str]]) -> None:
-        """Note on an item where its bands are, drop what is not read, and check its local files."""
-        planes: list[tuple[str, int]] = []
-        for name, own in bands.items():
-            key, index = require_band(item, name, self.catalog)
-            planes += [(key, number) for number in ([index] if index else own)]
-        names = unique_names(name for own in bands.values() for name in own.values())
-        item.properties |= {PLANES: planes, BAND_NAMES: names}
-        if mask := self.cloud_mask(item):
-            key, index = require_band(item, mask.asset, self.catalog)
-            item.properties[MASK] = (key, index or 1)
-            planes = [*planes, item.properties[MASK]]
+    def _complete(self, items: list[pystac.Item], inputs: list[str]) -> list[pystac.Item]:
+        def lacking(item: pystac.Item) -> list[str]:
+            mask = self.cloud_mask(item)
+            return [
+                name
+                for name in inputs + ([mask.asset] if mask else [])
+                if not find_band(item, name)
+            ]
+
+        return leave_out_incomplete(items, lacking, self.catalog)
+
+    def _trim(self, item: pystac.Item, inputs: list[str]) -> None:
+        """Note on an item where its bands are, and drop the assets that are not read."""
+        mask = self.cloud_mask(item)
+        found = (find_band(item, name) for name in inputs + ([mask.asset] if mask else []))
+        planes = [(key, index or 1) for key, index in filter(None, found)]
+        item.properties |= {PLANES: planes[: len(inputs)], BAND_NAMES: inputs}
+        item.properties |= {MASK: planes[-1]} if mask else {}
         item.assets = {key: item.assets[key] for key, _ in planes}
-        drop_unread_fields(item)
-        check_local(item)
+
+    def _describe(
+        self, items: list[pystac.Item], inputs: list[str], grid: Grid
+    ) -> list[pystac.Item]:
+        """Learn what is needed from the items' files. A provider's remote ones are as it says."""
+        for item in items:
+            with excludable(item.id):
+                inspect([asset for asset in item.assets.values() if is_local(asset.href)], grid)
+        return items
 
 
 class Mission(Composite):
@@ -270,8 +310,54 @@ class Mission(Composite):
         credit = self.attribution or self.credit.format(years=years)
         return replace(super().layout(items, grid, year), attribution=credit)
 
-    def _bands_of(self, item: pystac.Item, name: str) -> dict[int, str]:
-        return {1: name}
+
+def overpasses(items: Sequence[pystac.Item]) -> tuple[list[date], list[list[pystac.Item]]]:
+    """The day of each observation, in order, and the items that make it up."""
+    groups = defaultdict(list)
+    for item in items:
+        groups[solar_day(item), item.properties.get(OVERPASS, "")].append(item)
+    order = sorted(groups)
+    return [day for day, _ in order], [groups[key] for key in order]
+
+
+def observe(reader: SceneReader, items: Sequence[pystac.Item], window: GeoBox) -> np.ndarray:
+    """Merge the items of one overpass to (input, y, x). The first with every band wins a pixel."""
+    with excludable(items[0].id):
+        merged = reader.read(items[0], window)
+    for item in items[1:]:
+        if not (gaps := np.isnan(merged).sum(axis=0)).any():
+            break
+        with excludable(item.id):
+            other = reader.read(item, window)
+        np.copyto(merged, other, where=np.isnan(other).sum(axis=0) < gaps)
+    return merged
+
+
+@contextmanager
+def excludable(scene: str) -> Iterator[None]:
+    """Tell how to go on without a scene that cannot be read. That is never done unasked."""
+    try:
+        yield
+    except ReadError as error:
+        raise type(error)(f"{error} To do without this scene, add {scene} to `exclude`.") from None
+
+
+def leave_out_incomplete(
+    items: list[pystac.Item], lacking: Callable[[pystac.Item], Sequence[str]], where: str
+) -> list[pystac.Item]:
+    """The items that lack no band, with a note that names the others."""
+    gaps = [lacking(item) for item in items]
+    kept = [item for item, gap in zip(items, gaps, strict=True) if not gap]
+    if not kept:
+        first, name = items[0], gaps[0][0]
+        raise NoImageryError(
+            f"Item {first.id} of {where} has no asset {name!r}, and no other item has all that are "
+            f"needed. {suggest(name, first.assets)}"
+        )
+    named = [f"{item.id} (no {some(gap)})" for item, gap in zip(items, gaps, strict=True) if gap]
+    if named:
+        add_note(kept, f"Incomplete scenes are left out: {some(named, most=20)}.")
+    return kept
 
 
 def decoded_as(asset: pystac.Asset, **decoding: float) -> pystac.Asset:

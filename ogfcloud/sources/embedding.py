@@ -13,10 +13,12 @@ import pandas as pd
 import pystac
 from odc.geo.geobox import GeoBox
 
+from ogfcloud.config.base import Location
 from ogfcloud.features.embeddings import seam_jumps, seam_ratios, to_values
 from ogfcloud.features.resample import average_codes
 from ogfcloud.grid import Grid
-from ogfcloud.io.positions import Lattice, anchor, in_degrees, transformer
+from ogfcloud.io.crs import transformer
+from ogfcloud.io.positions import Lattice, anchor, in_degrees
 from ogfcloud.io.remote import public_url
 from ogfcloud.io.warp import Method, Part, Patchwork, default_method, parts
 from ogfcloud.sources.base import Layout, Patch, Source, Years
@@ -45,17 +47,13 @@ class Embedding(Source):
 
     resampling: Literal["nearest", "bilinear", "average"] | None = None
     """Default: average on a grid of 15 m or more, else nearest."""
-    public_endpoint: str = "https://s3.us-west-2.amazonaws.com"
+    public_endpoint: Location = "https://s3.us-west-2.amazonaws.com"
     """Where the provider's bucket is. It is read with none of the user's keys."""
 
     codebook: ClassVar[np.ndarray]
     """float32: the value of each code from -128 to 127, at a scale of 1."""
     zones_lend: ClassVar[bool]
     """Whether a pixel that its own UTM zone lacks may come from the next zone's overlap."""
-
-    @property
-    def catalogued(self) -> bool:
-        return True
 
     @property
     def years(self) -> Years:

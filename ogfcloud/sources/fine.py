@@ -18,11 +18,11 @@ from ogfcloud.errors import InputError, some
 from ogfcloud.features.resample import sum_by_class
 from ogfcloud.features.windows import MovingWindow
 from ogfcloud.grid import Grid
-from ogfcloud.io.items import USUAL_NODATA, area_in_degrees, file_items, meets, open_files
+from ogfcloud.io.items import area_in_degrees, file_items, meets, open_files, refuse_idle_files
 from ogfcloud.io.positions import Positions, anchor
 from ogfcloud.io.rasters import Band
 from ogfcloud.io.warp import Image, Patchwork, parts, warp_mosaic
-from ogfcloud.sources.base import Layout, Patch, Source
+from ogfcloud.sources.base import Layout, Nodata, Patch, Source, overrule
 
 MAX_CODE = 65_535
 
@@ -167,8 +167,8 @@ class FineSource(Source):
 
     path: Several[Location] = Field(min_length=1)
     """A file of one band, or a list of them. Where they overlap, the first valid value wins."""
-    nodata: float | None = None
-    """A stored value that means missing, besides what the file itself marks so. Default: -9999."""
+    nodata: Nodata = None
+    """Stored values that mean missing, besides the file's own. Default: the usual fills."""
     windows_km: Several[Kilometres] = ()
     """Widths of square moving windows, which hold the cells whose centres they cover."""
     attribution: str = ""
@@ -220,9 +220,9 @@ class FineSource(Source):
         """The values of each band in turn, without the halo."""
 
     def search(self, grid: Grid, year: int | None) -> list[pystac.Item]:
-        items, lattice = _find(self.path, grid, self.reach_m)
+        items, lattice = _find(self.path, self._band(second=False), grid, self.reach_m)
         if self._second_path:
-            for item in _find(self._second_path, grid, self.reach_m)[0]:
+            for item in _find(self._second_path, self._band(second=True), grid, self.reach_m)[0]:
                 item.id, item.properties[_IS_SECOND] = f"second-{item.id}", True
                 items.append(item)
         for item in items:
@@ -241,14 +241,16 @@ class FineSource(Source):
         with open_files(items) as files:
             for item, file in zip(items, files, strict=True):
                 second = _IS_SECOND in item.properties
-                band = Band(nodata=USUAL_NODATA if second or self.nodata is None else self.nodata)
-                images[second].append(file.image([band], 0, resampling="nearest"))
+                images[second].append(file.image([self._band(second=second)], 0))
             reading = Reading(geobox.pad(halo), halo, lattice, *images, set(self._sought))
             if images[0]:
                 values = np.array(list(self._planes(reading)), np.float32)
             else:
                 values = layout.blank(geobox.shape.yx).values
-        return Patch(values, lacks=frozenset(map(str, reading.unseen)))
+        return Patch(values, absent=frozenset(map(str, reading.unseen)))
+
+    def _band(self, *, second: bool) -> Band:
+        return overrule(Band(resampling="nearest"), None if second else self.nodata)
 
     def _halo(self, geobox: GeoBox) -> int:
         return cells_within(self.reach_m, geobox)
@@ -279,7 +281,9 @@ def check_window(key: str, width_km: float, grid: Grid) -> None:
         )
 
 
-def _find(paths: Sequence[str], grid: Grid, reach_m: float) -> tuple[list[pystac.Item], GeoBox]:
+def _find(
+    paths: Sequence[str], band: Band, grid: Grid, reach_m: float
+) -> tuple[list[pystac.Item], GeoBox]:
     """The files within reach of the grid, and the pixels of the first."""
     found = file_items(paths, replace(grid, area=grid.area.convex_hull.buffer(reach_m)))
     for _, file in found:
@@ -288,6 +292,7 @@ def _find(paths: Sequence[str], grid: Grid, reach_m: float) -> tuple[list[pystac
                 f"{file.href} has {len(file.descriptions)} bands, but this source takes one. "
                 "Save the band that you need with `gdal_translate -b`."
             )
+    refuse_idle_files(found, [{"": band}] * len(found))
     area = area_in_degrees(grid)
     if not any(meets(item, area) for item, _ in found):
         raise InputError(f"{some(paths)} only borders the study area. Give files that cover it.")

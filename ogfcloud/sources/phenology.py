@@ -7,7 +7,6 @@ from dataclasses import replace
 from datetime import date
 from typing import Literal, Self
 
-import fsspec
 import numpy as np
 import pystac
 from odc.geo.geobox import GeoBox
@@ -28,6 +27,7 @@ from ogfcloud.io.items import (
     open_files,
 )
 from ogfcloud.io.rasters import Band, RasterFile
+from ogfcloud.io.remote import file_system
 from ogfcloud.io.stac import period
 from ogfcloud.io.warp import Image, warp_mosaic
 from ogfcloud.sources.base import Layout, Patch, Years, require_year
@@ -52,8 +52,8 @@ class Phenology(Sentinel2Scenes):
         return self
 
     @property
-    def catalogued(self) -> bool:
-        return not self.path
+    def searched_at(self) -> str:
+        return "" if self.path else self.catalog
 
     @property
     def years(self) -> Years | None:
@@ -158,7 +158,7 @@ def _files(paths: Sequence[str]) -> Iterator[str]:
             yield path
             continue
         try:
-            filesystem, folder = fsspec.url_to_fs(path, use_listings_cache=False)
+            filesystem, folder = file_system(path)
             found = filesystem.find(folder)
         except OSError as error:
             raise ReadError(f"Cannot list {path}: {error}. Check the path.") from None
@@ -167,7 +167,7 @@ def _files(paths: Sequence[str]) -> Iterator[str]:
 
 def _item(tile: str, files: dict[str, str], grid: Grid, year: int) -> pystac.Item | None:
     assets = data_assets(**dict(sorted(files.items())))
-    headers = [inspect(asset) for asset in assets.values()]
+    headers = inspect(list(assets.values()), grid)
     outline = footprint(headers[0].geobox.pad(1), grid)
     if outline.is_empty:
         return None

@@ -15,9 +15,7 @@ from ogfcloud.config.base import Location, Several
 from ogfcloud.errors import InputError, NoImageryError, some, suggest
 from ogfcloud.features.series import ndvi, quantiles
 from ogfcloud.grid import Grid
-from ogfcloud.io.rasters import RasterFile
 from ogfcloud.io.stac import EARTH_SEARCH, declared_band
-from ogfcloud.io.tiff import BlockFile
 from ogfcloud.sources.base import Layout, add_note
 from ogfcloud.sources.composite import Mask, Mission, decoded_as
 
@@ -56,7 +54,6 @@ class Sentinel2Scenes(Mission):
 
     first_year: ClassVar[int] = 2015
     usual_collections: ClassVar[tuple[str, ...]] = ("sentinel-2-l2a", "sentinel-2-c1-l2a")
-    file_kind: ClassVar[type[RasterFile]] = BlockFile
 
     catalog: Location = EARTH_SEARCH
     """Earth Search, Planetary Computer, or a catalogue or file of their items."""
@@ -83,10 +80,13 @@ class Sentinel2Scenes(Mission):
             raise NoImageryError(
                 f"max_cloud_percent: each scene of {self.catalog} has more. Raise it."
             )
-        chosen = _best_first(self._decodable(clear))
+        chosen = self._decodable(clear)
         for item in chosen:
             item.assets = _decoded_assets(item)
         return chosen
+
+    def order(self, items: list[pystac.Item]) -> list[pystac.Item]:
+        return _best_first(items)
 
     def screen(self, observation: np.ndarray) -> str | None:
         lowest = np.fmin.reduce(observation, axis=0)

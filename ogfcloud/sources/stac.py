@@ -1,28 +1,40 @@
 """The `stac` source: a median of any catalogue's scenes, or its int8 embeddings as they are."""
 
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import Literal
+from datetime import date
+from typing import Literal, Self
 
 import numpy as np
 import pystac
 from odc.geo.geobox import GeoBox
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from ogfcloud.config.base import Several
-from ogfcloud.errors import InputError
+from ogfcloud.config.base import Location, Several
+from ogfcloud.errors import InputError, some
 from ogfcloud.grid import Grid
-from ogfcloud.io.items import inspect
+from ogfcloud.io.items import BAND_NAMES, CLASS_BANDS, inspect, open_files, unique_names
 from ogfcloud.io.positions import pixel_size_m
-from ogfcloud.io.rasters import Band, RasterFile
-from ogfcloud.io.remote import public_url
-from ogfcloud.io.scenes import by_asset, opener, solar_day
-from ogfcloud.io.signing import sign_planetary_computer
-from ogfcloud.io.stac import EARTH_SEARCH, PLANETARY_COMPUTER
+from ogfcloud.io.rasters import Band, RasterFile, refuse_zero_block
+from ogfcloud.io.remote import public_url, sign_planetary_computer
+from ogfcloud.io.scenes import PLANES, SceneReader, solar_day
+from ogfcloud.io.stac import EARTH_SEARCH, PLANETARY_COMPUTER, band_fields, find_band
 from ogfcloud.io.warp import COARSER, Image, warp
-from ogfcloud.sources.base import Layout, Patch
-from ogfcloud.sources.composite import Composite, Mask
+from ogfcloud.sources.base import (
+    Layout,
+    Nodata,
+    Patch,
+    add_note,
+    check_resampling,
+    class_bands,
+    overrule,
+    unless_set,
+)
+from ogfcloud.sources.composite import Composite, Mask, excludable, leave_out_incomplete
+
+Files = dict[pystac.Asset, RasterFile]
 
 _CODES = "ogfcloud:codes"
 
@@ -35,29 +47,37 @@ class Stac(Composite):
     """Asset keys, or band names such as `red`. Default: each GeoTIFF of data but the mask."""
     mask: Mask | None = None
     """Which pixels are clear. Default: all."""
-    nodata: float | None = Field(default=None, allow_inf_nan=True)
-    """A stored value that means missing. Default: the item's. The file's own always counts."""
+    nodata: Nodata = None
+    """Stored values that mean missing, besides the file's own. Default: the item's, usual fills."""
     scale: float | None = None
-    """Value = stored value * scale + offset. Default: the item's, or else the file's."""
+    """Value = stored value * scale + offset. Default: the item's or file's, with feet as metres."""
     offset: float | None = None
     """Default: the item's, or else the file's."""
     space: str = ""
     """The version and variant of an embedding. A model refuses a layer of another space."""
-    public_endpoint: str | None = None
+    public_endpoint: Location | None = None
     """Read s3:// assets from here, without your keys. Default: only Earth Search's, from AWS."""
+    categorical: bool | None = Field(None, exclude_if=unless_set)
+    """The values are class codes, which are never averaged. Default: if item or file says so."""
+
+    @model_validator(mode="after")
+    def _keep_classes_whole(self) -> Self:
+        check_resampling(self.categorical, self.resampling)
+        return self
 
     def inputs(self, items: Sequence[pystac.Item]) -> Sequence[str]:
-        names = self.assets or [
-            key
-            for item in items
-            for key, asset in item.assets.items()
-            if "data" in (asset.roles or ["data"])
-            and "tif" in (asset.media_type or asset.href[-5:]).lower()
-            and not (self.mask and key == self.mask.asset)
-        ]
-        if not names:
+        if self.assets:
+            return self.assets
+        keys = [key for item in items for key in item.assets if self._holds_data(item, key)]
+        if not keys:
             raise InputError(f"{self.catalog} has no GeoTIFF of data. Name the `assets` to read.")
-        return names
+        # Else one scene with an asset more would make all others incomplete.
+        counts = Counter(key.casefold() for key in keys)
+        names = {key.casefold(): key for key in reversed(keys)}
+        rare = [name for name in counts if 2 * counts[name] < max(counts.values())]
+        if rare:
+            add_note(items, f"Assets that most scenes lack are not read: {some(rare)}.")
+        return [names[name] for name in counts if name not in rare]
 
     def cloud_mask(self, item: pystac.Item) -> Mask | None:
         return self.mask
@@ -75,21 +95,26 @@ class Stac(Composite):
         return sign_planetary_computer(href) if hosted else href
 
     def decoding(self, item: pystac.Item, key: str, index: int) -> Band:
-        given = {name: getattr(self, name) for name in ("nodata", "scale", "offset")}
-        overrides = {name: value for name, value in given.items() if value is not None}
-        return replace(super().decoding(item, key, index), **overrides)
+        band = overrule(super().decoding(item, key, index), self.nodata, self.scale, self.offset)
+        return band if self.categorical is None else replace(band, categorical=self.categorical)
 
-    def search(self, grid: Grid, year: int | None) -> list[pystac.Item]:
-        items = super().search(grid, year)
-        if codes := self._shared_codes(items):
-            for item in items:
-                item.properties[_CODES] = codes
-        return items
+    def reduce(self, stack: np.ndarray, days: Sequence[date], layout: Layout) -> np.ndarray:
+        classes = {k: _commonest(stack[:, k]) for k in map(layout.bands.index, layout.categorical)}
+        values = super().reduce(stack, days, layout)
+        for position, codes in classes.items():
+            values[position] = codes
+        return values
+
+    def pixels(self, items: Sequence[pystac.Item]) -> GeoBox:
+        with open_files(items[:1], items[0].properties[PLANES][0][0], sign=self.sign) as [file]:
+            return file.geobox
 
     def layout(self, items: Sequence[pystac.Item], grid: Grid, year: int | None) -> Layout:
-        layout = replace(super().layout(items, grid, year), space=self.space)
+        layout = super().layout(items, grid, year)
+        classes = class_bands(items[0], layout.bands, self.categorical, self.resampling)
+        layout = replace(layout, space=self.space, categorical=classes)
         codes = items[0].properties.get(_CODES)
-        if not codes or grid.resolution_m >= COARSER * codes["pixel_m"]:
+        if not codes or classes or grid.resolution_m >= COARSER * codes["pixel_m"]:
             return layout
         codebook = np.arange(-128, 128) * codes["scale"] + codes["offset"]
         return replace(layout, codebook=tuple(codebook.tolist()), quality=())
@@ -97,9 +122,10 @@ class Stac(Composite):
     def read(self, items: Sequence[pystac.Item], layout: Layout, geobox: GeoBox) -> Patch:
         if layout.codebook is None:
             return super().read(items, layout, geobox)
-        codes, valid = self._read_codes(items[0], geobox)
+        reader = self.scene_reader(items[0], layout)
+        codes, valid = _read_codes(reader, items[0], geobox)
         for item in items[1:]:
-            other, filled = self._read_codes(item, geobox)
+            other, filled = _read_codes(reader, item, geobox)
             np.copyto(codes, other, where=filled & ~valid)
             valid |= filled
         codes *= valid
@@ -111,40 +137,136 @@ class Stac(Composite):
         hosted = self.catalog.startswith(EARTH_SEARCH)
         return f"https://s3.{region}.amazonaws.com" if hosted and free else None
 
-    def _shared_codes(self, items: Sequence[pystac.Item]) -> dict[str, float] | None:
-        """The one decoding of all these items, if they can be kept as int8 without loss."""
-        if self.mask or self.resampling not in (None, "nearest"):
-            return None
-        if len({solar_day(item) for item in items}) > 1:
-            return None
-        decodings, sizes = set(), []
-        for item in items:
-            for key, indexes in by_asset(item):
-                file = inspect(item.assets[key], sign=self.sign)
-                decodings |= {file.linear(self.decoding(item, key, index)) for index in indexes}
-                if file.dtype != np.int8 or len(decodings) > 1:
-                    return None
-                sizes.append(pixel_size_m(file.geobox))
-        [(scale, offset)] = decodings
-        return {"scale": scale, "offset": offset, "pixel_m": min(sizes)}
+    def _holds_data(self, item: pystac.Item, key: str) -> bool:
+        asset, mask = item.assets[key], self.mask and find_band(item, self.mask.asset)
+        is_tiff = "tif" in (asset.media_type or asset.href.partition("?")[0][-5:]).lower()
+        return "data" in (asset.roles or ["data"]) and is_tiff and not (mask and key == mask[0])
 
-    def _read_codes(self, item: pystac.Item, geobox: GeoBox) -> tuple[np.ndarray, np.ndarray]:
-        """An item's codes (band, y, x), and where it has them all."""
-        with ExitStack() as stack:
-            file = opener(item, self.open, stack)
-            parts = [
-                warp(_code_image(file(key), [self.decoding(item, key, i) for i in indexes]), geobox)
-                for key, indexes in by_asset(item)
-            ]
-        valid = np.logical_and.reduce([part[-1] for part in parts])
-        return np.concatenate([part[:-1] for part in parts]), valid
+    def _describe(
+        self, items: list[pystac.Item], inputs: list[str], grid: Grid
+    ) -> list[pystac.Item]:
+        files = self._inspect(items, grid)
+        items = _match_bands(items, inputs, files, self.catalog)
+        planes = [
+            (name, files[item.assets[key]], self.decoding(item, key, index))
+            for item in items
+            for name, (key, index) in zip(
+                item.properties[BAND_NAMES], item.properties[PLANES], strict=True
+            )
+        ]
+        classes = sorted({name for name, file, band in planes if file.says("categorical", band)})
+        found = {CLASS_BANDS: classes, _CODES: self._shared_codes(items, planes)}
+        for item in items:
+            item.properties |= {name: value for name, value in found.items() if value}
+        return items
+
+    def _inspect(self, items: list[pystac.Item], grid: Grid) -> Files:
+        scenes = {asset: item.id for item in items for asset in item.assets.values()}
+        files = inspect(
+            list(scenes), grid, sign=self.sign, within=lambda one: excludable(scenes[one])
+        )
+        return dict(zip(scenes, files, strict=True))
+
+    def _shared_codes(
+        self, items: Sequence[pystac.Item], planes: list[tuple[str, RasterFile, Band]]
+    ) -> dict[str, float] | None:
+        """The one decoding of all these items, if they can be kept as int8 without loss."""
+        untouched = not self.mask and self.resampling in (None, "nearest")
+        if not untouched or len({solar_day(item) for item in items}) > 1:
+            return None
+        decodings = {file.linear(band) for _, file, band in planes}
+        if len(decodings) > 1 or any(file.dtype != np.int8 for _, file, _ in planes):
+            return None
+        [(scale, offset)] = decodings
+        pixel_m = min(pixel_size_m(file.geobox) for file in {file for _, file, _ in planes})
+        return {"scale": scale, "offset": offset, "pixel_m": pixel_m}
+
+
+def _match_bands(
+    items: list[pystac.Item], inputs: list[str], files: Files, where: str
+) -> list[pystac.Item]:
+    """Put the bands of each asset that has several in its place, by the names that most give."""
+    planes: dict[pystac.Item, list[tuple[str, str, int | None]]] = {item: [] for item in items}
+    for position, name in enumerate(inputs):
+        places = [item.properties[PLANES][position] for item in items]
+        offered: list[dict[int, list[str]]] = [
+            _band_names(item, key, files[item.assets[key]])
+            if key.casefold() == name.casefold()
+            else {index: []}
+            for item, (key, index) in zip(items, places, strict=True)
+        ]
+        usual = _usual_names(offered)
+        labels = [name] if len(usual) == 1 else [usual[k] or f"{name}_{k}" for k in usual]
+        for item, (key, _), own in zip(items, places, offered, strict=True):
+            indexes = _find_names(list(usual.values()), own)
+            planes[item] += zip(labels, [key] * len(labels), indexes, strict=True)
+    for item, own_planes in planes.items():
+        item.properties[BAND_NAMES] = unique_names(label for label, *_ in own_planes)
+        item.properties[PLANES] = [(key, index) for _, key, index in own_planes]
+    return leave_out_incomplete(items, lambda one: [n for n, _, k in planes[one] if not k], where)
+
+
+def _band_names(item: pystac.Item, key: str, file: RasterFile) -> dict[int, list[str]]:
+    """Each band's names, by its number: those that the item gives, and then the file's."""
+    fields, names = band_fields(item, key), {}
+    for index, text in file.descriptions.items():
+        own = fields[:index][-1]
+        names[index] = [str(one) for one in (own.get("name"), own.get("common_name"), text) if one]
+    return names
+
+
+def _usual_names(offered: list[dict[int, list[str]]]) -> dict[int, str]:
+    """The bands that most scenes have, with the names of the first such scene that gives any."""
+    [(count, _)] = Counter(map(len, offered)).most_common(1)
+    alike = [
+        {k: [*names, ""][0] for k, names in own.items()} for own in offered if len(own) == count
+    ]
+    named = [own for own in alike if any(own.values())] or alike
+    spellings = [frozenset(name.casefold() for name in own.values()) for own in named]
+    return named[spellings.index(Counter(spellings).most_common(1)[0][0])]
+
+
+def _find_names(usual: list[str], own: dict[int, list[str]]) -> Sequence[int | None]:
+    """The number of each usual band in a scene. Only where names cannot tell, position does."""
+    wanted = [name.casefold() for name in usual]
+    if len(usual) == 1 or not (any(own.values()) and all(usual)) or len(set(wanted)) < len(usual):
+        return list(own) if len(own) == len(usual) else [None] * len(usual)
+    # An item's name for one band beats a file's for another.
+    ranked = [(rank, name.casefold(), k) for k in own for rank, name in enumerate(own[k])]
+    numbers = {name: index for _, name, index in sorted(ranked, reverse=True)}
+    return [numbers.get(name) for name in wanted]
+
+
+def _commonest(days: np.ndarray) -> np.ndarray:
+    """The class that each pixel of (day, y, x) has most often; the lowest on a tie."""
+    codes = np.unique(days)  # with NaN last, which equals nothing
+    counts = np.array([(days == code).sum(axis=0) for code in codes])
+    return np.where(counts.any(axis=0), codes[counts.argmax(axis=0)], np.nan)
+
+
+def _read_codes(
+    reader: SceneReader, item: pystac.Item, geobox: GeoBox
+) -> tuple[np.ndarray, np.ndarray]:
+    """An item's codes (band, y, x), and where it has them all."""
+    with excludable(item.id), ExitStack() as stack:
+        assets = reader.open_bands(item, geobox.transform.a, stack)
+        parts = [warp(_code_image(*asset), geobox) for asset in assets]
+    valid = np.logical_and.reduce([part[-1] for part in parts])
+    codes = np.concatenate([part[:-1] for part in parts])
+    zeros = [0 * file.doubtful_zero(band) for file, bands in assets for band in bands]
+    codes[0, ~valid] = 1  # so that missing pixels are no block of zeros
+    refuse_zero_block(codes, zeros, f"Item {item.id}")
+    return codes, valid
 
 
 def _code_image(file: RasterFile, bands: Sequence[Band]) -> Image:
     """The int8 codes of a file, and after them a band that is 1 where they are all valid."""
 
     def read(rows: slice, columns: slice) -> np.ndarray:
-        codes, missing = file.read_stored(bands, rows, columns)
-        return np.concatenate([codes, ~missing.any(axis=0, keepdims=True)])
+        codes, missing = file.read_stored([band.index for band in bands], rows, columns)
+        for band, plane in zip(bands, codes, strict=True):
+            for fill in file.fills(band):
+                missing |= plane == fill
+        return np.concatenate([codes, [~missing]])
 
     return Image(file.geobox, len(bands) + 1, read, dtype="int8")

@@ -10,32 +10,41 @@ import pystac
 import shapely
 from affine import Affine
 from odc.geo.geobox import GeoBox
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from ogfcloud.config.base import Location, Several
+from ogfcloud.errors import InputError
 from ogfcloud.features.terrain import heat_load_index, slope_and_aspect
 from ogfcloud.grid import Grid
-from ogfcloud.io.items import DATA, area_in_degrees, check_local, file_items, inspect, open_files
+from ogfcloud.io.items import (
+    DATA,
+    area_in_degrees,
+    file_items,
+    inspect,
+    open_files,
+    refuse_idle_files,
+)
 from ogfcloud.io.positions import in_degrees, pixel_size_m
 from ogfcloud.io.rasters import Band, RasterFile
-from ogfcloud.io.remote import public_url
-from ogfcloud.io.signing import sign_planetary_computer
+from ogfcloud.io.remote import public_url, sign_planetary_computer
 from ogfcloud.io.stac import (
     EARTH_SEARCH,
     attribution,
     declared_band,
     drop_unread_fields,
-    find_items,
-    require_band,
+    find_band,
+    search_catalog,
     with_bands,
 )
 from ogfcloud.io.warp import Image, default_method, is_finer, warp, warp_mosaic
-from ogfcloud.sources.base import Layout, Patch, Source
+from ogfcloud.sources.base import Layout, Nodata, Patch, Source, overrule, unless_set
 
 BANDS = ("elevation_m", "slope_deg", "heat_load_index")
 
 _NATIVE = "ogfcloud:native_transform"
 _LOWEST_M, _HIGHEST_M = -500, 9000  # beyond any land, so a fill value that was not declared
+_BAND = "ogfcloud:band"
+_UNITS_M = {"mm": 1e-3, "millimet": 1e-3, "cm": 0.01, "centimet": 0.01, "dm": 0.1, "decimet": 0.1}
 _GLO_30 = "cop-dem-glo-30"
 _COPERNICUS_BUCKETS = "copernicus-dem-30m", "copernicus-dem-90m"
 _FABDEM_TILE = re.compile(r"([NS])(\d\d)([EW])(\d{3})_FABDEM")
@@ -55,17 +64,21 @@ class Terrain(Source):
 
     source: Literal["terrain"] = "terrain"
     path: Several[Location] = ()
-    """A DEM in metres, a zip of them, or a list. Where they overlap, the first valid value wins."""
+    """A DEM, a zip of them, or a list. Where they overlap, the first valid value wins."""
     catalog: Location | None = None
     """A STAC catalogue of DEM tiles of any date. Default, with no `path`: Earth Search."""
     collection: str | None = None
     """Needed if the catalogue has several that would fit. Default on Earth Search: GLO-30."""
-    public_endpoint: str = "https://s3.eu-central-1.amazonaws.com"
+    public_endpoint: Location = "https://s3.eu-central-1.amazonaws.com"
     """Where the Copernicus DEM buckets are. They are read with none of the user's keys."""
     asset: str = DATA
     """The asset of the catalogue's items that holds elevation."""
     attribution: str = ""
     """The credit and licence that results must carry. Default: the DEM's or collection's."""
+    nodata: Nodata = Field(None, exclude_if=unless_set)
+    """Stored values that mean missing, besides the file's own and impossible heights."""
+    scale: float | None = Field(None, exclude_if=unless_set)
+    """Metres = stored value * scale. Default: by the scale and unit that the DEM declares."""
 
     @model_validator(mode="after")
     def _one_origin(self) -> Self:
@@ -74,24 +87,30 @@ class Terrain(Source):
         return self
 
     @property
-    def catalogued(self) -> bool:
-        return not self.path
+    def searched_at(self) -> str:
+        return "" if self.path else self.catalog or EARTH_SEARCH
 
     @property
     def reach_m(self) -> float:
         """Four cells of a DEM of up to 125 m, which the two resamplings and the slope can span."""
         return 500.0
 
+    def sign(self, href: str) -> str:
+        return sign_planetary_computer(href) if self.searched_at else href
+
     def search(self, grid: Grid, year: int | None) -> list[pystac.Item]:
         if self.path:
             near = area_in_degrees(grid, self.reach_m)
             paths = [self._public(path) for path in self.path]
             found = file_items(paths, grid, may_meet=lambda name: _may_meet(name, near))
-            items = [item for item, _ in found]
+            refuse_idle_files(found, [{DATA: self._band(item)} for item, _ in found])
         else:
-            items = self._catalog_items(self.catalog or EARTH_SEARCH, grid)
-        first = inspect(items[0].assets[DATA], sign=sign_planetary_computer)
-        native = _native_transform(first.geobox, grid)
+            listed = self._catalog_items(self.searched_at, grid)
+            files = inspect([item.assets[DATA] for item in listed], grid, sign=self.sign)
+            found = list(zip(listed, files, strict=True))
+        for item, file in found if self.scale is None else ():
+            _check_unit(file, self._band(item))
+        items, native = [item for item, _ in found], _native_transform(found[0][1].geobox, grid)
         for item in items:
             item.properties[_NATIVE] = list(native[:6])
         return items
@@ -105,29 +124,46 @@ class Terrain(Source):
     def read(self, items: Sequence[pystac.Item], layout: Layout, geobox: GeoBox) -> Patch:
         native = _covering(Affine(*items[0].properties[_NATIVE]), geobox)
         method = default_method(pixel_size_m(native), geobox.transform.a, whole_numbers=False)
-        with open_files(items, sign=sign_planetary_computer) as files:
+        with open_files(items, sign=self.sign) as files:
             dems = [
-                _elevation(file, declared_band(item, DATA), native)
+                _elevation(file, self._band(item), native)
                 for item, file in zip(items, files, strict=True)
             ]
             image = Image(native, len(BANDS), lambda *window: _derive(dems, native[window]), method)
             return Patch(warp(image, geobox))
 
     def _catalog_items(self, catalog: str, grid: Grid) -> list[pystac.Item]:
-        found = find_items(
+        found = search_catalog(
             catalog, grid, collection=self.collection, usual=[_GLO_30], reach_m=self.reach_m
         )
         items = with_bands(found, [self.asset], catalog)
         for item in items:
-            key, _ = require_band(item, self.asset, catalog)
+            key, index = find_band(item, self.asset) or (self.asset, None)
             item.assets = {DATA: item.assets[key]}
             item.assets[DATA].href = self._public(item.assets[DATA].href)
+            item.properties |= {_BAND: index} if (index or 1) > 1 else {}
             drop_unread_fields(item)
-            check_local(item)
         return items
+
+    def _band(self, item: pystac.Item) -> Band:
+        declared = declared_band(item, DATA, item.properties.get(_BAND, 1))
+        return overrule(declared, self.nodata, self.scale)
 
     def _public(self, href: str) -> str:
         return public_url(href, self.public_endpoint, _COPERNICUS_BUCKETS)
+
+
+def _check_unit(file: RasterFile, band: Band) -> None:
+    crs = file.geobox.crs.proj  # type: ignore[union-attr]
+    if (
+        crs.is_projected
+        and crs.axis_info[0].unit_conversion_factor != 1
+        and not file.says("unit", band)
+    ):
+        raise InputError(
+            f"{file.href} is laid out in {crs.axis_info[0].unit_name}, and does not say whether "
+            "its heights are too. Set `scale` to 0.3048 for feet, or to 1 for metres."
+        )
 
 
 def _may_meet(name: str, area: shapely.Geometry) -> bool:
@@ -157,8 +193,11 @@ def _covering(lattice: Affine, window: GeoBox) -> GeoBox:
 
 
 def _elevation(file: RasterFile, band: Band, native: GeoBox) -> Image:
+    unit = file.says("unit", band).lower()
+    factor = next((metres for name, metres in _UNITS_M.items() if unit.startswith(name)), 1)
+
     def read(rows: slice, columns: slice) -> np.ndarray:
-        metres = file.read([band], rows, columns)
+        metres = file.read([band], rows, columns) * factor
         return np.where((metres > _LOWEST_M) & (metres < _HIGHEST_M), metres, np.float32(np.nan))
 
     return Image(file.geobox, 1, read, "average" if is_finer(file.geobox, native) else "surface")

@@ -1,25 +1,33 @@
 """The `tessera` source: Cambridge's yearly embeddings, from the Zarr store or the NPY tiles."""
 
+import math
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import cache, partial
+from itertools import product
 from typing import Literal, NamedTuple
 
 import numpy as np
 import pystac
+import shapely
+from affine import Affine
+from odc.geo.geobox import GeoBox
 from pydantic import field_validator
 
 from ogfcloud.config.base import Location
-from ogfcloud.errors import InputError, NoImageryError, some
+from ogfcloud.errors import InputError, NoImageryError, ReadError, some
 from ogfcloud.grid import Grid
+from ogfcloud.io.arrays import open_npy, open_zarr
 from ogfcloud.io.files import file_name
-from ogfcloud.io.items import EDGE_M, area_in_degrees
-from ogfcloud.io.remote import MissingFileError, exists
-from ogfcloud.io.shards import read_node
+from ogfcloud.io.items import EDGE_M, annual_item, area_in_degrees, data_assets
+from ogfcloud.io.rasters import RasterFile
+from ogfcloud.io.remote import exists, map_requests
 from ogfcloud.sources.base import Layout, require_year
-from ogfcloud.sources.embedding import PUBLIC_BUCKET, Embedding, Piece
-from ogfcloud.sources.tessera_tiles import find_tiles, is_corrupt, open_tile
-from ogfcloud.sources.tessera_zarr import find_shards, open_shard
+from ogfcloud.sources.embedding import PIXEL_M, PUBLIC_BUCKET, Embedding, Piece
+from ogfcloud.sources.tessera_zarr import find_squares, open_square
 
+_BANDS = 128
+_ROWS_AT_ONCE = 64
 _CORRUPT = (
     "The provider's scales are corrupt in {}: they lie outside 0 to 1. Those pixels are left "
     "unmapped. Another `version` or `format` may have them."
@@ -70,6 +78,10 @@ class Tessera(Embedding):
     def _spell_version(cls, version: str | None) -> str | None:
         return version and _plain_version(version)
 
+    @property
+    def searched_at(self) -> str:
+        return self.url
+
     def search(self, grid: Grid, year: int | None) -> list[pystac.Item]:
         year = require_year(self.source, year, self.years)
         area = area_in_degrees(grid, EDGE_M)
@@ -79,10 +91,10 @@ class Tessera(Embedding):
             place, space = f"{root}/npy/{dataset.npy}", f"{dataset.version} {dataset.variant}"
             # A tile lies in the same place in every version, and the paper used the masks of 1.1.
             versions = dict.fromkeys([dataset.version.removesuffix(".0"), "1.1"])
-            items = find_tiles(place, [f"{root}/landmasks/v{v}" for v in versions], area, year)
+            items = _find_tiles(place, [f"{root}/landmasks/v{v}" for v in versions], area, year)
         else:
-            place = root if exists(f"{root}/zarr.json") else f"{root}/zarr/{self._dataset().zarr}"
-            space, items = self._space_of(place), find_shards(place, area, year)
+            place = root if open_zarr(root) is not None else f"{root}/zarr/{self._dataset().zarr}"
+            space, items = self._space_of(place), find_squares(place, area, year)
         if not items:
             raise NoImageryError(
                 f"{place} has no finished data of {year} in the study area. Check `year`, "
@@ -98,7 +110,7 @@ class Tessera(Embedding):
         return self.describe(grid, bands, first[_SPACE], _ATTRIBUTION)
 
     def open(self, item: pystac.Item, cell_m: float, stack: ExitStack) -> Piece:
-        piece = open_tile(item, stack) if self.format == "npy" else open_shard(item)
+        piece = _open_tile(item, stack) if self.format == "npy" else open_square(item)
 
         def read(rows: slice, columns: slice) -> tuple[np.ndarray, np.ndarray]:
             codes, scale = piece.read(rows, columns)
@@ -120,14 +132,12 @@ class Tessera(Embedding):
 
     def _space_of(self, store: str) -> str:
         """A store's version and variant. Only its name tells the variant."""
-        try:
-            model = read_node(store).get("attributes", {}).get("geoemb:model")
-        except MissingFileError:
+        if (group := open_zarr(store)) is None:
             raise InputError(
                 f"url: there is no Zarr store at {self.url} or {store}. Check the address; for "
                 "NPY tiles, set `format: npy`."
-            ) from None
-        name = file_name(store).name
+            )
+        model, name = group.attrs.get("geoemb:model"), file_name(store).name
         named = next((dataset for dataset in _DATASETS if dataset.zarr == name), None)
         version = _plain_version(model.rpartition("/")[2]) if model else named and named.version
         variant = named.variant if named and named.version == version else None
@@ -144,3 +154,71 @@ class Tessera(Embedding):
 def _plain_version(text: str) -> str:
     number = text.lower().removeprefix("v")
     return f"{number}.0" if number.isdigit() else number
+
+
+def is_corrupt(scales: np.ndarray) -> np.ndarray:
+    """Where a scale is one that TESSERA's own writer refuses, and does not just mark a gap.
+
+    >>> is_corrupt(np.array([0.06, 1273, -0.5, 0, np.nan, np.inf])).tolist()
+    [False, True, True, False, False, False]
+    """
+    return np.isfinite(scales) & ((scales < 0) | (scales >= 1))
+
+
+def _find_tiles(
+    folder: str, mask_folders: Sequence[str], area: shapely.Geometry, year: int
+) -> list[pystac.Item]:
+    """An item for each tile of a year in an area, given in degrees. No folder is listed."""
+
+    def item_at(tenths: tuple[int, int]) -> pystac.Item | None:
+        west, south = tenths
+        outline = shapely.box(west / 10, south / 10, (west + 1) / 10, (south + 1) / 10)
+        name = f"grid_{(west + 0.5) / 10:.2f}_{(south + 0.5) / 10:.2f}"
+        stem = f"{folder}/{year}/{name}/{name}"
+        if not (area.intersects(outline) and exists(f"{stem}.npy")):
+            return None
+        masks = [f"{masks}/{name}.tiff" for masks in mask_folders]
+        if not (mask := next(filter(exists, masks), None)):
+            raise ReadError(
+                f"{masks[0]} is missing, and {name} has no position without it. Copy it."
+            )
+        assets = data_assets(embeddings=f"{stem}.npy", scales=f"{stem}_scales.npy", landmask=mask)
+        return annual_item(f"{name}-{year}", outline, year, assets, bands=_BANDS)
+
+    west, south, east, north = (math.floor(edge * 10) for edge in area.bounds)
+    cells = product(range(west, east + 1), range(south, north + 1))
+    return [item for item in map_requests(item_at, cells) if item]
+
+
+def _open_tile(item: pystac.Item, stack: ExitStack) -> Piece:
+    """The codes and scales of an item of `_find_tiles`, with water missing."""
+    mask = stack.enter_context(RasterFile(item.assets["landmask"].href))
+    shape = mask.geobox.shape.yx
+
+    codes_in = cache(partial(open_npy, item.assets["embeddings"].href, (*shape, _BANDS), "int8"))
+
+    @cache
+    def scales() -> np.ndarray:
+        found = open_npy(item.assets["scales"].href, shape, "float32")(slice(0, shape[0]))
+        in_range = (found > 0) & (found < 1)
+        # In a file that is mostly corrupt, the scales that look right do so by chance.
+        spoilt = np.count_nonzero(is_corrupt(found)) > np.count_nonzero(in_range)
+        return np.full_like(found, -1) if spoilt else found
+
+    def read(rows: slice, columns: slice) -> tuple[np.ndarray, np.ndarray]:
+        land, read_codes = mask.read_window([1], rows, columns)[0] != 0, codes_in()
+        by_band = np.empty((_BANDS, *land.shape), np.int8)
+
+        def fetch(first: int) -> None:
+            codes = read_codes(slice(first, min(first + _ROWS_AT_ONCE, rows.stop)))
+            for row, pixels in enumerate(codes, first - rows.start):  # a row fits in the cache
+                by_band[:, row] = pixels[columns].T
+
+        map_requests(fetch, range(rows.start, rows.stop, _ROWS_AT_ONCE))
+        return by_band, np.where(land, scales()[rows, columns], np.float32(np.nan))
+
+    # The pixels were laid out from a corner snapped to 10 m, which the mask's corner is not.
+    corner = mask.geobox.transform
+    left, top = math.floor(round(corner.c / PIXEL_M, 6)), math.ceil(round(corner.f / PIXEL_M, 6))
+    transform = Affine(PIXEL_M, 0, left * PIXEL_M, 0, -PIXEL_M, top * PIXEL_M)
+    return Piece(GeoBox(shape, transform, mask.geobox.crs), read)

@@ -1,6 +1,15 @@
-"""TESSERA's Zarr store: a group for each UTM zone, and here an item for each shard."""
+"""TESSERA's Zarr store, or any copy of it: a group for each UTM zone, cut here into squares.
 
+A square is a shard if the layout is the provider's, which `Shard` reads fast. Any other layout
+goes through zarr.
+"""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
 from itertools import product
+from typing import Any
 
 import numpy as np
 import pystac
@@ -9,121 +18,216 @@ from affine import Affine
 from odc.geo.geobox import GeoBox
 
 from ogfcloud.errors import InputError
-from ogfcloud.io.files import is_local
-from ogfcloud.io.items import annual_item, data_assets, reproject
-from ogfcloud.io.remote import MissingFileError, map_requests, version
-from ogfcloud.io.shards import Json, Shard, read_node, shard_key, shard_shape
+from ogfcloud.io.arrays import Shard, dimensions, open_zarr, through_zarr
+from ogfcloud.io.crs import DEGREES
+from ogfcloud.io.items import EXTRA_FILES, annual_item, data_assets, reproject
+from ogfcloud.io.remote import MissingFileError, exists, map_requests
+from ogfcloud.io.warp import Window, covering_blocks, spans
 from ogfcloud.sources.embedding import Piece, utm_zone
 
-_ARRAYS = ("embeddings", "scales")
+_AXES = {"embeddings": ["time", "band", "y", "x"], "scales": ["time", "y", "x"]}
+_SYNONYMS = {"northing": "y", "easting": "x"}
 _NEEDED = ("chunk_grid", "codecs", "data_type", "fill_value")
+_SQUARE = 1024, 1024
 
 
-def find_shards(store: str, area: shapely.Geometry, year: int) -> list[pystac.Item]:
-    """An item for each shard that holds data of a finished year in an area, given in degrees."""
+def find_squares(store: str, area: shapely.Geometry, year: int) -> list[pystac.Item]:
+    """An item for each square that holds data of a finished year in an area, given in degrees."""
     west, east = utm_zone(np.array(area.bounds[::2]))
-    try:
-        return [
-            item for zone in range(west, east + 1) for item in _in_zone(store, zone, area, year)
-        ]
-    except KeyError as error:
-        raise InputError(f"url: {store} lacks {error}, so it is no TESSERA store.") from None
+    items = []
+    for number in range(west, east + 1):
+        # A copy of part of one zone may lie at the top of its store.
+        places = (f"{store}/utm{number:02}", store)
+        zone = next((one for one in map(partial(_Zone, number), places) if one.exists), None)
+        strip = shapely.box(6 * number - 186, -90, 6 * number - 180, 90)
+        if zone and (inside := area.intersection(strip)).area:
+            items += zone.items(inside, strip, year)
+    return items
 
 
-def open_shard(item: pystac.Item) -> Piece:
-    """The codes and the scales, as they are stored, of an item of `find_shards`."""
-    arrays = item.properties["ogfcloud:arrays"]
-    codes, scales = (Shard(item.assets[name].href, arrays[name]) for name in _ARRAYS)
+def open_square(item: pystac.Item) -> Piece:
+    """The codes and the scales, as they are stored, of an item of `find_squares`."""
     shape, transform, crs = item.properties["ogfcloud:geobox"]
-    return Piece(
-        GeoBox(tuple(shape), Affine(*transform), crs),
-        lambda *window: (codes.read(*window)[0], scales.read(*window)[0]),
-    )
+    geobox = GeoBox(tuple(shape), Affine(*transform), crs)
+    if arrays := item.properties.get("ogfcloud:arrays"):
+        readers = [partial(_read_shard, Shard(item.assets[k].href, arrays[k])) for k in _AXES]
+    else:
+        start = item.properties["ogfcloud:start"]
+        readers = [partial(_read_array, item.assets[name].href, name, start) for name in _AXES]
+
+    def read(*window: slice) -> tuple[np.ndarray, np.ndarray]:
+        codes, scales = map_requests(lambda reader: reader(*window), readers)
+        return codes, scales
+
+    return Piece(geobox, read)
 
 
-def _in_zone(store: str, zone: int, area: shapely.Geometry, year: int) -> list[pystac.Item]:
-    group = f"{store}/utm{zone:02}"
-    try:
-        attributes = read_node(group)["attributes"]
-    except MissingFileError:
-        return []
-    strip = shapely.box(6 * zone - 186, -90, 6 * zone - 180, 90)
-    years = _years(f"{group}/time")
-    inside = area.intersection(strip)
-    if year not in years or year not in attributes.get("years_complete", years) or not inside.area:
-        return []
-    arrays = {name: read_node(f"{group}/{name}") for name in _ARRAYS}
-    bands, (height, width) = _check_layout(group, arrays)
-    transform, crs = Affine(*attributes["spatial:transform"][:6]), attributes["proj:code"]
-    whole = GeoBox(tuple(arrays["scales"]["shape"][1:]), transform, crs)
-    near = reproject(inside, "EPSG:4326", crs)
+@dataclass(frozen=True)
+class _Zone:
+    number: int
+    location: str
 
-    def item_at(position: tuple[int, int]) -> pystac.Item | None:
-        (row, column), time = position, years.index(year)
-        bottom, right = (
-            min((row + 1) * height, whole.height),
-            min((column + 1) * width, whole.width),
+    @cached_property
+    def group(self) -> Any:
+        return open_zarr(self.location)
+
+    @cached_property
+    def arrays(self) -> dict[str, Any]:
+        names = [*_AXES, "time", "x", "y", *_SYNONYMS]
+        found = zip(
+            names, map_requests(lambda k: open_zarr(f"{self.location}/{k}"), names), strict=True
         )
-        geobox = whole[row * height : bottom, column * width : right]
-        keys = {"embeddings": (time, 0, row, column), "scales": (time, row, column)}
-        hrefs = {name: f"{group}/{name}/{shard_key(arrays[name], *keys[name])}" for name in keys}
-        if not near.intersects(geobox.extent.geom):
-            return None
-        written = _written(Shard(hrefs["scales"], arrays["scales"]), geobox)
-        if not written.intersects(near):
-            return None
-        # Shards are rewritten as a store fills. Local files are known by their content.
-        versions = [version(href) for href in hrefs.values()]
-        return annual_item(
-            f"utm{zone:02}-{year}-{row}-{column}",
-            reproject(written, crs, "EPSG:4326").intersection(strip),
-            year,
-            data_assets(**hrefs),
-            arrays={name: {key: arrays[name][key] for key in _NEEDED} for name in arrays},
-            bands=bands,
-            geobox=[list(geobox.shape.yx), list(geobox.transform[:6]), crs],
-            versions=[] if is_local(store) else versions,
+        return {_SYNONYMS.get(name, name): array for name, array in found if array is not None}
+
+    @property
+    def exists(self) -> bool:
+        code = None if self.group is None else self.group.attrs.get("proj:code", "")
+        return code is not None and (
+            self.location.endswith(f"utm{self.number:02}") or code.endswith(f"{self.number:02}")
         )
 
-    left, top = ~transform @ (near.bounds[0], near.bounds[3])
-    right, bottom = ~transform @ (near.bounds[2], near.bounds[1])
-    rows = range(int(max(top, 0) // height), int(min(bottom, whole.height - 1) // height) + 1)
-    columns = range(int(max(left, 0) // width), int(min(right, whole.width - 1) // width) + 1)
-    return [item for item in map_requests(item_at, product(rows, columns)) if item]
+    def items(
+        self, area: shapely.Geometry, strip: shapely.Geometry, year: int
+    ) -> list[pystac.Item]:
+        self._check()
+        years = np.ravel(self._values("time", ...)).tolist()
+        if year not in years or year not in self.group.attrs.get("years_complete", years):
+            return []
+        whole, crs = self._geobox, str(self._geobox.crs)
+        near = reproject(area, DEGREES, crs)
+        corners = np.array(~whole.transform @ shapely.get_coordinates(near).T)[::-1]
+        bounds = np.clip([corners.min(axis=1), corners.max(axis=1) + 1], 0, whole.shape.yx)
+        size = self.arrays["scales"].shards[-2:] if self._metadata else _SQUARE
 
+        def item_at(place: tuple[int, int]) -> pystac.Item | None:
+            start = np.multiply(place, size)
+            window = spans(start, np.minimum(start + size, whole.shape.yx))
+            find = self._shard if self._metadata else self._chunks
+            geobox, (written, assets, own) = whole[window], find(years.index(year), window)
+            if not written.intersects(near):
+                return None
+            return annual_item(
+                f"utm{self.number:02}-{year}-{place[0]}-{place[1]}",
+                reproject(written, crs, DEGREES).intersection(strip),
+                year,
+                assets,
+                **own,
+                bands=self._length("band"),
+                geobox=[list(geobox.shape.yx), list(geobox.transform[:6]), crs],
+            )
 
-def _years(location: str) -> list[int]:
-    """The values of the time axis, which are read as a single row."""
-    array = read_node(location)
-    [length], [step] = array["shape"], shard_shape(array)
-    row = array | {"chunk_grid": {"configuration": {"chunk_shape": [1, step]}}}
-    files = (Shard(f"{location}/{shard_key(array, k)}", row) for k in range(-(-length // step)))
-    years = [year for file in files for year in file.read(slice(0, 1), slice(0, step))[0]]
-    return [int(year) for year in years[:length]]
+        places = covering_blocks(*spans(*bounds.astype(int)), size)
+        return [item for item in map_requests(item_at, places) if item]
 
+    def _check(self) -> None:
+        if missing := [name for name in (*_AXES, "time") if name not in self.arrays]:
+            raise InputError(
+                f"url: {self.location} lacks {missing[0]!r}, so it is no TESSERA store."
+            )
+        if self.arrays["embeddings"].dtype != np.int8:
+            raise InputError(
+                f"url: the embeddings in {self.location} are not TESSERA's int8 codes. Save them "
+                "with the type that they came in."
+            )
 
-def _check_layout(group: str, arrays: dict[str, Json]) -> tuple[int, list[int]]:
-    """The number of bands, and the height and width of a shard."""
-    bands, size = arrays["embeddings"]["shape"][1], shard_shape(arrays["scales"])[-2:]
-    found = [(array["data_type"], shard_shape(array)) for array in arrays.values()]
-    if found != [("int8", [1, bands, *size]), ("float32", [1, *size])]:
-        raise InputError(
-            f"url: {group} is not laid out as TESSERA's store is, with int8 embeddings and float32 "
-            "scales in shards of one year and all bands. Copy the provider's files as they are."
+    def _values(self, name: str, index: Any) -> np.ndarray:
+        return through_zarr(f"{self.location}/{name}", lambda: self.arrays[name][index])
+
+    def _length(self, axis: str) -> int:
+        array = self.arrays["embeddings"]
+        return array.shape[_axes(array, "embeddings").index(axis)]
+
+    @cached_property
+    def _geobox(self) -> GeoBox:
+        """By the coordinates if there are any: a part keeps the attributes of its whole zone."""
+        if self.arrays.keys() >= {"x", "y"}:
+            (x, next_x), (y, next_y) = (self._values(axis, slice(2)).tolist() for axis in "xy")
+            transform = Affine(next_x - x, 0, x, 0, next_y - y, y) @ Affine.translation(-0.5, -0.5)
+        elif "spatial:transform" in self.group.attrs:
+            transform = Affine(*self.group.attrs["spatial:transform"][:6])
+        else:
+            raise InputError(f"url: {self.location} has no x and y. Save them with the embeddings.")
+        crs = self.group.attrs.get("proj:code", f"EPSG:{32600 + self.number}")
+        return GeoBox((self._length("y"), self._length("x")), transform, crs)
+
+    @cached_property
+    def _metadata(self) -> dict[str, Any]:
+        """What `Shard` needs of both arrays if they have the provider's layout; else nothing."""
+        arrays = {name: self.arrays[name] for name in _AXES}
+        if any(
+            _axes(array, name) != _AXES[name] or not array.shards for name, array in arrays.items()
+        ):
+            return {}
+        size = arrays["scales"].shards[-2:]
+        usual = [(1, self._length("band"), *size), (1, *size)] == [
+            a.shards for a in arrays.values()
+        ]
+        found = {
+            name: json.loads(json.dumps(array.metadata.to_dict())) for name, array in arrays.items()
+        }
+        readable = usual and all(map(Shard.can_read, found.values()))
+        return {name: {key: found[name][key] for key in _NEEDED} for name in found if readable}
+
+    def _files(self, name: str, time: int, window: Window) -> Iterator[str]:
+        """The addresses at which an array keeps a window of a year."""
+        array = self.arrays[name]
+        wanted = {"time": slice(time, time + 1), "y": window[0], "x": window[1]}
+        wanted["band"] = slice(0, self._length("band"))
+        steps = zip(
+            map(wanted.__getitem__, _axes(array, name)), array.shards or array.chunks, strict=True
         )
-    return bands, size
+        for place in product(*(range(s.start // step, -(-s.stop // step)) for s, step in steps)):
+            yield f"{self.location}/{name}/{array.metadata.encode_chunk_key(place)}"
+
+    def _shard(self, time: int, window: Window) -> tuple[shapely.Geometry, dict, dict]:
+        """The ground that a shard has chunks for, and its item's assets and properties."""
+        hrefs = {name: next(self._files(name, time, window)) for name in _AXES}
+        scales, geobox = Shard(hrefs["scales"], self._metadata["scales"]), self._geobox[window]
+        try:
+            edges = np.diff(scales.written, axis=1, prepend=False, append=False)
+        except MissingFileError:
+            return shapely.Polygon(), {}, {}
+        rows, columns = np.nonzero(edges)  # each run of chunks in a row has two edges
+        height, width = scales.chunk_shape[-2:]
+        x = geobox.transform.c + geobox.transform.a * width * columns
+        north = geobox.transform.f + geobox.transform.e * height * rows[::2]
+        runs = shapely.box(x[::2], north + geobox.transform.e * height, x[1::2], north)
+        written = shapely.union_all(runs).simplify(0).intersection(geobox.extent.geom)
+        return written, data_assets(**hrefs), {"arrays": self._metadata}
+
+    def _chunks(self, time: int, window: Window) -> tuple[shapely.Geometry, dict, dict]:
+        """As `_shard`. Each asset is an array's metadata, and lists the chunks that are read."""
+        assets = {}
+        for name in _AXES:
+            old, folder = self.arrays[name].metadata.zarr_format == 2, f"{self.location}/{name}"
+            files = [*self._files(name, time, window), *[f"{folder}/.zattrs"] * old]
+            stored = [
+                f for f, there in zip(files, map_requests(exists, files), strict=True) if there
+            ]
+            href = f"{folder}/{'.zarray' if old else 'zarr.json'}"
+            assets[name] = pystac.Asset(href, roles=["data"], extra_fields={EXTRA_FILES: stored})
+        start = [time, window[0].start, window[1].start]
+        return self._geobox[window].extent.geom, assets, {"start": start}
 
 
-def _written(scales: Shard, geobox: GeoBox) -> shapely.Geometry:
-    """The ground that a shard has chunks for."""
-    try:
-        edges = np.diff(scales.written, axis=1, prepend=False, append=False)
-    except MissingFileError:
-        return shapely.Polygon()
-    rows, columns = np.nonzero(edges)  # each run of chunks in a row has two edges
-    height, width = scales.chunk_shape[-2:]
-    x = geobox.transform.c + geobox.transform.a * width * columns
-    north = geobox.transform.f + geobox.transform.e * height * rows[::2]
-    west, east, south = x[::2], x[1::2], north + geobox.transform.e * height
-    runs = shapely.union_all(shapely.box(west, south, east, north))
-    return runs.simplify(0).intersection(geobox.extent.geom)
+def _axes(array: Any, name: str) -> list[str]:
+    return [_SYNONYMS.get(axis, axis) for axis in dimensions(array)] or _AXES[name][-array.ndim :]
+
+
+def _read_shard(shard: Shard, rows: slice, columns: slice) -> np.ndarray:
+    return shard.read(rows, columns)[0]
+
+
+def _read_array(href: str, name: str, start: list[int], rows: slice, columns: slice) -> np.ndarray:
+    location, (time, top, left) = href.rpartition("/")[0], start
+    array, y = open_zarr(location), slice(top + rows.start, top + rows.stop)
+    wanted = {
+        "time": time,
+        "band": slice(None),
+        "y": y,
+        "x": slice(left + columns.start, left + columns.stop),
+    }
+    axes = _axes(array, name)
+    values = through_zarr(location, lambda: array[tuple(wanted[axis] for axis in axes)])
+    axes = [axis for axis in axes if axis != "time"]
+    return values.transpose([axes.index(axis) for axis in _AXES[name][1:]])

@@ -3,7 +3,7 @@
 import io
 import re
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import geopandas as gpd
@@ -94,8 +94,8 @@ class WorldCover(Source):
     """The S3 endpoint or folder that holds the three `esa-worldcover` buckets."""
 
     @property
-    def catalogued(self) -> bool:
-        return True
+    def searched_at(self) -> str:
+        return self.url
 
     @property
     def years(self) -> Years | None:
@@ -160,9 +160,14 @@ class WorldCover(Source):
         name, assets = f"ESA_WorldCover_10m_{year}_{_VERSIONS[year]}_{row}{column}", {}
         for key, kind in self._files.items():
             folder = kind.folder.format(year=year, version=_VERSIONS[year], row=row)
-            asset = assets[key] = pystac.Asset(f"{self.url.rstrip('/')}/{folder}/{name}_{key}.tif")
-            file = inspect(asset)
-            asset.extra_fields[_DECODING] = [asdict(band) for band in _bands(file, kind)]
+            assets[key] = pystac.Asset(f"{self.url.rstrip('/')}/{folder}/{name}_{key}.tif")
+        for (key, asset), file in zip(
+            assets.items(), inspect([*assets.values()], grid), strict=True
+        ):
+            asset.extra_fields[_DECODING] = [
+                {field: getattr(band, field) for field in ("index", "nodata", "scale", "offset")}
+                for band in _bands(file, self._files[key])
+            ]
         outline = footprint(file.geobox, grid)
         return None if outline.is_empty else annual_item(name, outline, year, assets)
 

@@ -140,7 +140,7 @@ def write_tiles(
             area_cells=inside[target.place].sum(),
             checksum=patch.checksum(),
             faults=sorted(map(list, patch.faults)),
-            missing=sorted(patch.lacks) if items.items else None,
+            missing=sorted(patch.absent) if items.items else None,
             seams=measure_seams(patch, layer.layout).tolist(),
         )
         if target is not targets[-1]:

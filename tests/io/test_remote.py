@@ -42,7 +42,7 @@ def test_a_remote_fingerprint_follows_the_file(server, tmp_path):
     for text in "one", "other":
         (tmp_path / "bucket/a").write_text(text)
         prints += [fingerprint(f"{server.url}/bucket/a"), fingerprint("s3://bucket/a")]
-    assert len(set(prints)) == 4
+    assert prints[0] == prints[1] != prints[2] == prints[3]
 
 
 def test_sidecars_are_found_by_name(tmp_path):

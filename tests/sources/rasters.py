@@ -1,6 +1,7 @@
 """Small simulated rasters and catalogues, and a way to read them as the cube does."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pyproj
@@ -95,9 +96,10 @@ def read(source, grid, year=None):
     return layout, source.read(items, layout, grid.geobox)
 
 
-def read_tiles(source, grid):
+def read_tiles(source, grid, share_band=""):
     """The layer's values, each tile read from only the items within its reach."""
     items, layout = frozen(source, grid)
+    layout = replace(layout, share_band=share_band and layout.bands[0])
     values = np.full((len(layout.bands), *grid.geobox.shape), np.nan, np.float32)
     for tile in grid.tiles:
         box = grid.tile_geobox(tile)

@@ -6,7 +6,7 @@ import shapely
 
 from ogfcloud.grid import Grid
 from ogfcloud.io.items import reproject
-from ogfcloud.io.stac import attribution, declared_band, find_items, period
+from ogfcloud.io.stac import attribution, declared_band, period, search_catalog
 from ogfcloud.sources.stac import Stac
 from tests.sources.rasters import make_grid, read, scene
 from tests.sources.test_stac import daily, flat
@@ -16,7 +16,7 @@ def test_a_recorded_item_with_a_null_datetime_is_dated_by_its_span(real_data):
     path = real_data / "stac" / "worldcover_2020_stactools_example.json"
     spot = shapely.geometry.shape(json.loads(path.read_text())["geometry"]).centroid.buffer(0.001)
     grid = Grid("EPSG:32632", 10, reproject(spot, "EPSG:4326", "EPSG:32632"))
-    [item] = find_items(str(path), grid, dates=(date(2020, 6, 1), date(2020, 6, 30)))
+    [item] = search_catalog(str(path), grid, dates=(date(2020, 6, 1), date(2020, 6, 30)))
     assert [moment.month for moment in period(item)] == [1, 12]
     assert declared_band(item, "map").nodata == 0
 
@@ -27,7 +27,7 @@ def test_the_usual_collection_is_taken_and_a_non_commercial_licence_flagged(serv
         for name in "abc"
     ]
     server.publish(items, collections=[{"id": "b", "license": "CC-BY-NC-SA-4.0"}])
-    found = find_items(server.api, make_grid(), usual=["z", "b", "a"])
+    found = search_catalog(server.api, make_grid(), usual=["z", "b", "a"])
     assert attribution(found) == "b (licence: CC-BY-NC-SA-4.0, non-commercial use only)."
 
 

@@ -10,10 +10,9 @@ import zarr
 from ogfcloud.errors import InputError, ReadError
 from ogfcloud.features.embeddings import to_values
 from ogfcloud.grid import Grid
-from ogfcloud.io import spool
+from ogfcloud.io import warp
 from ogfcloud.io.items import reproject
-from ogfcloud.io.warp import warp
-from ogfcloud.sources.alphaearth import AlphaEarth
+from ogfcloud.sources.alphaearth import AlphaEarth, block_of
 from ogfcloud.sources.embedding import measure_seams, seam_table
 from ogfcloud.sources.tessera import Tessera
 from tests.providers import alphaearth, tessera
@@ -139,7 +138,7 @@ def test_a_failure_is_retried_and_then_named_never_taken_for_a_gap(mirror, serve
     server.fail(pixels, status, times=3)
     np.testing.assert_array_equal(read(source, grid), read(make_source(mirror[1]), grid))
     server.fail(pixels, status)
-    spool.block_of.cache_clear()
+    block_of.cache_clear()
     with pytest.raises(ReadError, match=pixels):
         read(source, grid)
 

@@ -5,7 +5,8 @@ import pytest
 from ogfcloud import InputError
 from ogfcloud.config.study import parse_config
 from ogfcloud.core.inputs import ParcelInputs
-from ogfcloud.sources.raster import ForestShare, Raster
+from ogfcloud.cube.items import TileItems
+from ogfcloud.sources.raster import Raster
 from tests.sources.rasters import CRS, corner, make_grid, read_tiles, write
 
 FOREST = (np.random.default_rng(0).random((40, 40)) < 0.3).astype("uint8")
@@ -13,8 +14,7 @@ SHARES = FOREST.reshape(8, 5, 8, 5).mean(axis=(1, 3))
 
 
 def read_shares(path, grid=None, **options):
-    source = ForestShare(path=path, share_band="forest", **options)
-    return read_tiles(source, grid or make_grid(50, tile_size=3))[0]
+    return read_tiles(Raster(path=path, **options), grid or make_grid(50, tile_size=3), "forest")[0]
 
 
 def found(folder, layer, **blocks):
@@ -22,7 +22,8 @@ def found(folder, layer, **blocks):
     gpd.GeoSeries([grid.area], crs=CRS).to_file(folder / "area.gpkg")
     settings = {"output": "out", "grid": {"crs": CRS, "resolution_m": 50}, "area": "area.gpkg"}
     config = parse_config(settings | {"layers": {"mask": layer}} | blocks, folder, origin="study")
-    return read_tiles(ParcelInputs(config).items("mask", grid).source, grid)
+    items = ParcelInputs(config).items("mask", grid)
+    return TileItems(items.source, items.layout, items.items, "").read(grid.geobox).values
 
 
 @pytest.mark.parametrize("options", [{}, {"categorical": True}, {"resampling": "average"}])

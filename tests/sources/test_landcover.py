@@ -6,8 +6,8 @@ from scipy import ndimage
 from scipy.stats import entropy
 
 from ogfcloud.errors import InputError
+from ogfcloud.io import warp
 from ogfcloud.io.rasters import RasterFile
-from ogfcloud.io.warp import warp
 from ogfcloud.sources.landcover import LandCover
 from tests.sources.rasters import NORTH, WEST, corner, make_grid, read, read_tiles, write
 

@@ -146,7 +146,7 @@ def test_an_api_is_paged_retried_and_checked(server, tmp_path):
     server.reset()
     assert (source.read(found, layout, make_grid().geobox).values == 3).all()
     opened = Counter(request["path"] for request in server.requests() if request["method"] == "GET")
-    assert list(opened.values()) == [1] * 5
+    assert list(opened.values()) == [2] * 5, "one to see that it has no tiles, and one by GDAL"
     server.fail("s2_red", 404)
     with pytest.raises(ReadError, match="s2_red"):
         source.read(found, layout, make_grid().geobox)

@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 from zipfile import ZipFile
 
 import numpy as np
@@ -99,10 +100,11 @@ def test_recorded_tiles_are_metres_at_a_public_address(real_data, monkeypatch, n
     lon, lat = shapely.geometry.shape(recorded["geometry"]).centroid.coords[0]
     recorded["properties"]["proj:epsg"] = (32600 if lat > 0 else 32700) + int(lon + 186) // 6
     grid = grid_inside(recorded)
-    monkeypatch.setattr(terrain, "inspect", lambda *_, **__: grid)  # the file is out of reach
+    file = SimpleNamespace(geobox=grid.geobox)  # the real one is out of reach
+    monkeypatch.setattr(terrain, "inspect", lambda assets, *_, **__: [file] * len(assets))
     [item] = [one for one in Terrain(catalog=path).search(grid, 2020) if one.id == recorded["id"]]
     assert item.assets["data"].href.startswith(f"https://{host}")
-    assert declared_band(item, "data") in (Band(), Band(scale=1, offset=0))
+    assert declared_band(item, "data") in (Band(), Band(scale=1, offset=0, unit="meter"))
     assert all(key.startswith("ogfcloud:") for key in item.properties.keys() - {"datetime"})
 
 

@@ -6,9 +6,9 @@ from rasterio.enums import Resampling
 from rasterio.warp import reproject
 
 from ogfcloud.features import resample
+from ogfcloud.io import warp as warping
 from ogfcloud.io.positions import Lattice, locate
 from ogfcloud.io.warp import Image, warp
-from ogfcloud.io.warp import warp as warping
 from tests.sources.rasters import CRS, NORTH, WEST, centres, corner, make_grid
 
 SOURCES = {

@@ -2,10 +2,11 @@ import json
 
 import numpy as np
 import pytest
+from planetary_computer import sas
+from planetary_computer.settings import Settings
 
 from ogfcloud.errors import ReadError
-from ogfcloud.io import signing
-from ogfcloud.io.signing import sign_planetary_computer
+from ogfcloud.io.remote import sign_planetary_computer
 from ogfcloud.sources.sentinel2 import Sentinel2
 from tests.providers.planetary_computer import write_token
 from tests.providers.sentinel2 import write_scene
@@ -17,15 +18,15 @@ BLOB = "https://account.blob.core.windows.net/container/a.tif"  # signed here, n
 
 @pytest.fixture(autouse=True)
 def token_service(server, monkeypatch):
-    monkeypatch.setenv("PC_SDK_SAS_URL", f"{server.url}/token")
-    monkeypatch.setattr(signing, "_tokens", {})
+    monkeypatch.setattr(Settings, "get", lambda: Settings(None, f"{server.url}/token"))
+    monkeypatch.setattr(sas, "TOKEN_CACHE", {})
 
 
 def test_a_token_is_retried_and_then_shared_by_its_container(server, tmp_path):
     write_token(tmp_path, "account", "container", "sig=one")
-    server.fail("token", 429, times=2)
+    server.fail("token", 429, times=1)
     assert {sign_planetary_computer(BLOB) for _ in range(3)} == {f"{BLOB}?sig=one"}
-    assert [request["status"] for request in server.requests()] == [429, 429, 200]
+    assert [request["status"] for request in server.requests()] == [429, 200]
 
 
 def test_other_addresses_need_no_token(server):
@@ -42,7 +43,7 @@ def test_a_refusal_says_where_to_put_a_key(server):
 
 def test_a_task_renews_its_token_and_items_hold_none(server, tmp_path, monkeypatch):
     host, port = server.url.removeprefix("http://").split(":")
-    monkeypatch.setattr(signing, "_BLOB_DOMAIN", f":{port}")
+    monkeypatch.setattr(sas, "BLOB_STORAGE_DOMAIN", f":{port}")
     server.publish(
         [write_scene(tmp_path, server.url, BOUNDS, june(1), flat(red=0.03), layout="pc")]
     )
@@ -51,7 +52,7 @@ def test_a_task_renews_its_token_and_items_hold_none(server, tmp_path, monkeypat
     assert "sig=" not in json.dumps(items[0].to_dict())
     server.fail(r"\.tif$", 409)
     for token in ("sig=first", "sig=second"):
-        write_token(tmp_path, host, "sentinel2-l2", token, minutes=1)
+        write_token(tmp_path, host.partition(".")[0], "sentinel2-l2", token, minutes=0.5)
         assert np.allclose(source.read(items, layout, small_grid().geobox).values, 0.03)
         server.fail(token, 403)
     with pytest.raises(ReadError, match=r"SCL\.tif") as caught:

@@ -8,7 +8,7 @@ import rasterio.shutil
 
 from ogfcloud.errors import ReadError
 from ogfcloud.io.rasters import Band, RasterFile
-from ogfcloud.io.tiff import BlockFile
+from ogfcloud.io.tiff import TiledFile
 from tests.sources.rasters import CRS, corner
 
 USUAL = {
@@ -39,27 +39,27 @@ def write_tiff(path, **changes):
         ({"dtype": "int16", "bigtiff": "yes"}, False),
         ({"dtype": "int8", "compress": "zstd"}, False),
         ({"dtype": "int8", "compress": "zstd", "predictor": 1}, False),
-        ({"endianness": "big"}, True),
+        ({"endianness": "big"}, False),
         ({"interleave": "pixel"}, True),
         ({"tiled": False}, True),
         ({"sparse_ok": True}, True),
         ({"nbits": 15, "predictor": 1}, True),
-        ({"compress": "lzw"}, True),
-        ({"dtype": "float32", "predictor": 3}, True),
+        ({"compress": "lzw"}, False),
+        ({"dtype": "float32", "predictor": 3}, False),
     ],
 )
 def test_any_window_of_any_tiff_is_what_was_written(tmp_path, monkeypatch, changes, by_gdal):
     path, values = write_tiff(tmp_path / "a.tif", **changes)
     if not by_gdal:
         monkeypatch.delattr(RasterFile, "read_window")
-    with BlockFile(path) as file:
+    with TiledFile(path) as file:
         for window in np.s_[0:70, 0:90], np.s_[5:41, 33:65], np.s_[69:70, 89:90], np.s_[3:9, 2:7]:
             found = file.read_window([3, 1], *window)
             np.testing.assert_array_equal(found, values[[2, 0]][:, *window], strict=True)
 
 
 @pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
-@pytest.mark.parametrize("kind", [RasterFile, BlockFile])
+@pytest.mark.parametrize("kind", [RasterFile, TiledFile])
 @pytest.mark.parametrize("failure", ["cut", 503])
 def test_no_lost_part_of_a_long_header_changes_a_value(tmp_path, server, kind, failure):
     stored = np.random.default_rng(0).integers(0, 9, (64, 96, 96), "int8")
@@ -82,7 +82,7 @@ def test_a_damaged_block_is_an_error(tmp_path):
     with rasterio.open(path) as dataset, (tmp_path / "a.tif").open("r+b") as file:
         file.seek(int(dataset.get_tag_item("BLOCK_OFFSET_0_0", "TIFF", bidx=1)) + 100)
         file.write(b"damage")
-    with BlockFile(path) as file, pytest.raises(ReadError, match=r"a\.tif is damaged"):
+    with TiledFile(path) as file, pytest.raises(ReadError, match=r"a\.tif is damaged"):
         file.read_window([1], slice(0, 1), slice(0, 1))
 
 
@@ -99,7 +99,7 @@ def test_a_web_file_shares_no_header_with_one_that_differs_in_a_tag(tmp_path, se
                 file.write_mask(value) if key == "mask" else setattr(file, key, value)
     whole = [Band()], slice(0, 32), slice(0, 32)
     for name in changes:
-        with BlockFile(f"{server.url}/{name}.tif") as file, RasterFile(file.href) as plain:
+        with TiledFile(f"{server.url}/{name}.tif") as file, RasterFile(file.href) as plain:
             assert file.geobox == plain.geobox
             np.testing.assert_array_equal(file.read(*whole), plain.read(*whole))
 
@@ -108,14 +108,13 @@ def test_a_web_file_shares_no_header_with_one_that_differs_in_a_tag(tmp_path, se
 def test_an_overview_is_what_gdal_reads(tmp_path, monkeypatch, overview):
     path, _ = write_tiff(tmp_path / "a.tif")
     with rasterio.open(path, "r+") as dataset:
-        dataset.write_mask(np.eye(70, 90, dtype=bool))
         dataset.build_overviews([2, 4])
     window = [1, 3], slice(2, 17), slice(1, 22)
-    with RasterFile(path, overview=overview) as plain:
-        expected = plain.read_window(*window)
+    with rasterio.open(path, overview_level=overview) as plain:
+        expected, transform = plain.read(window[0])[:, *window[1:]], plain.transform
     monkeypatch.delattr(RasterFile, "read_window")
-    with BlockFile(path, overview=overview) as file:
-        assert file.overview_factors == [2, 4]
+    with TiledFile(path).overview(2 ** (overview + 1) + 0.5) as file:
+        assert file.geobox.transform.almost_equals(transform)
         np.testing.assert_array_equal(file.read_window(*window), expected)
 
 
@@ -125,7 +124,7 @@ def test_a_truncated_file_is_an_error(tmp_path, server, size, web):
     path, _ = write_tiff(tmp_path / "a.tif")
     os.truncate(path, size)
     with pytest.raises(ReadError, match=r"a\.tif"):
-        BlockFile(f"{server.url}/a.tif" if web else path).read_window(
+        TiledFile(f"{server.url}/a.tif" if web else path).read_window(
             [3], slice(69, 70), slice(0, 1)
         )
 
@@ -133,5 +132,5 @@ def test_a_truncated_file_is_an_error(tmp_path, server, size, web):
 def test_another_format_is_left_to_gdal(tmp_path):
     path, values = write_tiff(tmp_path / "a.tif")
     rasterio.shutil.copy(path, tmp_path / "a.img", driver="HFA")
-    with BlockFile(str(tmp_path / "a.img")) as file:
+    with TiledFile(str(tmp_path / "a.img")) as file:
         np.testing.assert_array_equal(file.read_window([1], slice(0, 70), slice(0, 90)), values[:1])

@@ -1,0 +1,3 @@
+from tests.sources.conftest import server
+
+__all__ = ["server"]
