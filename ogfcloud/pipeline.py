@@ -113,12 +113,17 @@ def compute(run: Run, stages: Iterable[Stage], *given: object) -> tuple[Values, 
 
 def run_pipeline(run: Run, *given: object, until: str = REPORT) -> Result | None:
     """Run a study, and publish it unless it stops early."""
-    _, outputs = compute(run, schedule(run.inputs, *given, until=until), *given)
-    if until != REPORT:
-        return None
-    run.lease.check()
-    run.progress.begin(REPORT)
-    return publish(run, outputs)
+    stages = schedule(run.inputs, *given, until=until)
+
+    def attempt() -> Result | None:
+        _, outputs = compute(run, stages, *given)
+        if until != REPORT:
+            return None
+        run.lease.check()
+        run.progress.begin(REPORT)
+        return publish(run, outputs)
+
+    return run.mending(attempt)
 
 
 def _carried(of_model: Outputs) -> dict[str, object]:

@@ -9,7 +9,16 @@ from typing import Any
 import geopandas as gpd
 import pandas as pd
 
-from ogfcloud.engine.formats import LATEST, MEND, RESULTS, SUMMARY, read_upgraded, read_versioned
+from ogfcloud.engine.formats import (
+    LATEST,
+    MEND,
+    RESULTS,
+    SUMMARY,
+    NotOursError,
+    read_summary,
+    read_upgraded,
+    read_versioned,
+)
 from ogfcloud.engine.store import Store
 from ogfcloud.errors import InputError, suggest
 from ogfcloud.io.files import is_local
@@ -41,7 +50,7 @@ class Result:
         self.path: Any = Path(path).expanduser().absolute() if is_local(str(path)) else path
         self._store = Store(str(self.path))
         # The summary is written last, so it marks the folder as complete.
-        self.summary: dict[str, Any] = read_versioned(self._store, SUMMARY)
+        self.summary: dict[str, Any] = read_summary(self._store)
         if self.summary is None:
             raise InputError(
                 f"{path} is not a finished result: it has no {SUMMARY}. Name a folder in the "
@@ -63,7 +72,14 @@ class Result:
         """A store's complete results, oldest first."""
         files = (PurePosixPath(name) for name in store.files(RESULTS))
         folders = [f.parent for f in files if f.name == SUMMARY and len(f.parts) == 2]
-        return [cls(store.url(f"{RESULTS}/{folder}")) for folder in folders]
+
+        def ours(folder: PurePosixPath) -> "Result | None":
+            try:
+                return cls(store.url(f"{RESULTS}/{folder}"))
+            except NotOursError:
+                return None
+
+        return list(filter(None, store.at_once(ours, folders)))
 
     @property
     def id(self) -> str:

@@ -11,10 +11,10 @@ from ogfcloud.commands.package import unpack
 from ogfcloud.commands.plan import Plan, check_room, make_plan
 from ogfcloud.commands.prune import prune
 from ogfcloud.commands.update import find_news, publish_update
-from ogfcloud.config.study import Config, parse_config, read_config
+from ogfcloud.config.study import Config, config_from_dict, read_config
 from ogfcloud.core.inputs import ParcelInputs
 from ogfcloud.core.run import open_run
-from ogfcloud.core.series import require_latest, results_of
+from ogfcloud.core.series import Series
 from ogfcloud.engine.cluster import ClusterLike
 from ogfcloud.engine.lease import require_free
 from ogfcloud.engine.progress import read_status
@@ -48,7 +48,7 @@ class Study:
     @classmethod
     def from_dict(cls, settings: dict[str, Any], folder: str | Path = ".") -> "Study":
         """Take the keys of a study file, with relative paths that start at `folder`."""
-        return cls(parse_config(settings, Path(folder).resolve(), origin="study"))
+        return cls(config_from_dict(settings, Path(folder).resolve()))
 
     @classmethod
     def from_submission(cls, output: str, path: str, folder: Path) -> "Study":
@@ -90,8 +90,8 @@ class Study:
             inputs.check_layers(self.config.layers, inputs.grid)
             with open_run(inputs, client, workers=workers, progress=progress) as run:
                 run.progress.begin("cube")
-                cube, _ = build_layers(run, inputs.grid, self.config.layers)
-                return cube.to_xarray(run.store)
+                layers = inputs.grid, self.config.layers
+                return run.mending(lambda: build_layers(run, *layers)[0].to_xarray(run.store))
 
     def run(
         self,
@@ -136,11 +136,11 @@ class Study:
         workers: int | None = None,
         progress: bool = True,
     ) -> Result | None:
-        """Search for new imagery, and publish a new version if there is any.
+        """Look for new imagery and for edits, and publish a new version if there are any.
 
         The stored model is kept, unless the study says ``update: {retrain: true}``. With nothing
-        new, this writes nothing and returns None. With no result yet, it is `run`, whose
-        parameters it shares.
+        new, this logs why, writes nothing and returns None. With no result yet, it is `run`,
+        whose parameters it shares.
         """
         with explained(self._store):
             # Beside the results of another name, this may be a study that was renamed mid-series.
@@ -152,12 +152,12 @@ class Study:
                 )
             if previous is None:
                 return self.run(client, workers=workers, progress=progress)
-            if (inputs := find_news(self.config, previous)) is None:
+            if (news := find_news(self.config, previous)) is None:
                 return None
             if self.config.update.retrain and client in (None, "local"):
-                check_room(inputs, threads=workers)
-            with open_run(inputs, client, workers=workers, progress=progress) as run:
-                return publish_update(run, previous)
+                check_room(news.inputs, threads=workers)
+            with open_run(news.inputs, client, workers=workers, progress=progress) as run:
+                return publish_update(run, news)
 
     def submit(self, *, workers: int | None = None) -> Job:
         """Start `run` as a job on Kubernetes, which outlives this process.
@@ -171,37 +171,42 @@ class Study:
         return job
 
     def job(self) -> Job:
-        """The job that `submit` started for this study's output, in any session."""
-        return Job(self._store, self.config.series)
+        """The job that `submit` started for this study, in any session."""
+        return Job(self._series)
 
     def results(self) -> list[Result]:
         """Every result that this study has published, oldest first."""
         with explained(self._store):
-            return results_of(self._store, self.config.series)
+            return self._series.all()
 
     def prune(self, keep: int, *, cache: bool = False) -> list[str]:
         """Delete this study's results but the newest `keep`, and if asked the cache.
 
-        The result of an earlier year stays while updates are compared with it. Returns what went.
+        The newest year's result stays, and so does the earlier year's with which it is compared.
+        Returns what went.
         """
         with explained(self._store):
-            return prune(self._store, self.config.series, keep, cache=cache)
+            return prune(self._series, keep, cache=cache)
 
     def latest(self) -> Result:
         """The newest result that this study has published. Computes nothing."""
         with explained(self._store):
-            return require_latest(self._store, self.config.series)
+            return self._series.require_latest()
 
     def status(self) -> dict[str, Any]:
         """The state of the current or last run, and each stage's tasks done and in total."""
         with explained(self._store):
-            return read_status(self._store)
+            return read_status(self._store, self.config.name)
 
     def __repr__(self) -> str:
         return f"Study({self.config.name!r}, output={self.config.output!r})"
 
     def _repr_html_(self) -> str:
         return study_html(self.config)
+
+    @property
+    def _series(self) -> Series:
+        return Series(self.config)
 
     @property
     def _store(self) -> Store:

@@ -49,6 +49,10 @@ class Analysis(Settings):
     def check(self, inputs: Inputs) -> None:
         """Raise `InputError` for any mistake that can be known before the heavy work."""
 
+    def files(self) -> list[str]:
+        """The files that it reads, so that an update notices when one has changed."""
+        return []
+
     def fits(self, config: Config, size: SearchSize) -> int:
         """The most models that it fits."""
         return 0

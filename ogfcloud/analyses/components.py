@@ -14,7 +14,7 @@ from ogfcloud.core.run import Run
 from ogfcloud.cube.layer import Layer
 from ogfcloud.cube.tiles import Cube, CubeTile
 from ogfcloud.engine.keys import cache_key
-from ogfcloud.engine.records import Ref
+from ogfcloud.engine.records import SUFFIX, Ref
 from ogfcloud.engine.store import Store
 from ogfcloud.engine.tasks import task
 from ogfcloud.features.embeddings import leading_components
@@ -100,7 +100,8 @@ def find_components(run: Run, cube: ThinnedCube, layer: Layer) -> Ref[Components
 
     dask-ml builds its own graphs, so this is driven from here and is no single task.
     """
-    ref = Ref(f"cache/components/{cache_key(cube.parts, layer.name, COMPONENTS)}.zip", Components)
+    key = cache_key(cube.parts, layer.name, COMPONENTS)
+    ref = Ref(f"cache/components/{key}{SUFFIX}", Components)
     run.progress.add(1)
     if missing := not run.store.exists(ref.address):
         chunks = [

@@ -49,6 +49,10 @@ class ExistingMaps(Analysis):
     existing_maps: dict[str, ExistingMap] = Field({})
     """Other maps to score on the same parcels, by names of your choice."""
 
+    def files(self) -> list[str]:
+        maps = self.existing_maps.values()
+        return [one.vector.path if one.vector else str(one.raster) for one in maps]
+
     def check(self, inputs: Inputs) -> None:
         for name, settings in self.existing_maps.items():
             with under_key(f"analyses.existing_maps.{name}"):

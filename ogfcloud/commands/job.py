@@ -5,13 +5,12 @@ import time
 
 from ogfcloud.commands.package import pack
 from ogfcloud.core.inputs import Inputs
-from ogfcloud.core.series import require_latest
+from ogfcloud.core.series import Series
 from ogfcloud.engine.keys import digest
 from ogfcloud.engine.kubernetes import POD_WAIT_S, Release, obstacle, require_shared, wait_until
 from ogfcloud.engine.lease import require_free
 from ogfcloud.engine.progress import read_status
 from ogfcloud.engine.storage_errors import explained
-from ogfcloud.engine.store import Store
 from ogfcloud.errors import InputError
 from ogfcloud.pipeline import check
 from ogfcloud.result import Result
@@ -23,15 +22,17 @@ _STATES = {"Running": "running", "Succeeded": "finished", "Failed": "failed"}
 class Job:
     """The cluster job of a study.
 
-    An output has at most one, whose name follows from its address, so any session can find it.
+    A study has at most one, whose name follows from its own and its output, so
+    any session can find it.
     """
 
-    def __init__(self, store: Store, study: str | None) -> None:
-        require_shared(store)
-        self._store = store
-        self._study = study
+    def __init__(self, series: Series) -> None:
+        require_shared(series.store)
+        self._store = series.store
+        self._series = series
         self._release = Release()
-        self.name = f"{self._release.name}-job-{digest(store.url(''))[:10]}"
+        key = digest(series.store.url(""), series.config.name)
+        self.name = f"{self._release.name}-job-{key[:10]}"
 
     @property
     def state(self) -> str:
@@ -70,7 +71,7 @@ class Job:
                 time.sleep(_POLL_S)
             state, reason = seen
             if state == "finished":
-                return require_latest(self._store, self._study)
+                return self._series.require_latest()
         if state == "failed":
             raise InputError(f"The job {self.name} failed: {reason}. Submit it again to resume.")
         raise self._missing()
@@ -100,7 +101,7 @@ class Job:
         )
 
     def _describe(self, state: str, reason: str) -> str:
-        status = read_status(self._store)
+        status = read_status(self._store, self._series.config.name)
         if state == status["state"] == "running" and status["stages"]:
             stage, counts = list(status["stages"].items())[-1]
             return f"running: {stage}, {counts['done']:,} of {counts['total']:,} tasks"
@@ -113,6 +114,6 @@ class Job:
 
     def _missing(self) -> InputError:
         return InputError(
-            f"{self._store.root} has no job in the namespace {self._release.namespace}. "
-            "It was cancelled, or never submitted."
+            f"The study {self._series.config.name!r} has no job in the namespace "
+            f"{self._release.namespace}. It was cancelled, or never submitted."
         )

@@ -41,7 +41,7 @@ def pack(inputs: Inputs) -> str:
     for keys, location in places:
         if is_local(location):  # the store may be public, and folders are private
             _replace(settings, keys, Path(location).name)
-    settings["name"] = config.name  # the job has no file to take a title from
+    settings["name"] = config.name  # the job has no file to take a name from
     package = {"version": version("ogfcloud"), "settings": settings, "files": files}
     content = json.dumps(package, default=to_jsonable_python).encode()
     path = f"cache/submitted/{digest(content)}.json"

@@ -1,47 +1,52 @@
-"""Delete old results and cached work."""
+"""Delete old results and cached work, and nothing that is not ours."""
 
 import re
 
-from ogfcloud.core.series import PUBLISHED, latest_of, results_of
-from ogfcloud.engine.formats import RESULTS, SUMMARY
-from ogfcloud.engine.lease import FOLDER as LEASES
-from ogfcloud.engine.lease import Lease
+from ogfcloud.core.series import PUBLISHED, Series
+from ogfcloud.engine.formats import RESULTS, SUMMARY, cached_parts, is_old_record
+from ogfcloud.engine.lease import Lease, was_ever_held
+from ogfcloud.engine.records import SUFFIX
 from ogfcloud.engine.store import Store
 from ogfcloud.errors import InputError
 from ogfcloud.result import Result
 
-_KEYED = re.compile(r"\w+/([\w-]+-)?[0-9a-f]{32}(\.\w+$|(?=/))")
+_KEY = "[0-9a-f]{32}"
+_OUR_CACHE = re.compile(
+    rf"cache/(\w+/{_KEY}\{SUFFIX}$|(cube|inputs|submitted)/([\w-]+-)?{_KEY}(\.json$|(?=/)))"
+)
 
 
-def prune(store: Store, name: str | None, keep: int, *, cache: bool) -> list[str]:
+def prune(series: Series, keep: int, *, cache: bool) -> list[str]:
     """Delete a study's results but the newest `keep` and those in use; return what was deleted."""
+    store, name = series.store, series.config.name
     if keep < 1:
         raise InputError(f"keep is {keep}, and the latest result always stays. Give 1 or more.")
-    if not store.files(LEASES):
+    if not was_ever_held(store):
         raise InputError(f"No study has run in {store.root}, so there is nothing to prune.")
     with Lease(store):
-        own = [result.id for result in results_of(store, name) if PUBLISHED.fullmatch(result.id)]
-        old = (set(own[:-keep]) - _in_use(latest_of(store, name))) | _unfinished(store)
+        results = series.published()
+        # A result that it can read, but that does not bear its name, may be another study's.
+        old = {result.id for result in results[:-keep] if result.summary["name"] == name}
+        old = (old - _in_use(series.latest(), results)) | _unfinished(store)
         folders = [f"{RESULTS}/{folder}" for folder in sorted(old)]
         for folder in folders:
             store.remove(f"{folder}/{SUMMARY}")  # first, so that no part is taken for the whole
             store.remove(folder)
         if cache:
-            # Only what carries a cache key: `output` may be a folder with the user's own cache.
-            keyed = (_KEYED.match(file) for file in store.files("cache"))
-            for path in {match[0] for match in keyed if match}:
-                store.remove(f"cache/{path}")
+            _clear_cache(store)
             folders.append("cache")
     return [store.url(folder) for folder in folders]
 
 
-def _in_use(latest: Result | None) -> set[str]:
-    """The latest result, and the earlier year's with which this year's updates are compared."""
-    if latest is None:
-        return set()
-    summary = latest.summary
-    across_years = summary.get("compared_year") not in (None, summary["year"])
-    return {latest.id, summary["compared_with"]} if across_years else {latest.id}
+def _in_use(latest: Result | None, results: list[Result]) -> set[str]:
+    """The latest result, the last of the newest year, and any earlier year's that they need."""
+    newest = max(reversed(results), key=lambda result: result.summary["year"] or 0, default=None)
+    kept: set[str] = set()
+    for result in filter(None, [latest, newest]):
+        summary = result.summary
+        across_years = summary.get("compared_year") not in (None, summary["year"])
+        kept |= {result.id, summary["compared_with"]} if across_years else {result.id}
+    return kept
 
 
 def _unfinished(store: Store) -> set[str]:
@@ -50,3 +55,13 @@ def _unfinished(store: Store) -> set[str]:
     folders = {file.partition("/")[0] for file in files}
     whole = {file.removesuffix(f"/{SUMMARY}") for file in files}
     return set(filter(PUBLISHED.fullmatch, folders - whole))
+
+
+def _clear_cache(store: Store) -> None:
+    """`output` may be a folder with a cache of the user's own."""
+    files = [f"cache/{name}" for name in store.files("cache")]
+    ours = {match[0] for file in files if (match := _OUR_CACHE.match(file))}
+    ours |= set(filter(is_old_record, files))
+    for result in Result.all(store):
+        ours -= set(cached_parts(Store(str(result.path)), result.summary))
+    store.at_once(store.remove, ours)

@@ -1,6 +1,9 @@
-"""`update`: find imagery that the latest result lacks, and publish a version that has it."""
+"""`update`: find the edits and the imagery that the latest result lacks, and publish them."""
 
 import json
+import logging
+import re
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
 import pystac
@@ -8,9 +11,9 @@ import pystac
 from ogfcloud.config.study import Config
 from ogfcloud.core.inputs import Inputs, ParcelInputs
 from ogfcloud.core.run import Run
-from ogfcloud.core.series import latest_of, results_of
+from ogfcloud.core.series import Series
 from ogfcloud.cube.items import Item, LayerItems
-from ogfcloud.errors import InputError, NoImageryError
+from ogfcloud.errors import InputError, NoImageryError, some
 from ogfcloud.pipeline import check, run_pipeline
 from ogfcloud.result import Result
 from ogfcloud.stages.change import Baseline, same_parcels
@@ -18,31 +21,98 @@ from ogfcloud.stages.saved import SavedModel
 
 _SEASON_SLACK_DAYS = 31
 """How much later a year's scenes may start, or earlier end, than those it is compared with."""
+_DECIDES_THE_MODEL = re.compile(
+    r"(seed|parcels|models|context|validation|analyses(?!\.summaries)|grid\.(crs|resolution_m)"
+    r"|aoa\.(threshold|resolution_m)|map\.(feature_set|model|threshold|area_replicates))\b"
+)
+"""The keys whose edits a stored model cannot follow. Its layers are checked against its card."""
+
+log = logging.getLogger(__name__)
 
 
-def find_news(config: Config, previous: Result) -> ParcelInputs | None:
-    """The inputs of the newest complete year, if they differ from a result's. Writes nothing."""
-    year, saved = previous.summary["year"], SavedModel(previous)
-    if not config.update.retrain:
-        config = _only_stored_layers(config, saved)
-    current = ParcelInputs(config.model_copy(update={"year": year}), search_anew=True)
-    inputs = _newer_year(current) or current
-    if inputs is current and not _has_new_items(current, previous):
+@dataclass(frozen=True)
+class News:
+    """Why an update has work to do, and on what."""
+
+    inputs: ParcelInputs
+    previous: Result
+    saved: SavedModel | None
+    """The model to apply, unless the study retrains."""
+    edited: bool
+
+
+def find_news(config: Config, previous: Result) -> News | None:
+    """Look for edits, new scenes and a newly complete year, or say why not. Writes nothing."""
+    saved = None if config.update.retrain else SavedModel(previous)
+    _check_year(config, previous)
+    if saved and "context" not in config.model_fields_set:  # its default has not always been on
+        config = config.model_copy(update={"context": previous.summary["settings"]["context"]})
+    edits = config.edits(previous.summary["settings"])
+    narrowed = _only_stored_layers(config, saved) if saved else config
+
+    def inputs_of(year: int | None) -> ParcelInputs:
+        return ParcelInputs(narrowed.model_copy(update={"year": year}), search_anew=True)
+
+    before = inputs_of(previous.summary["year"])
+    edits += _edited_files(before, previous)
+    if saved:
+        _refuse_edits(config, edits, saved)
+        # A feature set that was only compared may go, as when its source has ended.
+        edits = [key for key in edits if not key.startswith("feature_sets")]
+    asked = config.year and config.year > (previous.summary["year"] or 0)
+    current = inputs_of(config.year) if asked else before
+    newer, why_not = _newer_year(current)
+    if not (newer or asked or edits or _has_new_items(current, previous)):
+        log.warning("The study and its imagery are as they were for %s. %s", previous.id, why_not)
         return None
-    if config.update.retrain:
-        check(inputs)
-    else:
-        _check_parcels(inputs, previous)
-        check(inputs, saved)
-    return inputs
+    check(newer or current, saved)
+    return News(newer or current, previous, saved, bool(edits))
 
 
-def publish_update(run: Run, previous: Result) -> Result | None:
+def publish_update(run: Run, news: News) -> Result | None:
     """Map the new imagery, compare it with an earlier result, and publish."""
-    if (latest := latest_of(run.store, run.config.series)) and latest.id != previous.id:
+    previous = news.previous
+    if (latest := Series(run.config).latest()) and latest.id != previous.id:
         raise InputError(f"Another run has just published {latest.path}. Update again.")
-    model = [] if run.config.update.retrain else [SavedModel(previous)]
-    return run_pipeline(run, Baseline(_comparable(run, previous)), *model)
+    kept = {"origin": previous.summary["origin"] | ({"key": None} if news.edited else {})}
+    if news.saved:
+        compared = {"feature_sets": previous.summary["settings"]["feature_sets"]}
+        kept["settings"] = run.config.published | compared
+    baseline = Baseline(_comparable(run, previous), kept)
+    return run_pipeline(run, baseline, *filter(None, [news.saved]))
+
+
+def _check_year(config: Config, previous: Result) -> None:
+    first = previous.summary["origin"]["year"]
+    if first and (config.year or 0) < first:
+        raise InputError(
+            f"year is {config.year or 'not set'}, and the study began with {first}. An update "
+            "only goes forward: restore `year`, or use `ogfcloud run`."
+        )
+
+
+def _edited_files(before: ParcelInputs, previous: Result) -> list[str]:
+    """The keys whose files no longer hold what they did, read as for the result's year."""
+    now, then = before.fingerprints, previous.summary["inputs"]
+    keys = [key for key in then if key in now and now[key] != then[key]]
+    ours, theirs = before.parcels.frame, previous.parcels
+    columns = ["parcel_id", "label"]
+    same = ours[columns].to_csv() == theirs[columns].to_csv() and same_parcels(ours, theirs).all()
+    return keys if same else [*keys, "parcels"]
+
+
+def _refuse_edits(config: Config, edits: list[str], saved: SavedModel) -> None:
+    refused = [key for key in edits if _DECIDES_THE_MODEL.match(key)]
+    mapped = saved.card["feature_set"]
+    others = (name for name in config.feature_sets if name != mapped)
+    if config.sets.get(mapped) != saved.layers or any(f"feature_sets.{n}" in edits for n in others):
+        refused.append("feature_sets")
+    if refused:
+        raise InputError(
+            f"{some(dict.fromkeys(refused))}: this is not what the model of {saved.result.path} "
+            "was made with, and an update keeps that model. Restore it, fit a new model with "
+            "`ogfcloud run`, or set `update: {retrain: true}`."
+        )
 
 
 def _only_stored_layers(config: Config, saved: SavedModel) -> Config:
@@ -54,34 +124,42 @@ def _only_stored_layers(config: Config, saved: SavedModel) -> Config:
     return config.model_copy(update={"feature_sets": {saved.card["feature_set"]: saved.layers}})
 
 
-def _newer_year(current: Inputs) -> ParcelInputs | None:
-    """The inputs of the last year that has ended, and that every dated layer has in full."""
-    config = current.config
+def _newer_year(current: Inputs) -> tuple[ParcelInputs | None, str]:
+    """The inputs of the last year that every dated layer has in full, or why there is none."""
+    config, reason = current.config, ""
     spans = {name: span for name in config.predictors if (span := config.layers[name].years)}
     if config.year is None or not spans:
-        return None
+        return None, "No layer follows `year`, so no later year is looked for."
+    for name, (_, end) in spans.items():
+        if end and end <= config.year:
+            return None, f"The source of layer {name} ends in {end}."
     last = min(datetime.now(UTC).year - 1, *(span[1] or 9999 for span in spans.values()))
     for year in range(last, config.year, -1):
         inputs = ParcelInputs(config.model_copy(update={"year": year}), search_anew=True)
-        if all(_is_complete(inputs, current, layer) for layer in spans):
-            return inputs
-    return None
+        if not (reason := next(filter(None, (_lack(inputs, current, name) for name in spans)), "")):
+            return inputs, ""
+    return None, f"{config.year + 1} is not complete: {reason or 'it has not ended'}."
 
 
-def _is_complete(inputs: Inputs, current: Inputs, layer: str) -> bool:
-    """Whether a year's items reach as far as the current year's, over the ground and in time."""
+def _lack(inputs: Inputs, current: Inputs, layer: str) -> str:
+    """How a year's items fall short of the current year's, over the ground or in time."""
     for grid in (current.grid, current.aoa_grid):
         known = current.items(layer, grid)
         try:
             found = inputs.items(layer, grid)
         except NoImageryError:
-            return False
+            return f"layer {layer} has no imagery of it"
         if found.coverage < known.coverage - inputs.config.max_missing:
-            return False
+            return (
+                f"layer {layer} covers {found.coverage:.0%} of the area, not {known.coverage:.0%}"
+            )
         (first, last), (known_first, known_last) = _season(found), _season(known)
         if max(first - known_first, known_last - last) > _SEASON_SLACK_DAYS:
-            return False
-    return True
+            return (
+                f"layer {layer} has scenes from day {first} to {last} of it, and the year that is "
+                f"mapped has them from day {known_first} to {known_last}"
+            )
+    return ""
 
 
 def _season(found: LayerItems) -> tuple[int, int]:
@@ -114,16 +192,6 @@ def _content(items: list[Item]) -> list[Item]:
     return [item | {"geometry": None, "bbox": None} for item in items]
 
 
-def _check_parcels(inputs: ParcelInputs, previous: Result) -> None:
-    now, before = inputs.parcels.frame, previous.parcels
-    same_ids = now["parcel_id"].tolist() == before["parcel_id"].tolist()
-    if not (same_ids and same_parcels(now, before).all()):
-        raise InputError(
-            f"The parcels are not those of {previous.path}, so they cannot be compared with it. "
-            "Restore them, or start a new series with `ogfcloud run`."
-        )
-
-
 def _comparable(run: Run, previous: Result) -> Result | None:
     """The last result of the nearest earlier year, or else of this one, among whole years."""
     year = run.config.year
@@ -131,7 +199,7 @@ def _comparable(run: Run, previous: Result) -> Result | None:
         return previous
     whole = [
         result
-        for result in reversed(results_of(run.store, run.config.series))
+        for result in reversed(Series(run.config).all())
         # A later one is this very update, killed just before it moved the pointer.
         if result.id <= previous.id
         and (then := result.summary["year"])

@@ -1,7 +1,8 @@
 """The study file: its keys, their defaults, and the checks that need no data."""
 
+import os
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -21,7 +22,9 @@ from ogfcloud.config.analyses import AnalysisSettings, parse_analyses
 from ogfcloud.config.base import Kilometres, Location, Settings, Several
 from ogfcloud.config.file import read_study_file
 from ogfcloud.config.files import VectorPath
-from ogfcloud.errors import InputError, suggest
+from ogfcloud.engine.keys import digest
+from ogfcloud.errors import InputError, redact, suggest
+from ogfcloud.io.files import is_local
 from ogfcloud.models.base import SearchName
 from ogfcloud.models.registry import MODELS
 from ogfcloud.parcels.settings import ParcelSettings
@@ -132,8 +135,8 @@ class Config(Settings):
     """A whole study."""
 
     name: str = "study"
-    """The report's title. Default: the study file's name. A study that sets it sees only results
-    of that name, so several can share an `output`."""
+    """The report's title, and what tells the studies of one `output` apart. Default: the study
+    file's name, with its folder's unless `output` lies there."""
     output: Location
     """A folder or s3://bucket/prefix for the results and the cache."""
     year: int | None = Field(None, ge=1972, le=2100)
@@ -209,10 +212,18 @@ class Config(Settings):
         return self.presences.forest_layer if self.presences else self.aoa.forest
 
     @property
-    def series(self) -> str | None:
-        """The name of the study's results, if it sets one. A file's name is only a title, since one
-        study's file can have another in a notebook than on a cluster."""
-        return self.name if "name" in self.model_fields_set else None
+    def is_named(self) -> bool:
+        """Whether `name` was given, and does not follow from where the study's file lies."""
+        return "name" in self.model_fields_set
+
+    def edits(self, published: dict[str, Any]) -> list[str]:
+        """The keys, such as `grid.crs`, whose values are not those in a result's settings.
+
+        `name` and `year` never count, and neither does a default that the result knows nothing of.
+        """
+        given = self.model_dump(mode="json", exclude_unset=True)
+        found = _differences(published, self.published, given)
+        return [key for key in found if key not in ("name", "year")]
 
     def holds_coordinates(self, layers: Iterable[str]) -> bool:
         """Whether a model could learn place itself from these layers."""
@@ -281,13 +292,42 @@ def _require(key: str, names: Iterable[str | None], known: Collection[str]) -> N
             raise ValueError(f"{key}: there is no {name!r}. {suggest(name, known)}")
 
 
+def _differences(before: Any, now: Any, given: Any, key: str = "") -> Iterator[str]:
+    if not (isinstance(before, dict) and isinstance(now, dict)):
+        yield from [key] if before != now else []
+        return
+    given = given if isinstance(given, dict) else {}
+    for name in before | {name: now[name] for name in given if name in now}:
+        inner = f"{key}.{name}".lstrip(".")
+        yield from _differences(before.get(name), now.get(name), given.get(name), inner)
+
+
 def read_config(path: Path) -> Config:
     """Read a study file. Its relative paths start at its own folder."""
     config = parse_config(read_study_file(path), path.resolve().parent, origin=str(path))
-    if config.series:
+    return _named_after(config, str(path.parent.resolve() / path.stem))
+
+
+def config_from_dict(values: dict[str, Any], folder: Path) -> Config:
+    """Check settings that have no file. Without a name, they are named after their ground's."""
+    config = parse_config(values, folder, origin="study")
+    ground = config.parcels or config.presences or config.area
+    return _named_after(config, ground.path) if ground else config
+
+
+def _named_after(config: Config, file: str) -> Config:
+    """Give a study without a name one that no other file on its output would get."""
+    if config.is_named:
         return config
-    titled: dict[str, Any] = dict(config) | {"name": path.stem}
-    return Config.model_construct(config.model_fields_set, **titled)  # the name stays unset
+    path, output = Path(redact(file)), Path(config.output)
+    name = f"{path.parent.name}/{path.name}"
+    if is_local(file) and is_local(config.output) and path.drive == output.drive:
+        # Relative to the output, so that both can move together. Other folders' names stay private.
+        *above, last = path.relative_to(os.path.commonpath([path.parent, output])).parts
+        name = name if above else last
+        name = f"{digest(above)[:6]}/{name}" if len(above) > 1 else name
+    values: dict[str, Any] = dict(config) | {"name": name}
+    return Config.model_construct(config.model_fields_set, **values)  # `name` stays unset
 
 
 def parse_config(values: dict[str, Any], folder: Path, *, origin: str) -> Config:

@@ -3,7 +3,7 @@
 from importlib.util import find_spec
 
 from ogfcloud.config.study import Config
-from ogfcloud.core.series import latest_of
+from ogfcloud.core.series import Series
 from ogfcloud.engine.cluster import declare_gpu, workers_have_gpu
 from ogfcloud.engine.runner import Runner
 from ogfcloud.errors import InputError
@@ -81,7 +81,7 @@ class Devices:
         Asking the workers would start a cluster, only to do nothing or to fit everything again.
         """
         config, runner = self._config, self._runner
-        if runner.connected or not (latest := latest_of(runner.store, config.series)):
+        if runner.connected or not (latest := Series(config).latest()):
             return None
         summary = latest.summary
         applied_stored_model = "model_year" in summary  # so it does not say where fits would go

@@ -5,15 +5,19 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 import shapely
+from numpy.typing import ArrayLike
 
 from ogfcloud.config.files import VectorFile
 from ogfcloud.config.study import Config
 from ogfcloud.cube.items import LayerItems, find_items
+from ogfcloud.engine.keys import digest
 from ogfcloud.engine.store import Store
 from ogfcloud.errors import InputError, under_key
 from ogfcloud.features.context import Holds
 from ogfcloud.grid import Grid
+from ogfcloud.io.files import fingerprint
 from ogfcloud.models.registry import MODELS
 from ogfcloud.parcels.load import Parcels, load_parcels
 
@@ -72,6 +76,18 @@ class Inputs(ABC):
             for name in config.predictors
             if (holds := config.layers[name].holds)
         }
+
+    @cached_property
+    def fingerprints(self) -> dict[str, str]:
+        """By key of the study file: a text that changes with what its files hold, layers aside."""
+        found = {"area": _outline_key(self.grid.area), "aoa.area": _outline_key(self.aoa_grid.area)}
+        for name, analysis in self.config.analyses.chosen.items():
+            if files := analysis.files():
+                found[f"analyses.{name}"] = digest([fingerprint(file) for file in files])
+        return found | self._label_fingerprints()
+
+    def _label_fingerprints(self) -> dict[str, str]:
+        return {}
 
     def listing(self, layer: str, grid: Grid) -> str:
         """The name under which a result lists a layer's items on a grid."""
@@ -196,3 +212,15 @@ class ParcelInputs(Inputs):
 
     def _default_area(self) -> shapely.Geometry:
         return shapely.box(*self.parcels.frame.total_bounds)
+
+    def _label_fingerprints(self) -> dict[str, str]:
+        frame, shapes = self.parcels.frame, self.parcels.training_shapes
+        columns = pd.DataFrame(frame.drop(columns="geometry")).to_csv()
+        return {"parcels": digest(columns, _outline_key(frame.geometry), _outline_key(shapes))}
+
+
+def _outline_key(shapes: ArrayLike) -> str:
+    """Rounded, so that another release of PROJ or GEOS gives the same key."""
+    sizes = shapely.bounds(shapes), shapely.area(shapes), shapely.length(shapes)
+    # Adding 0.37 keeps the round numbers, which are common, away from where rounding flips.
+    return digest([np.nan_to_num(np.floor(np.array(size) + 0.37)).tolist() for size in sizes])

@@ -68,6 +68,6 @@ def open_run(
         raise InputError(f"workers is {workers}. Give 1 or more, or leave it out.")
     read_versioned(inputs.store, LATEST)  # nothing is written to an output of a newer format
     with ExitStack() as stack:
-        lease = stack.enter_context(Lease(inputs.store))
-        shown = stack.enter_context(Progress(inputs.store, show=progress))
+        lease = stack.enter_context(Lease(inputs.store, inputs.config.name))
+        shown = stack.enter_context(Progress(inputs.store, inputs.config.name, show=progress))
         yield Run(inputs, lease, shown, stack, cluster or "local", workers)

@@ -1,7 +1,10 @@
 """The results of one study. Studies may share an output and its cache; their names part them."""
 
 import re
+from dataclasses import dataclass
 
+from ogfcloud.config.study import Config
+from ogfcloud.engine.formats import was_titled
 from ogfcloud.engine.store import Store
 from ogfcloud.errors import InputError, some
 from ogfcloud.result import Result
@@ -10,27 +13,51 @@ PUBLISHED = re.compile(r"\d{8}T\d{6}\.\d{3}Z-[0-9a-f]{8}")
 """How a run names a result's folder. The user may keep copies under other names beside it."""
 
 
-def results_of(store: Store, name: str | None) -> list[Result]:
-    """A study's complete results, oldest first. One without a name has all of its output's."""
-    return [result for result in Result.all(store) if name in (None, result.summary["name"])]
+@dataclass(frozen=True)
+class Series:
+    """What one study has published."""
 
+    config: Config
 
-def latest_of(store: Store, name: str | None) -> Result | None:
-    """The last result that a study published, whatever others have published since."""
-    newest = Result.latest(store)
-    if newest is None or name in (None, newest.summary["name"]):
-        return newest
-    own = [result for result in results_of(store, name) if PUBLISHED.fullmatch(result.id)]
-    return own[-1] if own else None
+    @property
+    def store(self) -> Store:
+        """Its output."""
+        return Store(self.config.output)
 
+    def all(self) -> list[Result]:
+        """Its complete results, oldest first."""
+        return list(filter(self._holds, Result.all(self.store)))
 
-def require_latest(store: Store, name: str | None) -> Result:
-    """The same as `latest_of`, but say why if there is none."""
-    if latest := latest_of(store, name):
-        return latest
-    if others := sorted({result.summary["name"] for result in Result.all(store)} - {name}):
-        raise InputError(
-            f"{store.root} holds no result of the study {name!r}, only of "
-            f"{some(map(repr, others))}. Set `name` to that study's, or use `ogfcloud run`."
+    def published(self) -> list[Result]:
+        """Those of them that are no copies."""
+        return [result for result in self.all() if PUBLISHED.fullmatch(result.id)]
+
+    def latest(self) -> Result | None:
+        """The last that it published, whatever others have published since."""
+        newest = Result.latest(self.store)
+        if newest is None or self._holds(newest):
+            return newest
+        return next(reversed(self.published()), None)
+
+    def require_latest(self) -> Result:
+        """The same as `latest`, but say why if there is none."""
+        if latest := self.latest():
+            return latest
+        root, name = self.store.root, self.config.name
+        if others := sorted({result.summary["name"] for result in Result.all(self.store)} - {name}):
+            raise InputError(
+                f"{root} holds no result of the study {name!r}, only of "
+                f"{some(map(repr, others))}. Set `name` to that study's, or use `ogfcloud run`."
+            )
+        raise InputError(f"{root} holds no result yet. Run the study first.")
+
+    def _holds(self, result: Result) -> bool:
+        config, summary = self.config, result.summary
+        if summary["name"] == config.name:
+            return True
+        if config.is_named or not (title := was_titled(summary)):
+            return False
+        return title == config.name.rpartition("/")[2] or config.edits(summary["settings"]) in (
+            [],
+            ["context"],
         )
-    raise InputError(f"{store.root} holds no result yet. Run the study first.")

@@ -1,7 +1,9 @@
 """One layer on one grid, as a Zarr group that xarray opens, with a shard per tile."""
 
-import re
+import posixpath
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Literal
@@ -16,7 +18,7 @@ from zarr.core.buffer import Buffer
 from zarr.storage import MemoryStore, StorePath, WrapperStore
 
 from ogfcloud.engine.keys import digest
-from ogfcloud.engine.store import Store
+from ogfcloud.engine.store import DamagedError, Store
 from ogfcloud.errors import ReadError
 from ogfcloud.features.embeddings import to_values
 from ogfcloud.grid import Grid, Tile
@@ -37,7 +39,7 @@ _DECODING = (
 
 @dataclass(frozen=True)
 class Layer:
-    """The address of a stored layer."""
+    """The address of a stored layer. Its folder's name follows from its content, which stays."""
 
     name: str
     folder: str
@@ -49,9 +51,14 @@ class Layer:
         return [f"{self.name}:{band}" for band in self.layout.bands]
 
     @property
-    def records(self) -> str:
-        """The folder with a record for each finished tile."""
-        return f"{self.folder}/tiles"
+    def family(self) -> str:
+        """The folder of all its versions, which differ in their items and share equal tiles."""
+        return posixpath.dirname(self.folder)
+
+    @property
+    def cache_key(self) -> list[object]:
+        """Without the version: work on a tile follows that tile's record."""
+        return [self.name, self.family, self.layout]
 
     @property
     def manifest(self) -> str:
@@ -78,38 +85,54 @@ class Layer:
         planes = dict(vars(patch))
         if self.layout.codebook:
             planes["values"] = np.where(patch.valid(), patch.values, np.int8(_MISSING_CODE))
-        for name, array in _open(store, self._group, "r+").items():
+        with self._intact(store):
+            arrays = _open(store, self._group, "r+")
+        for name, array in arrays.items():
             array[..., *window] = planes[name]
 
     def read(self, store: Store, window: Window) -> Patch:
         """The predictors of a window, in their stored type."""
-        arrays = _open(store, self._group, "r")
-        scale = _read(arrays["scale"], window) if self.layout.codebook else None
-        return Patch(_read(arrays["values"], window), scale)
+        with self._intact(store):
+            arrays = _open(store, self._group, "r")
+            scale = _read(arrays["scale"], window) if self.layout.codebook else None
+            return Patch(_read(arrays["values"], window), scale)
 
-    def stored_tiles(self, store: Store) -> set[Tile]:
-        """The tiles that have a shard. Zarr writes none for a tile with no data."""
-        shards = "scale/c" if self.layout.codebook else "values/c/0"
-        names = store.files(f"{self._group}/{shards}")
-        places = (re.fullmatch(r"(\d+)/(\d+)", name) for name in names)
-        return {(int(place[1]), int(place[2])) for place in places if place}
+    def shards(self, tile: Tile) -> list[str]:
+        """A tile's files below `folder`. It has data if it has the last; Zarr skips empty ones."""
+        arrays = ["quality/c/0", "values/c/0", *["scale/c"] * bool(self.layout.codebook)]
+        return [f"layer.zarr/{array}/{tile[0]}/{tile[1]}" for array in arrays]
+
+    def read_manifest(self, store: Store) -> dict[str, Any] | None:
+        """Its manifest, or None if it is not finished."""
+        try:
+            return store.read_json(self.manifest)
+        except DamagedError:
+            return None
+
+    @contextmanager
+    def _intact(self, store: Store) -> Iterator[None]:
+        """Zarr and its codecs have no error of their own for a file that is cut short."""
+        try:
+            yield
+        except (ValueError, RuntimeError, IndexError):
+            raise store.damaged(self.family) from None
 
     def to_xarray(self, store: Store, grid: Grid) -> xr.DataArray:
         """A lazy array in physical units, with the quality planes as coordinates."""
-        manifest, address = store.read_json(self.manifest), store.url(self._group)
+        manifest, address = self.read_manifest(store), store.url(self._group)
         if manifest is None:
             raise ReadError(
                 f"Layer {self.name!r} is only partly built. Run the study to finish it."
             )
-        stored = xr.open_zarr(
-            address,
-            chunks=None,
-            mask_and_scale=False,
-            zarr_format=3,
-            storage_options=_options(store),
-        )
-        # An update replaces tiles in place, so Dask must not know them by their address alone.
-        stored = stored.chunk(y=grid.tile_size, x=grid.tile_size, token=digest(address, manifest))
+        with self._intact(store):
+            stored = xr.open_zarr(
+                address,
+                chunks=None,
+                mask_and_scale=False,
+                zarr_format=3,
+                storage_options=_options(store),
+            )
+        stored = stored.chunk(y=grid.tile_size, x=grid.tile_size, token=digest(address))
         band, values = f"{self.name}_band", stored["values"].data
         coords = {**xr_coords(grid.geobox), band: list(self.layout.bands)}
         for name in self.layout.quality:

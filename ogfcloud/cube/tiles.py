@@ -12,7 +12,6 @@ from odc.geo.geobox import GeoBox
 from ogfcloud.cube.layer import Layer
 from ogfcloud.engine.records import Ref
 from ogfcloud.engine.store import Store
-from ogfcloud.errors import ReadError
 from ogfcloud.features.embeddings import to_values
 from ogfcloud.grid import Grid, Tile
 from ogfcloud.sources.base import Layout, Patch
@@ -120,8 +119,7 @@ class CubeTile:
         """
         written = self.records[layer.name].load(store).checksum
         if not complete or patch.checksum() != written:
-            folder = store.url(layer.folder)
-            raise ReadError(f"{folder} is damaged. Delete that folder and run again.")
+            raise store.damaged(layer.family)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import zipfile
 from collections.abc import Iterable
 from itertools import chain
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ogfcloud.engine.store import Store
+from ogfcloud.engine.store import DamagedError, Store
 from ogfcloud.errors import InputError
 
 FORMAT = 2
@@ -24,6 +25,19 @@ SUMMARY = "summary.json"
 
 MEND = f"Restore it from a copy, or delete {LATEST} and run the study again."
 _INDEX = "replicates.json"
+_TASKS_OF_FORMAT_1 = """
+    assess_parts assess_tile average_by_parcel average_map calibrate_pixels choose_buffer components
+    count_tile data draw_cells explain_sample extract_pixels extract_rim find_forest_in
+    fit_reference locate_pixels measure_cases measure_distances measure_layer measure_parcels
+    measure_pixel_residuals measure_samples partition_parcels pixel_skill prune_bands
+    reliability_curves resample_in_blocks sample_tile score_fold score_forest score_region_tile
+    score_sample score_tile score_trial subtract_tile sum_applicability sum_existing sum_scores
+    trace_bands train_model
+"""
+
+
+class NotOursError(InputError):
+    """A file has the name of one of ours, and is the user's own."""
 
 
 def read_versioned(store: Store, path: str, *, remedy: str = MEND) -> Any:
@@ -33,15 +47,28 @@ def read_versioned(store: Store, path: str, *, remedy: str = MEND) -> Any:
         content = store.read_json(path)
     except NotADirectoryError:
         return None
-    except json.JSONDecodeError:
+    except DamagedError:
         raise InputError(f"{address} is damaged. {remedy}") from None
-    if content is not None and content["format"] > FORMAT:
+    if content is None:
+        return None
+    if not isinstance(content, dict) or not isinstance(content.get("format"), int):
+        raise NotOursError(f"{address} was not written by ogfcloud. Choose another `output`.")
+    if content["format"] > FORMAT:
         version = f"version {content['version']} or later" if "version" in content else "read it"
         raise InputError(
             f"{address} has the newer format {content['format']}, and this ogfcloud reads up to "
             f"{FORMAT}. Upgrade to {version}."
         )
     return content
+
+
+def read_summary(result: Store) -> Any:
+    """A result's summary as today's format has it, or None if there is none."""
+    summary = read_versioned(result, SUMMARY)
+    if summary and summary["format"] == 1:
+        summary["settings"] |= {} if "presences" in summary["settings"] else {"context": False}
+        summary |= {"inputs": {}, "origin": {"key": None, "year": None}}
+    return summary
 
 
 def read_upgraded(result: Store, summary: dict[str, Any], name: str) -> bytes:
@@ -55,11 +82,29 @@ def read_upgraded(result: Store, summary: dict[str, Any], name: str) -> bytes:
     return result.read(name)
 
 
+def was_titled(summary: dict[str, Any]) -> str | None:
+    """The name of a result of format 1, which for a study without a name was only its file's."""
+    return summary["name"] if summary["format"] == 1 else None
+
+
+def cached_parts(result: Store, summary: dict[str, Any]) -> list[str]:
+    """The files in its output's cache that a result needs. Only one of format 1 has any."""
+    return result.read_json(f"model/{_INDEX}") or [] if summary["format"] == 1 else []
+
+
+def is_old_record(path: str) -> bool:
+    """Whether a file in an output is a task's record from the releases of format 1."""
+    found = re.fullmatch(r"cache/(\w+)/[0-9a-f]{32}\.zip", path)
+    return found is not None and found[1] in _TASKS_OF_FORMAT_1.split()
+
+
 def read_survey(store: Store, path: str) -> dict[str, Any]:
     """A survey's record, as today's format has it."""
     record = read_versioned(store, path, remedy="Restore it from a copy.")
     if record["format"] == 1:  # equal chances correct nothing, so its estimate stays as it was
         rows = {key: [row | {"chance": 0.5} for row in record[key]] for key in ("strata", "sites")}
+        drawn_from = store.read_json(f"{RESULTS}/{record['result']}/{SUMMARY}") or {}
+        record["study"] = drawn_from.get("name")
         record |= rows | {"interval": "jeffreys", "margin_ha": None}
     return record
 
@@ -91,7 +136,7 @@ def unpack_replicates(content: bytes) -> tuple[Iterable[bytes], list[float], lis
 
 def _replicates_of_format_1(result: Store, summary: dict[str, Any]) -> bytes:
     """Format 1 names records in the cache of the result's output, which may be gone."""
-    addresses, output = result.read_json(f"model/{_INDEX}"), result.parent.parent
+    addresses, output = cached_parts(result, summary), result.parent.parent
     if not addresses:
         return pack_replicates([], [], [])
     try:

@@ -6,6 +6,7 @@ creating the next number with a conditional write, so two contenders can never b
 
 import json
 import os
+import re
 import socket
 import threading
 import uuid
@@ -32,9 +33,9 @@ _given_up: set[str] = set()
 class Lease:
     """The right to write to a store, held for the length of a ``with`` block."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, study: str | None = None) -> None:
         self._store = store
-        self._holder = {**_this_process(), "token": uuid.uuid4().hex}
+        self._holder = {**_this_process(), "token": uuid.uuid4().hex, "study": study}
         self._released = threading.Event()
         self._heart = threading.Thread(target=self._beat, daemon=True)
 
@@ -73,10 +74,15 @@ class Lease:
                 self._store.write_json(self._path, self._holder)
 
 
-def current_holder(store: Store) -> str | None:
-    """Who is writing to a store, in words, or None if nobody is."""
+def was_ever_held(store: Store) -> bool:
+    """Whether any run has written to a store."""
+    return bool(_leases(store))
+
+
+def current_holder(store: Store, study: str | None = None) -> str | None:
+    """Who is writing to a store, or running one study in it, in words. None if nobody is."""
     leases = _leases(store)
-    return _living_holder(store, leases[-1]) if leases else None
+    return _living_holder(store, leases[-1], study) if leases else None
 
 
 def require_free(store: Store) -> None:
@@ -94,10 +100,10 @@ def _busy(store: Store, holder: str) -> InputError:
 
 def _leases(store: Store) -> list[str]:
     names = store.files(FOLDER)
-    return [f"{FOLDER}/{name}" for name in names if name.removesuffix(".json").isdecimal()]
+    return [f"{FOLDER}/{name}" for name in names if re.fullmatch(r"0\d{11}\.json", name)]
 
 
-def _living_holder(store: Store, path: str) -> str | None:
+def _living_holder(store: Store, path: str, study: str | None = None) -> str | None:
     try:
         # A lease is empty for a moment after it is created.
         holder = json.loads(store.read(path) or "{}")
@@ -106,6 +112,8 @@ def _living_holder(store: Store, path: str) -> str | None:
         return "a newer run"
     # A living process proves nothing: a notebook's kernel outlasts a run that could not let go.
     if holder.get("released") or holder.get("token") in _given_up or age_s >= EXPIRY_S:
+        return None
+    if study and holder.get("study") != study:
         return None
     here = holder.get("machine") == _this_process()["machine"]
     if here and _age_at_birth_s(holder["pid"]) != holder["born_s"]:

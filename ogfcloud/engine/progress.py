@@ -9,11 +9,12 @@ from typing import Any
 
 from tqdm import tqdm
 
+from ogfcloud.engine.keys import digest
 from ogfcloud.engine.lease import current_holder
 from ogfcloud.engine.store import STORE_ERRORS, Store
 from ogfcloud.errors import redact
 
-STATUS = "status.json"
+STATUS = "status"
 _BAR = "{desc:<15} {percentage:3.0f}%|{bar:16}| {elapsed} spent, {remaining} left{postfix}"
 
 
@@ -31,10 +32,11 @@ class _LoggedBar(tqdm):
 class Progress:
     """Counts each stage's tasks. As a context manager it also records how the run ended."""
 
-    def __init__(self, store: Store, *, show: bool = True) -> None:
+    def __init__(self, store: Store, study: str = "", *, show: bool = True) -> None:
         self.stage = ""
         self._forecast = 0, 0.0
         self._store = store
+        self._path = _status_path(study)
         self._show = show
         self._stages: dict[str, dict[str, int]] = {}
         self._started = _now()
@@ -119,16 +121,21 @@ class Progress:
     def _write(self, state: str, **more: str) -> None:
         self._written = time.monotonic()
         times = {"started": self._started, "updated": _now()}
-        self._store.write_json(STATUS, {"state": state, **times, "stages": self._stages, **more})
+        status = {"state": state, **times, "stages": self._stages, **more}
+        self._store.write_json(self._path, status)
 
 
-def read_status(store: Store) -> dict[str, Any]:
-    """The state of the last run, and each stage's tasks: done, total, and computed by that run."""
-    alive = current_holder(store) is not None
-    status = store.read_json(STATUS) or {"state": "not started", "stages": {}}
+def read_status(store: Store, study: str) -> dict[str, Any]:
+    """The state of a study's last run, and each stage's tasks: done, total, and computed by it."""
+    alive = current_holder(store, study) is not None
+    status = store.read_json(_status_path(study)) or {"state": "not started", "stages": {}}
     if status["state"] == "running" and not alive:
         status["state"] = "interrupted"
     return status
+
+
+def _status_path(study: str) -> str:
+    return f"{STATUS}/{digest(study)}.json"
 
 
 def _now() -> str:

@@ -10,6 +10,7 @@ import json
 import threading
 import zipfile
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO, Any, Generic, Literal, ParamSpec, TypeVar
 
@@ -20,13 +21,15 @@ import shapely
 
 from ogfcloud.engine.keys import cache_key, digest
 from ogfcloud.engine.store import Store
-from ogfcloud.errors import ReadError
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
+SUFFIX = ".ogf"
+"""The ending of a record's file, by which it is told from a user's own."""
 _WHOLE = "value"
 """The member's name in a record that is no dataclass."""
+_DAMAGE = (zipfile.BadZipFile, EOFError, NotImplementedError)  # the last, for a garbled header
 _caches: list[cachetools.Cache] = []
 
 
@@ -49,9 +52,8 @@ class Ref(Generic[T]):
                 return self._decode(io.BytesIO(store.read(self.address)), only)
             with store.filesystem.open(store.url(self.address)) as file:
                 return self._decode(file, only)
-        except zipfile.BadZipFile:
-            url = store.url(self.address)
-            raise ReadError(f"{url} is damaged. Delete it and run again.") from None
+        except _DAMAGE:
+            raise store.damaged(self.address) from None
 
     def save(self, store: Store, record: T) -> None:
         """Write the record."""
@@ -76,10 +78,22 @@ class Ref(Generic[T]):
 def put(store: Store, record: T) -> Ref[T]:
     """Keep data that tasks need, at an address that follows from its content."""
     members = dict(_members(record))
-    ref = Ref(f"cache/data/{cache_key(members)}.zip", type(record))
+    ref = Ref(f"cache/data/{cache_key(members)}{SUFFIX}", type(record))
     if not store.exists(ref.address):
         _write(store, ref.address, members)
     return ref
+
+
+def remove_damaged(store: Store, folder: str) -> None:
+    """Read all records in a folder, and delete those that are not whole."""
+
+    def check(name: str) -> None:
+        with suppress(*_DAMAGE):
+            if zipfile.ZipFile(io.BytesIO(store.read(f"{folder}/{name}"))).testzip() is None:
+                return
+        store.remove(f"{folder}/{name}")
+
+    store.at_once(check, [name for name in store.files(folder) if name.endswith(SUFFIX)])
 
 
 def kept_in_memory(count: int) -> Callable[[Callable[P, T]], Callable[P, T]]:

@@ -1,5 +1,6 @@
 """Run tasks on Dask: skip finished ones, share equal ones, and bound those in flight."""
 
+import logging
 import posixpath
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping
@@ -14,8 +15,8 @@ from distributed import Client, KilledWorker
 
 from ogfcloud.engine.cluster import GPU_RESOURCE
 from ogfcloud.engine.progress import Progress
-from ogfcloud.engine.records import Ref
-from ogfcloud.engine.store import Store
+from ogfcloud.engine.records import SUFFIX, Ref, remove_damaged
+from ogfcloud.engine.store import DamagedError, Store
 from ogfcloud.engine.tasks import Task, execute
 from ogfcloud.errors import InputError
 
@@ -24,6 +25,7 @@ T = TypeVar("T")
 
 IN_FLIGHT_PER_THREAD = 4
 _CALLS_AT_ONCE = 256
+_log = logging.getLogger(__name__)
 
 
 class Runner:
@@ -83,11 +85,28 @@ class Runner:
         finally:
             self._dispatch = None
 
+    def mending(self, work: Callable[[], T]) -> T:
+        """Do some work. Where it meets damage in the cache, delete that and start it again."""
+        removed = set()
+        while True:
+            try:
+                return work()
+            except DamagedError as error:
+                if not error.path.startswith("cache/") or error.path in removed:
+                    raise
+                _log.warning("%s is damaged, and is made again.", self.store.url(error.path))
+                removed.add(error.path)
+                self.store.remove(error.path)
+                if error.path.endswith(SUFFIX):  # what struck one record has often struck more
+                    remove_damaged(self.store, posixpath.dirname(error.path))
+                self._listed.clear()
+
     def finished_beside(self, ref: Ref) -> set[str]:
         """The addresses of the records in the same folder as one. The store is asked once."""
         folder = posixpath.dirname(ref.address)
         if folder not in self._listed:
-            self._listed[folder] = {f"{folder}/{name}" for name in self.store.files(folder)}
+            sizes = self.store.sizes(folder)
+            self._listed[folder] = {f"{folder}/{name}" for name, size in sizes.items() if size}
         return self._listed[folder]
 
 

@@ -14,6 +14,7 @@ from aiohttp import ClientError as HttpError
 from botocore.exceptions import BotoCoreError, ClientError, InvalidConfigError
 from fsspec import AbstractFileSystem
 
+from ogfcloud.errors import ReadError
 from ogfcloud.io.files import is_local
 
 K = TypeVar("K")
@@ -25,6 +26,12 @@ STORE_ERRORS = (OSError, BotoCoreError, ClientError, HttpError)
 _ATTEMPTS = 8  # botocore's own 3 would not carry a long run through a store's bad hour
 _MOST_DELETES = 1000  # in one S3 request
 _REQUESTS_AT_ONCE = 32
+
+
+class DamagedError(ReadError):
+    """Something in the store is not what was written there."""
+
+    path = ""
 
 
 @dataclass(frozen=True)
@@ -62,6 +69,12 @@ class Store:
         """The full address of a path in the store."""
         return f"{self.root.rstrip('/')}/{path}"
 
+    def damaged(self, path: str) -> DamagedError:
+        """The error for a file or folder that cannot be used. A run rebuilds one of the cache."""
+        error = DamagedError(f"{self.url(path)} is damaged. Delete it and run again.")
+        error.path = path
+        return error
+
     def check(self) -> None:
         """Fail if the bucket cannot be listed. To a read, a missing one looks merely empty."""
         if is_local(self.root):
@@ -81,10 +94,18 @@ class Store:
 
     def files(self, folder: str) -> list[str]:
         """The sorted paths of all files below a folder, relative to it."""
+        return sorted(self.sizes(folder))
+
+    def sizes(self, folder: str) -> dict[str, int]:
+        """The bytes of each of `files`."""
         filesystem = self.filesystem
         prefix = filesystem._strip_protocol(self.url(folder)) + "/"
-        names = (name.removeprefix(prefix) for name in filesystem.find(prefix))
-        return sorted(name for name in names if not name.endswith(".partial"))
+        found = filesystem.find(prefix, detail=True).items()
+        return {
+            name.removeprefix(prefix): about["size"]
+            for name, about in found
+            if not name.endswith(".partial")
+        }
 
     def read(self, path: str) -> bytes:
         """A file's content."""
@@ -96,22 +117,36 @@ class Store:
             return json.loads(self.read(path))
         except FileNotFoundError:
             return None
+        except (json.JSONDecodeError, UnicodeDecodeError):
+            raise self.damaged(path) from None
 
-    def write(self, path: str, content: bytes) -> None:
-        """Write a file so that readers find the old content or the new, never a part."""
+    def write(self, path: str, content: bytes, *, durable: bool = False) -> None:
+        """Write a file so that readers find the old content or the new, never a part.
+
+        If it is `durable`, that holds even after a power cut.
+        """
         if not is_local(self.root):
             self.filesystem.pipe_file(self.url(path), content)
             return
         partial = self._prepare(f"{path}.{uuid.uuid4().hex}.partial")
         try:
             partial.write_bytes(content)
+            if durable:
+                _sync(partial)
             partial.replace(self.url(path))
         finally:
             partial.unlink(missing_ok=True)
 
-    def write_json(self, path: str, value: Any) -> None:
+    def sync(self, folder: str) -> None:
+        """Wait until all files below a folder, and their names, would outlast a power cut."""
+        if is_local(self.root):
+            top = Path(self.url(folder))
+            for path in [*top.rglob("*"), top, top.parent]:
+                _sync(path)
+
+    def write_json(self, path: str, value: Any, *, durable: bool = False) -> None:
         """Write a JSON file."""
-        self.write(path, json.dumps(value, indent=2, allow_nan=False).encode())
+        self.write(path, json.dumps(value, indent=2, allow_nan=False).encode(), durable=durable)
 
     def create(self, path: str, content: bytes) -> bool:
         """Write a file only if there is none. Of several callers at once, exactly one gets True."""
@@ -131,6 +166,13 @@ class Store:
         if is_local(self.root):
             self._prepare(path)
         self.filesystem.put_file(os.fspath(file), self.url(path))
+
+    def copy(self, path: str, to: str) -> None:
+        """Copy a file within the store. On S3 its content does not travel."""
+        if is_local(self.root):
+            self.write(to, self.read(path))
+        else:
+            self.filesystem.cp_file(self.url(path), self.url(to))
 
     def download(self, path: str, file: Path) -> None:
         """Copy a file out, without holding it in memory."""
@@ -157,6 +199,16 @@ class Store:
         file = Path(self.url(path))
         file.parent.mkdir(parents=True, exist_ok=True)
         return file
+
+
+def _sync(path: Path) -> None:
+    if path.is_dir() and os.name != "posix":  # Windows cannot open a folder
+        return
+    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def _create_file(file: Path, content: bytes) -> bool:

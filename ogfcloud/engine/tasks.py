@@ -8,7 +8,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, get_type_hints
 import xgboost
 
 from ogfcloud.engine.keys import cache_key
-from ogfcloud.engine.records import Ref
+from ogfcloud.engine.records import SUFFIX, Ref
 from ogfcloud.engine.store import Store
 from ogfcloud.models.devices import use_device
 from ogfcloud.parts import version_of
@@ -70,7 +70,7 @@ class Task(Generic[T]):
             return Ref(self.address, self.function.kind)
         device = GPU_DEVICE if self.gpu else None
         key = cache_key(self.function.version, self.arguments, self.options, device)
-        return Ref(f"cache/{self.function.name}/{key}.zip", self.function.kind)
+        return Ref(f"cache/{self.function.name}/{key}{SUFFIX}", self.function.kind)
 
     def using(self, **changes: Any) -> "Task[T]":
         """The same work with another `effort`, `gpu` or `address`."""

@@ -1,6 +1,7 @@
 """Stage `change` of an update: what differs from an earlier result, by pixel and by parcel."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import geopandas as gpd
 import numpy as np
@@ -26,9 +27,12 @@ _APPLICABLE_SHARE = 0.5
 
 @dataclass(frozen=True)
 class Baseline:
-    """The result that an update is compared with, if any is fit for that."""
+    """What an update follows on from."""
 
     result: Result | None
+    """The result that it is compared with, if any is fit for that."""
+    summary: dict[str, Any]
+    """What it takes over from the study's latest result."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +49,7 @@ def compare(run: Run, baseline: Baseline, classed: ParcelMap, aoa: ParcelAoa) ->
             "No change is given, because this model has no earlier result of a whole year, and "
             "part of a year cannot be compared with another year or with more of the same."
         )
-        return Outputs(notes=[note])
+        return Outputs(baseline.summary, [note])
     grid, file = run.inputs.grid, f"{RESULTS}/{earlier.id}/probability.tif"
     tiles = run.compute_keyed(
         {t: subtract_tile(ref, grid.tile_geobox(t), file) for t, ref in classed.tiles.items()}
@@ -54,7 +58,7 @@ def compare(run: Run, baseline: Baseline, classed: ParcelMap, aoa: ParcelAoa) ->
     tags = {"COMPARED_WITH": earlier.id}
     raster = GeoTiff(Mosaic(grid, tiles, "change"), "float32", description, tags)
     now = classed.parcels.assign(applicable_share=aoa.applicable_share)
-    return Outputs(rasters={"change": raster}) + _declined(now, earlier)
+    return Outputs(baseline.summary, rasters={"change": raster}) + _declined(now, earlier)
 
 
 def fall_threshold(changes: np.ndarray) -> float:

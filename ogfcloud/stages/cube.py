@@ -1,9 +1,12 @@
 """Stage `cube`: read each layer onto the grid, a tile or a few neighbours per task."""
 
 import logging
+import posixpath
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Container, Iterable
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -18,7 +21,7 @@ from ogfcloud.cube.items import LayerItems, TileItems
 from ogfcloud.cube.layer import Layer
 from ogfcloud.cube.tiles import Cube, WrittenTile
 from ogfcloud.engine.keys import cache_key, digest
-from ogfcloud.engine.records import Ref
+from ogfcloud.engine.records import SUFFIX, Ref
 from ogfcloud.engine.store import Store
 from ogfcloud.engine.tasks import Task, task
 from ogfcloud.errors import some
@@ -69,7 +72,7 @@ def build_layers(run: Run, grid: Grid, names: Iterable[str]) -> tuple[Cube, Outp
     run.compute([t for n in founds for t in _tile_tasks(run, layers[n], founds[n], records[n])])
     coverage = {}
     for name, layer in layers.items():
-        coverage[name] = _complete(run, layer, records[name], founds[name])["coverage"]
+        coverage[name] = _complete(run, layer, grid, records[name])["coverage"]
         notes = layer_notes(run.inputs, [name], grid)
         for note in notes if grid == run.inputs.grid else ():
             log.warning(note)  # a cube that is built alone has no result to carry it
@@ -98,8 +101,8 @@ def layer_notes(inputs: Inputs, names: Iterable[str], grid: Grid) -> list[str]:
     year, notes = f" in {inputs.config.year}" if inputs.config.year else "", []
     for name in names:
         found = inputs.items(name, grid)
-        own, manifest = list(found.notes), inputs.store.read_json(_layer(name, found).manifest)
-        if manifest and manifest["items"] == digest(found.keys):
+        own, manifest = list(found.notes), _layer(name, found).read_manifest(inputs.store)
+        if manifest:
             own += [fault.format(some(ids)) for fault, ids in manifest["faults"].items()]
             own += manifest["missing"]
             own += _seam_notes(_seams(found, manifest)) if grid == inputs.grid else []
@@ -149,25 +152,20 @@ def write_tiles(
 
 
 def _layer(name: str, found: LayerItems) -> Layer:
-    # New scenes replace some tiles of a catalogue's layer; other files make another layer.
-    files = None if found.source.catalogued else found.keys
-    key = cache_key(found.source, found.grid, found.layout, files)
-    return Layer(name, f"cache/cube/{name}-{key}", found.layout)
+    family = cache_key(found.source, found.grid, found.layout)
+    return Layer(name, f"cache/cube/{name}-{family}/{digest(found.keys)}", found.layout)
 
 
 def _records(layer: Layer, found: LayerItems) -> Records:
+    names = {tile: f"{tile[0]}_{tile[1]}-{found.key_of(tile)}" for tile in found.grid.tiles}
     return {
-        tile: Ref(f"{layer.records}/{tile[0]}_{tile[1]}-{found.key_of(tile)}.zip", WrittenTile)
-        for tile in found.grid.tiles
+        t: Ref(f"{layer.family}/tiles/{name}{SUFFIX}", WrittenTile) for t, name in names.items()
     }
 
 
 def _tile_tasks(run: Run, layer: Layer, found: LayerItems, records: Records) -> list[Task]:
-    grid, store = found.grid, run.store
-    finished = _drop_stale(run, layer, records)
-    if len(finished) < len(records):
-        store.remove(layer.manifest)
-        layer.create(store, grid)
+    grid = found.grid
+    finished = _finished_tiles(run, layer, grid, records)
 
     def task_for(tiles: list[Tile]) -> Task:
         corners = np.array([[(s.start, s.stop) for s in grid.window(tile)] for tile in tiles])
@@ -191,32 +189,52 @@ def _tile_tasks(run: Run, layer: Layer, found: LayerItems, records: Records) -> 
     return [task_for(tiles) for tiles in groups.values()]
 
 
-def _drop_stale(run: Run, layer: Layer, wanted: Records) -> set[Tile]:
-    """Delete the records of tiles whose items changed or whose data is gone; return the rest."""
-    store, stored = run.store, layer.stored_tiles(run.store)
-    listed = {f"{layer.records}/{name}" for name in store.files(layer.records)}
-    recorded = {tile for tile, ref in wanted.items() if ref.address in listed}
-    absent = list(recorded - stored)  # Zarr writes nothing for a tile with no data
-    lost = zip(absent, run.load(wanted[tile] for tile in absent), strict=True)
-    finished = recorded - {tile for tile, written in lost if written.valid_cells}
-    if stale := listed - {wanted[tile].address for tile in finished}:
+def _finished_tiles(run: Run, layer: Layer, grid: Grid, records: Records) -> set[Tile]:
+    """The tiles that need no reading, once those that other versions have are copied from there."""
+    store = run.store
+    sizes = {f"{layer.family}/{name}": size for name, size in store.sizes(layer.family).items()}
+    if not all(sizes.values()):
+        raise store.damaged(layer.family)
+    recorded = {tile for tile, ref in records.items() if ref.address in sizes}
+    absent = [tile for tile in recorded if f"{layer.folder}/{layer.shards(tile)[-1]}" not in sizes]
+    written = zip(absent, run.load(records[tile] for tile in absent), strict=True)
+    lost = {tile for tile, record in written if record.valid_cells}
+    if lost or len(recorded) < len(records):
         store.remove(layer.manifest)
-        store.at_once(store.remove, stale)
-    return finished
+        layer.create(store, grid)
+    manifests = [
+        path for path in sizes if lost and path.endswith(posixpath.basename(layer.manifest))
+    ]
+    for other in (replace(layer, folder=posixpath.dirname(path)) for path in manifests):
+        theirs = set((other.read_manifest(store) or {}).get("tiles", ()))
+        shared = [tile for tile in lost if records[tile].address in theirs]
+        lost -= set(
+            compress(shared, store.at_once(partial(_copy, store, other, layer, sizes), shared))
+        )
+    store.at_once(store.remove, [records[tile].address for tile in lost])
+    return recorded - lost
 
 
-def _complete(run: Run, layer: Layer, records: Records, found: LayerItems) -> dict[str, Any]:
+def _copy(store: Store, source: Layer, layer: Layer, files: Container[str], tile: Tile) -> bool:
+    """Copy a tile from another version of a layer, if that still has it."""
+    shards = [shard for shard in layer.shards(tile) if f"{source.folder}/{shard}" in files]
+    for shard in shards:
+        store.copy(f"{source.folder}/{shard}", f"{layer.folder}/{shard}")
+    return layer.shards(tile)[-1] in shards
+
+
+def _complete(run: Run, layer: Layer, grid: Grid, records: Records) -> dict[str, Any]:
     """Write a layer's manifest, with the share of the area's cells that it has, and its flaws."""
-    manifest, key = run.store.read_json(layer.manifest), digest(found.keys)
-    if manifest and manifest["items"] == key:
+    if manifest := layer.read_manifest(run.store):
         return manifest
+    layer.create(run.store, grid)
     tiles = run.load(records.values(), "valid_cells", "area_cells", "faults", "missing", "seams")
     faults = defaultdict(list)
     for fault, item in sorted({tuple(pair) for tile in tiles for pair in tile.faults}):
         faults[fault].append(item)
     missing = [set(tile.missing) for tile in tiles if tile.missing is not None]
     manifest = {
-        "items": key,
+        "tiles": [ref.address for ref in records.values()],
         "coverage": sum(t.valid_cells for t in tiles) / sum(t.area_cells for t in tiles),
         "faults": faults,
         "seams": [row for tile in tiles for row in tile.seams],

@@ -1,5 +1,6 @@
 """Stage `report`: write all outputs to a new folder, then point `latest` at it."""
 
+import logging
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ import geopandas as gpd
 
 from ogfcloud import __version__
 from ogfcloud.core.run import Run
-from ogfcloud.core.series import latest_of
+from ogfcloud.core.series import Series
 from ogfcloud.core.stage import Outputs
 from ogfcloud.engine.formats import CARD, FORMAT, LATEST, RESULTS, SUMMARY, to_json
 from ogfcloud.engine.keys import digest
@@ -21,20 +22,35 @@ from ogfcloud.result import Result
 
 _UNFINISHED = "cache/publishing.json"
 
+log = logging.getLogger(__name__)
+
 
 def publish(run: Run, outputs: Outputs) -> Result:
-    """Publish a result, unless the study's latest holds the same."""
-    settings, steps = run.config.published, len(outputs.rasters) + 2
-    key = digest(__version__, settings, outputs)
-    if (latest := _latest(run)) and latest.id.endswith(key[:8]):
-        run.progress.reuse(steps)
-        return latest
+    """Publish a result, unless the latest holds the same, or is its update to a later year."""
+    config, steps = run.config, len(outputs.rasters) + 2
+    outputs = Outputs({"settings": config.published, "inputs": run.inputs.fingerprints}) + outputs
+    key = digest(__version__, outputs)
+    if latest := _latest(run):
+        origin, later_year = (
+            latest.summary["origin"],
+            (latest.summary["year"] or 0) > (config.year or 0),
+        )
+        if latest.id.endswith(key[:8]) or (later_year and origin["key"] == key):
+            run.progress.reuse(steps)
+            return latest
+        if later_year:
+            log.warning(
+                "This result is of %s. Updates had reached %s, and `update` carries it on.",
+                config.year,
+                latest.summary["year"],
+            )
     run.progress.add(steps)
     now = datetime.now(UTC)
     path = f"{RESULTS}/{now:%Y%m%dT%H%M%S.%f}"[:-3] + f"Z-{key[:8]}"
     with draft_folder() as folder:
         _write_maps(run, outputs, folder)
-        provenance = {"created": now.isoformat(timespec="seconds"), "settings": settings}
+        origin = outputs.summary.get("origin", {"key": key, "year": config.year})
+        provenance = {"created": now.isoformat(timespec="seconds"), "origin": origin}
         _write_files(run, outputs, folder, provenance)
         run.progress.advance()
         write_report(Result(folder))
@@ -42,7 +58,7 @@ def publish(run: Run, outputs: Outputs) -> Result:
         write_catalog(Result(folder))
         _upload(run, folder, path)
     run.lease.check()
-    run.store.write_json(LATEST, {"format": FORMAT, "path": path, "key": key})
+    run.store.write_json(LATEST, {"format": FORMAT, "path": path, "key": key}, durable=True)
     run.progress.advance()
     return Result(run.store.url(path))
 
@@ -51,7 +67,7 @@ def _latest(run: Run) -> Result | None:
     """The study's latest result. A pointer to a deleted one is mended by publishing anew."""
     pointer = run.store.read_json(LATEST)
     if pointer and run.store.exists(f"{pointer['path']}/{SUMMARY}"):
-        return latest_of(run.store, run.config.series)
+        return Series(run.config).latest()
     return None
 
 
@@ -124,5 +140,7 @@ def _upload(run: Run, folder: Path, path: str) -> None:
         lambda file: store.upload(file, f"{path}/{file.relative_to(folder).as_posix()}"),
         (file for file in sorted(folder.rglob("*")) if file.is_file() and file != folder / SUMMARY),
     )
-    store.write(f"{path}/{SUMMARY}", (folder / SUMMARY).read_bytes())
+    store.sync(path)
+    store.write(f"{path}/{SUMMARY}", (folder / SUMMARY).read_bytes(), durable=True)
+    store.sync(path)
     store.remove(_UNFINISHED)

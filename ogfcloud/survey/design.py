@@ -66,6 +66,7 @@ def design_survey(
         table = _describe(design.units.loc[drawn["unit"]], frame.centres(drawn), design.strata)
         record = {
             "format": FORMAT,
+            "study": summary["name"],
             "result": result.id,
             "year": summary["year"],
             "simulated": summary["simulated"],
@@ -77,7 +78,7 @@ def design_survey(
         }
         name = "".join(np.random.default_rng(int(digest(record, table), 16)).choice(_LETTERS, 5))
         # One that another release drew for this request may be in the field already.
-        for other in find_surveys(store).values():
+        for other in find_surveys(store, result).values():
             if other.id != name and all(other.record[k] == record[k] for k in ("result", "margin")):
                 return other
         table.insert(0, "site", [f"{name}-{number + 1:04}" for number in range(len(table))])

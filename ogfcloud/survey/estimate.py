@@ -77,11 +77,11 @@ def estimate_survey(
     """
     store = output_of(result, output)
     with explained(store):
-        surveys = find_surveys(store)
+        surveys = find_surveys(store, result)
         if not surveys:
             raise InputError(
-                f"{store.root} holds no survey, and only a probability sample gives an unbiased "
-                "estimate. Draw one with `ogfcloud survey design`."
+                f"{store.root} holds no survey of this study, and only a probability sample gives "
+                "an unbiased estimate. Draw one with `ogfcloud survey design`."
             )
         if path is None and len(surveys) > 1:
             raise InputError(f"{store.root} holds the surveys {some(surveys)}. Name the sheet.")

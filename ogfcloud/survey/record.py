@@ -92,11 +92,12 @@ def output_of(result: Result, output: str | Path | None) -> Store:
     return Store(root)
 
 
-def find_surveys(store: Store) -> dict[str, Survey]:
-    """An output's complete surveys, by id."""
+def find_surveys(store: Store, result: Result) -> dict[str, Survey]:
+    """The complete surveys of a result's study in an output, by id."""
     files = map(PurePosixPath, store.files(SURVEYS))
-    names = [file.parts[0] for file in files if file.parts[1:] == (RECORD,)]
-    return {name: Survey(store, name) for name in names}
+    surveys = [Survey(store, file.parts[0]) for file in files if file.parts[1:] == (RECORD,)]
+    names = None, result.summary["name"]
+    return {survey.id: survey for survey in surveys if survey.record["study"] in names}
 
 
 def keep(store: Store, files: dict[str, bytes]) -> None:

@@ -16,7 +16,7 @@ from ogfcloud import InputError
 from ogfcloud.core.fitting import train_model
 from ogfcloud.engine.cluster import connect
 from ogfcloud.engine.keys import digest
-from ogfcloud.engine.progress import Progress
+from ogfcloud.engine.progress import Progress, read_status
 from ogfcloud.engine.records import put
 from ogfcloud.engine.runner import IN_FLIGHT_PER_THREAD, Runner
 from ogfcloud.engine.store import Store
@@ -48,7 +48,7 @@ def test_calls_share_equal_tasks_and_go_on_from_their_results(runner):
         runner.progress.begin("stage")
         runner.progress.expect(6, 6)
         assert runner.side_by_side(thrice, [1, 1, 2]) == [8, 8, 16]
-    counts = runner.store.read_json("status.json")["stages"]["stage"]
+    counts = read_status(runner.store, "")["stages"]["stage"]
     assert counts == {"done": 9, "total": 9, "computed": 4}
 
 

@@ -108,17 +108,3 @@ def test_until_stops_early_and_publishes_nothing(tmp_path):
     assert list(study.status()["stages"]) == ["cube", "table"]
     with pytest.raises(InputError, match="no result yet"):
         study.latest()
-
-
-def test_a_study_without_a_name_is_the_same_under_any_file_name(tmp_path):
-    tiny.write_study(tmp_path, map={"area_replicates": 0})
-    unnamed = (tmp_path / "study.yaml").read_text().replace("name: tiny\n", "", 1)
-    (tmp_path / "study.yaml").write_text(unnamed)
-    (tmp_path / "in-the-chart.yaml").write_text(unnamed)
-    here, there = (Study.from_file(tmp_path / f) for f in ("study.yaml", "in-the-chart.yaml"))
-    here.run(progress=False)
-    tiny.write_raster(tmp_path / "height.tif", tiny.make_height(gap=0.2))
-    updated = there.update(progress=False)
-    assert updated.summary["name"] == "in-the-chart"
-    assert here.latest().id == updated.id
-    assert len(here.results()) == 2
