@@ -190,7 +190,7 @@ class _Dispatch:
             futures = runner.client.map(
                 execute,
                 [runner.store] * len(alike),
-                alike,
+                [task.pack() for task in alike],
                 key=f"ogfcloud-{runner.progress.stage}",
                 resources=GPU_RESOURCE if gpu else None,
                 pure=False,

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, update_wrapper
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, get_type_hints
 
+import cloudpickle
 import xgboost
 
 from ogfcloud.engine.keys import cache_key
@@ -54,7 +55,7 @@ class Task(Generic[T]):
     """One unit of work. It is safe to repeat, and finished once its record exists."""
 
     function: TaskFunction[..., T]
-    arguments: tuple[Any, ...] = field(repr=False)  # may hold signed URLs, and Dask logs reprs
+    arguments: tuple[Any, ...] = field(repr=False)  # may hold signed URLs
     options: dict[str, Any] = field(repr=False)
     effort: float = 1.0
     """Its rough cost beside the stage's other tasks, for the estimate of time left."""
@@ -76,14 +77,26 @@ class Task(Generic[T]):
         """The same work with another `effort`, `gpu` or `address`."""
         return replace(self, **changes)
 
+    def pack(self) -> "Packed":
+        """What travels to a worker. The scheduler does not open it, so needs no other package."""
+        return Packed(cloudpickle.dumps(self))
 
-def execute(store: Store, work: Task) -> Exception | None:
+
+class Packed:
+    """A pickled task. Dask logs its arguments' reprs, and this one's shows no signed URL."""
+
+    def __init__(self, content: bytes) -> None:
+        self.content = content
+
+
+def execute(store: Store, packed: Packed) -> Exception | None:
     """Run a task on one core and save its record.
 
     A failure is returned for the driver to raise. Raised here, Dask would also print it with a
     traceback, which a user's mistake should not get.
     """
     try:
+        work = cloudpickle.loads(packed.content)
         with (
             limit_cores(1),
             # A model's own `nthread` does not reach the code that takes in labels or saves trees.

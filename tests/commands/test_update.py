@@ -110,7 +110,7 @@ def test_the_stored_model_refuses_another_embedding_and_other_parcels(tmp_path, 
     with pytest.raises(InputError, match="space is 'v2', and the stored model needs 'v1'"):
         write_study(tmp_path, SCENES | {"space": "v2"}).update(progress=False)
     tiny.make_parcels().drop(index=14).to_file(tmp_path / "parcels.gpkg")
-    with pytest.raises(InputError, match="parcels are not those"):
+    with pytest.raises(InputError, match="parcels: this is not what the model"):
         write_study(tmp_path).update(progress=False)
 
 

@@ -89,4 +89,5 @@ def test_a_tile_is_replaced_without_being_read(tmp_path, monkeypatch):
     with monkeypatch.context() as patched:
         patched.setattr(LocalStore, "get", lambda *_, **__: pytest.fail("read a file"))
         layer.write(store, GRID.window((0, 1)), layer.layout.blank((140, 138)))
-    assert layer.stored_tiles(store) == {(0, 0)}
+    stored = [store.exists(f"{layer.folder}/{layer.shards(tile)[-1]}") for tile in GRID.tiles]
+    assert stored == [True, False]

@@ -23,5 +23,5 @@ def fit_and_count_new_threads(store):
 def test_a_fit_in_a_task_starts_no_threads_to_compete_with_other_tasks(tmp_path):
     store, work = Store(str(tmp_path)), fit_and_count_new_threads()
     with ThreadPoolExecutor(1) as fresh_thread:  # OpenMP keeps a team for each calling thread
-        assert fresh_thread.submit(execute, store, work).result() is None
+        assert fresh_thread.submit(execute, store, work.pack()).result() is None
     assert work.ref.load(store) == 0

@@ -126,7 +126,7 @@ def test_layers_align_exactly_and_tile_size_changes_no_value(tmp_path):
 def test_each_task_owns_one_shard_and_a_lost_one_is_never_a_gap(tmp_path):
     study = make_study(tmp_path, {"eo": write_worldcover(tmp_path)}, 16)
     cube, store = build(study)[0], ParcelInputs(study.config).store
-    shards = sorted((tmp_path / "out").glob("cache/cube/*/layer.zarr/values/c/0/*/*"))
+    shards = sorted((tmp_path / "out").glob("cache/cube/*/*/layer.zarr/values/c/0/*/*"))
     assert len(shards) == len(cube.grid.tiles) == tiny.computed(study)["cube"]
     shards[0].unlink()
     with pytest.raises(ReadError, match="damaged"):

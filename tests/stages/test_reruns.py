@@ -43,17 +43,19 @@ def test_a_changed_raster_is_read_again_and_so_is_its_return(folder, plain_resul
 
 
 def test_a_lost_shard_is_rebuilt(folder):
-    next(folder.glob("out/cache/cube/height-*/layer.zarr/values/c/0/0/1")).unlink()
+    next(folder.glob("out/cache/cube/height-*/*/layer.zarr/values/c/0/0/1")).unlink()
     study = Study.from_file(folder / "study.yaml")
     assert study.cube(progress=False)["height"].notnull().all()
     assert tiny.computed(study) == {"cube": 1}
 
 
-def test_a_shard_with_other_values_is_refused(folder):
-    shards = next(folder.glob("out/cache/cube/height-*/layer.zarr/values/c/0/0"))
+def test_a_shard_with_other_values_is_made_again(folder, plain_result):
+    shards = next(folder.glob("out/cache/cube/height-*/*/layer.zarr/values/c/0/0"))
     shutil.copy(shards / "0", shards / "1")
-    with pytest.raises(InputError, match="damaged"):
-        tiny.write_study(folder, seed=1).run(progress=False)
+    shutil.rmtree(folder / "out/cache/score_tile")
+    study = Study.from_file(folder / "study.yaml")
+    assert study.run(progress=False).id == plain_result.id
+    np.testing.assert_array_equal(study.cube()["height"][0], tiny.make_height()[1:-1, 1:-1])
 
 
 def test_an_open_cube_keeps_its_values_when_the_file_changes(folder):
