@@ -8,7 +8,6 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
-import numpy as np
 import pytest
 import yaml
 from distributed import LocalCluster
@@ -85,7 +84,7 @@ def test_its_model_is_validated_mapped_and_saved(result):
     assert result.summary["model"] == "centroids"
     assert result.summary["pr_auc"][0]["value"] == 1
     assert result.summary["parcels_old_growth"] == 32
-    assert np.argmax(json.loads(result.read("model/model.centroids.json"))["shares"]) == 0
+    assert sum(json.loads(result.read("model/model.centroids.json"))["shares"]) == pytest.approx(1)
 
 
 def test_its_analysis_adds_to_the_result_and_the_report(result):

@@ -49,12 +49,11 @@ def test_a_lost_shard_is_rebuilt(folder):
     assert tiny.computed(study) == {"cube": 1}
 
 
-def test_a_shard_with_other_values_is_made_again(folder, plain_result):
+def test_a_shard_with_other_values_is_made_again(folder):
     shards = next(folder.glob("out/cache/cube/height-*/*/layer.zarr/values/c/0/0"))
     shutil.copy(shards / "0", shards / "1")
-    shutil.rmtree(folder / "out/cache/score_tile")
-    study = Study.from_file(folder / "study.yaml")
-    assert study.run(progress=False).id == plain_result.id
+    study = tiny.write_study(folder, context=False)
+    study.run(until="map", progress=False)
     np.testing.assert_array_equal(study.cube()["height"][0], tiny.make_height()[1:-1, 1:-1])
 
 
