@@ -94,7 +94,7 @@ def same_parcels(now: gpd.GeoDataFrame, before: gpd.GeoDataFrame) -> np.ndarray:
 def subtract_tile(store: Store, now: Ref[ClassedTile], geobox: GeoBox, earlier: str) -> ChangeTile:
     """Compare a mapped tile with an earlier result's raster."""
     with RasterFile(store.url(earlier)) as file:
-        image = file.image([Band(1)], abs(geobox.resolution.x), resampling="nearest")
+        image = file.image([Band(resampling="nearest")], abs(geobox.resolution.x))
         before = warp(image, geobox)[0]
     return ChangeTile(now.load(store).probability - before)
 
