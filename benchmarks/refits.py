@@ -84,7 +84,7 @@ def main(quick: bool) -> None:
         ends, area_s = _plain_area(found, plain, outputs.tables["area_replicates"]["threshold"])
     sweep = outputs.tables["sweep"].query("feature_set == 'all' and buffer_km > 0")
     curve_gap = np.abs(sweep["buffered"].to_numpy() - curve).max()
-    ours = [outputs.summary[f"old_growth_ha_{end}"] for end in ("low", "high")]
+    ours = [outputs.summary[f"classified_ha_{end}"] for end in ("low", "high")]
     end_gap = np.abs(np.divide(ours, ends) - 1).max()
     report(f"Sweep, curves within {curve_gap:.3f}", seconds["sweep"], "plain", sweep_s, goal=5)
     report(f"Area, interval ends within {end_gap:.1%}", seconds["area"], "plain", area_s, goal=5)

@@ -20,6 +20,7 @@ from ogfcloud.stages.aoa import Aoa, ParcelAoa, assess_applicability, assess_par
 from ogfcloud.stages.area import ParcelMap, count_hectares, refit_replicates
 from ogfcloud.stages.change import compare
 from ogfcloud.stages.cube import build_cube
+from ogfcloud.stages.estimate import estimate_area
 from ogfcloud.stages.ground import find_forest, find_parcels
 from ogfcloud.stages.map import Map, map_ground, map_likelihood
 from ogfcloud.stages.model import fit_model
@@ -27,7 +28,12 @@ from ogfcloud.stages.parcels import label_parcels
 from ogfcloud.stages.presences import label_presences
 from ogfcloud.stages.publish import publish
 from ogfcloud.stages.region import check_region, map_region
-from ogfcloud.stages.saved import SavedModel, load_saved_model, load_saved_replicates
+from ogfcloud.stages.saved import (
+    SavedModel,
+    load_saved_calibration,
+    load_saved_model,
+    load_saved_replicates,
+)
 from ogfcloud.stages.validate import validate
 
 STAGES = [
@@ -41,6 +47,8 @@ STAGES = [
     Stage("map", find_parcels),
     Stage("map", map_ground),
     Stage("map", map_likelihood),
+    Stage("area", estimate_area),
+    Stage("area", load_saved_calibration),
     Stage("area", refit_replicates),
     Stage("area", load_saved_replicates),
     Stage("area", count_hectares),

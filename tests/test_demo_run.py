@@ -84,6 +84,12 @@ def test_the_demo_shows_that_a_buffer_takes_away_the_skill_of_coordinates(demo):
     assert demo.summary["feature_set"] == "embeddings"
 
 
+def test_the_demo_estimates_its_true_hectares(demo, folder):
+    truth = pd.read_csv(folder / "demo/simulated/truth.csv").query("old_growth == 1")["area_ha"]
+    assert demo.summary["labelling"] in ("clear_cases", "region")
+    assert demo.summary["old_growth_ha_low"] < truth.sum() < demo.summary["old_growth_ha_high"]
+
+
 def test_the_changed_setting_gives_a_second_result_from_the_same_model(folder, printed):
     first, second = Study.from_file(folder / "mine.yaml").results()
     assert (first.summary["aoa_rule"], second.summary["aoa_rule"]) == ("whisker", "fence")
@@ -105,4 +111,4 @@ def test_the_readme_maps_a_readers_own_files(folder, demo):
     assert (folder / "my-forest/study.yaml").exists()
     study = tiny.write_study(folder / "my-forest")  # the reader's files, and their edits
     assert str(study.config.output) in follow(steps[edit:], folder)
-    assert study.latest().summary["old_growth_ha"] == 32 * tiny.PARCEL_HA
+    assert study.latest().summary["classified_ha"] == 32 * tiny.PARCEL_HA

@@ -1,6 +1,7 @@
 """Whole runs on real data. They check the pipeline; neither set has true old-growth labels."""
 
 import numpy as np
+import pytest
 import rasterio
 
 from ogfcloud import Applicability, Study, TreeScorer
@@ -68,7 +69,12 @@ def test_norway_runs_through_the_tuned_kernels_with_the_skill_of_plain_xgboost(
     }
     result = Study.from_dict(settings, real_data / "norway").run(workers=1, progress=False)
     assert result.metrics.query("metric == 'pr_auc'")["value"].item() >= 0.57
-    assert result.summary["old_growth_ha_low"] < result.summary["old_growth_ha_high"]
+    assert result.summary["labelling"] == "clear_cases"
+    true_ha = 582.7072  # every stand of 120 years or more is labelled
+    assert result.summary["old_growth_ha_low"] == pytest.approx(true_ha)
+    assert result.summary["old_growth_ha"] < 2 * true_ha
+    assert result.summary["old_growth_ha_high"] < 3.5 * true_ha
+    assert result.summary["classified_ha_low"] < result.summary["classified_ha_high"]
     assert any("Touching parcels" in note for note in result.summary["notes"])
     assert rows[TreeScorer] > 5 * tiny.read_map(result, "probability").count()
     with rasterio.open(result.path / "dissimilarity.tif") as raster:

@@ -103,7 +103,7 @@ def assert_same_results(one, other):
     assert one.held_out.equals(other.held_out)
     assert one.metrics.equals(other.metrics)
     assert one.parcels.drop(columns="geometry").equals(other.parcels.drop(columns="geometry"))
-    for key in ("old_growth_ha", "old_growth_ha_low", "old_growth_ha_high", "aoa_threshold"):
+    for key in ("old_growth_ha", "old_growth_ha_low", "classified_ha_high", "aoa_threshold"):
         assert one.summary[key] == other.summary[key]
     for name in ("probability", "old_growth", "dissimilarity", "applicable"):
         np.testing.assert_array_equal(read_map(one, name).data, read_map(other, name).data)

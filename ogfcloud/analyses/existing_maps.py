@@ -10,7 +10,14 @@ from pydantic import Field
 
 from ogfcloud.analyses.base import Analysis
 from ogfcloud.analyses.breakdown import find_strata, roc_bars, strata
-from ogfcloud.analyses.other_maps import ExistingMap, PolygonTile, RasterTile, check_map, map_tiles
+from ogfcloud.analyses.other_maps import (
+    ExistingMap,
+    PolygonTile,
+    RasterTile,
+    check_map,
+    map_tiles,
+    threshold_of,
+)
 from ogfcloud.analyses.scores import histogram
 from ogfcloud.core.ground import GroundTile, UnitSums, add_up, mean_of
 from ogfcloud.core.inputs import Inputs
@@ -25,7 +32,7 @@ from ogfcloud.errors import under_key
 from ogfcloud.mapping.summaries import agreement
 from ogfcloud.parcels.pixels import enclosed_pixels
 from ogfcloud.report.blocks import Block, Table, Text
-from ogfcloud.report.numbers import buffer, count, estimate, hectares, percent
+from ogfcloud.report.numbers import buffer, count, estimate, hectares, percent, score
 from ogfcloud.report.sections.skill import OTHER_METRICS
 from ogfcloud.report.tables import csv_path, of_mapped
 from ogfcloud.result import Result
@@ -35,8 +42,6 @@ from ogfcloud.stages.parcels import ParcelLabels
 from ogfcloud.validation.jackknife import skill_by_stratum, skill_intervals
 from ogfcloud.validation.metrics import overlap_coefficient, score_histogram
 
-THRESHOLD = 0.5
-"""A parcel is old-growth in another map from this mean of its pixels."""
 _OURS = "This study"
 
 
@@ -66,7 +71,7 @@ class ExistingMaps(Analysis):
         for name, settings in self.existing_maps.items():
             scores = _read(run, settings, labels, mapped)
             found[name] = _compare(scores, labels, classed.parcels) | _skill_of(
-                scores.tested, labels, groups
+                scores, labels, groups
             )
         notes = [
             f"The existing map {name} calls no mapped pixel old-growth. Check its `values`, its "
@@ -90,8 +95,8 @@ class ExistingMaps(Analysis):
         maps = result.table("existing_maps")
         yield Text(
             "A parcel's score in another map is the mean of its pixels, and it counts as "
-            "old-growth from 0.5. A map made for another purpose, or from the same records as "
-            "these labels, will look worse or better than it is."
+            "old-growth from that map's threshold. A map made for another purpose, or from the "
+            "same records as these labels, will look worse or better than it is."
         )
         yield _skill(result)
         yield _areas(result, maps)
@@ -117,6 +122,7 @@ class _Scores(NamedTuple):
     """The mean of each parcel's mapped pixels."""
     tested: np.ndarray
     """The mean of the pixels that tested our models, for each training parcel."""
+    threshold: float
     continuous: bool
     positive_ha: float
     no_data_share: float
@@ -129,6 +135,7 @@ def sum_existing(
     tile: CubeTile,
     stored: Ref[GroundTile],
     shapes: Ref[np.ndarray],
+    threshold: float,
 ) -> ExistingTile:
     """Sum another map over a tile of the ground."""
     ground, values = stored.load(store), other.read(store, tile.geobox)
@@ -137,16 +144,16 @@ def sum_existing(
     tested = GroundTile.of(np.where(tile.valid(store), owners, -1))
     # Single-precision values add up exactly, so equal scores stay tied in parcels of any size.
     scores, inside = np.nan_to_num(values).astype(np.float32), ground.owners >= 0
-    planes = scores, np.isnan(values), scores >= THRESHOLD, (scores > 0) & (scores < 1)
+    planes = scores, np.isnan(values), scores >= threshold, (scores > 0) & (scores < 1)
     sums = ground.sum(np.flatnonzero(inside), [plane[inside] for plane in planes])
     tested_sums = tested.sum(np.flatnonzero(tested.owners >= 0), [scores[tested.owners >= 0]])
     return ExistingTile(ground.units, sums, tested.units, tested_sums)
 
 
 def _read(run: Run, settings: ExistingMap, labels: ParcelLabels, mapped: Map) -> _Scores:
-    ground, pixels = mapped.ground, labels.training.pixels
+    ground, pixels, threshold = mapped.ground, labels.training.pixels, threshold_of(settings)
     parts = run.gather(
-        sum_existing(other, mapped.imagery[tile], ground.tiles[tile], labels.shapes)
+        sum_existing(other, mapped.imagery[tile], ground.tiles[tile], labels.shapes, threshold)
         for tile, other in map_tiles(run, settings, ground.tiles).items()
     )
     sums, blank, positive, fractional = add_up(parts, 4, len(ground.pixels))
@@ -154,6 +161,7 @@ def _read(run: Run, settings: ExistingMap, labels: ParcelLabels, mapped: Map) ->
     return _Scores(
         mapped=mean_of(sums, ground.pixels),
         tested=tested / pixels,
+        threshold=threshold,
         continuous=bool(fractional.any()),
         positive_ha=positive.sum() * mapped.grid.cell_ha,
         no_data_share=blank.sum() / ground.pixels.sum(),
@@ -163,9 +171,10 @@ def _read(run: Run, settings: ExistingMap, labels: ParcelLabels, mapped: Map) ->
 def _compare(
     scores: _Scores, labels: ParcelLabels, parcels: pd.DataFrame
 ) -> dict[str, pd.DataFrame]:
-    classes, theirs = labels.training.labels, scores.mapped >= THRESHOLD
+    classes, theirs = labels.training.labels, scores.mapped >= scores.threshold
     overview = {
         "kind": "continuous" if scores.continuous else "binary",
+        "threshold": scores.threshold,
         "old_growth_ha": parcels["mapped_ha"][theirs].sum(),
         "old_growth_pixel_ha": scores.positive_ha,
         "no_data_share": scores.no_data_share,
@@ -182,11 +191,11 @@ def _compare(
 
 
 def _skill_of(
-    scores: np.ndarray, labels: ParcelLabels, groups: pd.DataFrame
+    found: _Scores, labels: ParcelLabels, groups: pd.DataFrame
 ) -> dict[str, pd.DataFrame]:
-    classes, zones = labels.training.labels, labels.zones
-    found = skill_intervals(classes, scores, zones, predicted=scores >= THRESHOLD)
-    rows = [(metric, *skill) for metric, skill in found.items()]
+    classes, zones, scores = labels.training.labels, labels.zones, found.tested
+    skills = skill_intervals(classes, scores, zones, predicted=scores >= found.threshold)
+    rows = [(metric, *skill) for metric, skill in skills.items()]
     tables = {"existing_metrics": pd.DataFrame(rows, columns=["metric", "value", "low", "high"])}
     if not groups.empty:
         tables["existing_strata"] = skill_by_stratum(classes, scores, groups, zones=zones)
@@ -207,10 +216,15 @@ def _skill(result: Result) -> Table:
 
 
 def _areas(result: Result, maps: pd.DataFrame) -> Table:
-    ours = {key: result.summary[key] for key in ("old_growth_ha", "old_growth_pixel_ha")}
+    ours = {
+        "threshold": result.summary["parcel_threshold"],
+        "old_growth_ha": result.summary["classified_ha"],
+        "old_growth_pixel_ha": result.summary["old_growth_pixel_ha"],
+    }
     rows = pd.concat([maps, pd.DataFrame([{"map": _OURS, "no_data_share": 0.0, **ours}])])
     cells = {
         "Map": rows["map"],
+        "Threshold": rows["threshold"].map(score),
         "Hectares by parcel": rows["old_growth_ha"].map(hectares),
         "Share of mapped ground": (rows["old_growth_ha"] / result.summary["mapped_ha"]).map(
             percent
@@ -221,7 +235,9 @@ def _areas(result: Result, maps: pd.DataFrame) -> Table:
     caption = (
         "Within the ground that we mapped. Where a map has no data, it counts as not old-growth."
     )
-    return Table("Old-growth area", pd.DataFrame(cells), [csv_path("existing_maps")], caption)
+    return Table(
+        "Area classed as old-growth", pd.DataFrame(cells), [csv_path("existing_maps")], caption
+    )
 
 
 def _agreement(rows: pd.DataFrame) -> Table:

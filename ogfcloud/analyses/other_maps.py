@@ -17,11 +17,13 @@ from ogfcloud.core.inputs import Inputs
 from ogfcloud.core.run import Run
 from ogfcloud.cube.items import LayerItems, TileItems, find_items
 from ogfcloud.cube.shapes import pixel_owners
+from ogfcloud.engine.formats import THRESHOLD_TAG
 from ogfcloud.engine.records import Ref, put
 from ogfcloud.engine.store import Store
 from ogfcloud.errors import InputError, some
 from ogfcloud.grid import Grid, Tile
 from ogfcloud.io.names import find_column
+from ogfcloud.io.rasters import RasterFile
 from ogfcloud.io.vectors import require_polygons
 from ogfcloud.parcels.columns import is_blank, is_one_of
 from ogfcloud.parcels.pixels import centre_pixels
@@ -46,6 +48,8 @@ class ExistingMap(Settings):
     """The polygons' column of classes, or of scores from 0 to 1."""
     values: Several[Value] = ()
     """The classes that mean old-growth. Leave it out for scores, or for a map of 0 and 1."""
+    threshold: float | None = Field(None, gt=0, le=1)
+    """The score that means old-growth. Default: that of a raster made by ogfcloud, else 0.5."""
 
     @model_validator(mode="after")
     def _check_kind(self) -> Self:
@@ -97,6 +101,17 @@ def check_map(inputs: Inputs, settings: ExistingMap) -> None:
         _open_polygons(settings, settings.vector, inputs.grid)
     else:
         _as_scores(_open_raster(settings, inputs).glance(), settings)
+
+
+def threshold_of(settings: ExistingMap) -> float:
+    """The score from which a pixel, or the mean of a parcel's pixels, is old-growth."""
+    if settings.raster and not (settings.threshold or settings.values or settings.scale):
+        with RasterFile(str(settings.raster)) as file:
+            tags = file.use(lambda dataset: dataset.tags())
+            # The raster of classes has the tag too, and there it has already been applied.
+            if THRESHOLD_TAG in tags and file.dtype.kind == "f":
+                return float(tags[THRESHOLD_TAG])
+    return settings.threshold or 0.5
 
 
 def map_tiles(

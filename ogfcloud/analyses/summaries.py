@@ -20,7 +20,7 @@ from ogfcloud.engine.tasks import task
 from ogfcloud.errors import InputError, some
 from ogfcloud.mapping.summaries import applicable_cells, hectares_by_type
 from ogfcloud.report.blocks import Block, Table
-from ogfcloud.report.numbers import count, hectares, share_bar
+from ogfcloud.report.numbers import hectares, share_bar
 from ogfcloud.report.tables import csv_path
 from ogfcloud.result import Result
 from ogfcloud.sources.raster import Raster
@@ -83,13 +83,13 @@ class Summaries(Analysis):
             cells = {
                 "Forest type": rows["forest_type"],
                 "Mapped (ha)": rows["mapped_ha"].map(hectares),
-                "Old-growth parcels": rows["parcels_old_growth"].map(count),
+                "Classed as old-growth (ha)": rows["classified_ha"].map(hectares),
                 "Old-growth (ha)": rows["old_growth_ha"].map(hectares),
                 "Share of the type": (rows["old_growth_ha"] / rows["mapped_ha"]).map(share_bar),
             }
             files, caption = (
                 [csv_path("hectares_by_type")],
-                "As mapped, not adjusted for map error.",
+                "The old-growth is the headline's estimate, divided by labels and probabilities.",
             )
             yield Table("Old-growth by forest type", pd.DataFrame(cells), files, caption, limit=50)
         if "applicable_hectares" in result.tables:

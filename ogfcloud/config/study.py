@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -89,8 +89,18 @@ class MapSettings(Settings):
     """The set to map. Default: the best by inner-fold score, never one that holds coordinates."""
     model: str | None = None
     """The model to map. Default: the best by inner-fold score."""
+    threshold: Literal["f1", "estimate"] | Annotated[float, Field(gt=0, lt=1)] = "f1"
+    """What is classed as old-growth: by the best F1, to match the `estimate`, or a probability."""
     area_replicates: int = Field(200, ge=0, le=100_000)
-    """Refits behind the interval of the hectares. 0 skips it."""
+    """Refits behind the interval of the classified hectares. 0 skips it."""
+
+    @field_validator("threshold", mode="wrap")
+    @classmethod
+    def _explain_threshold(cls, value: Any, parse: Callable[[Any], str | float]) -> str | float:
+        try:
+            return parse(value)
+        except ValidationError:
+            raise ValueError("give f1, estimate or a probability between 0 and 1") from None
 
 
 class AoaSettings(Settings):

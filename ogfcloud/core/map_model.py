@@ -2,17 +2,18 @@
 
 import io
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+from scipy.special import expit, logit
 
 from ogfcloud.core.fitting import StoredModel, load_model
 from ogfcloud.cube.halo import Surroundings
 from ogfcloud.engine.records import Ref, kept_in_memory
 from ogfcloud.engine.store import Store
 from ogfcloud.mapping.applicability import Applicability
-from ogfcloud.mapping.calibration import Platt
+from ogfcloud.mapping.calibration import Platt, intercept_for, log_odds, threshold_for
 from ogfcloud.sources.base import Layout, Source
 from ogfcloud.validation.metrics import midway_threshold
 
@@ -24,15 +25,30 @@ Batches = Iterable[tuple[np.ndarray, Any]]
 class Calibration:
     """How raw scores become probabilities and classes, for pixels or for parcels."""
 
-    slope: float = 1.0
-    intercept: float = 0.0
-    threshold: float = 0.5
+    slope: float
+    intercept: float
+    threshold: float
     """A raw score at or above it is old-growth."""
 
     @classmethod
     def fit(cls, scores: np.ndarray, labels: np.ndarray) -> Self:
         """Learn from held-out scores."""
         return cls(**asdict(Platt.fit(scores, labels)), threshold=midway_threshold(labels, scores))
+
+    def for_ground(
+        self, scores: np.ndarray, weights: np.ndarray, share: float, rule: str | float
+    ) -> Self:
+        """Move the curve, so that the mean probability of some scores is `share`.
+
+        The threshold follows `rule`, which is the setting `map.threshold`.
+        """
+        intercept = intercept_for(self.slope * log_odds(scores), weights, share)
+        threshold = self.threshold
+        if rule == "estimate":
+            threshold = threshold_for(scores, weights, share)
+        elif rule != "f1":
+            threshold = float(expit((logit(rule) - intercept) / self.slope))
+        return replace(self, intercept=intercept, threshold=threshold)
 
     @property
     def probability_threshold(self) -> float:
@@ -42,6 +58,32 @@ class Calibration:
     def probability(self, scores: np.ndarray) -> np.ndarray:
         """Calibrate scores."""
         return Platt(self.slope, self.intercept)(scores)
+
+
+@dataclass(frozen=True)
+class MapCalibration:
+    """How a model's scores become probabilities, classes and hectares on the mapped ground."""
+
+    pixel: Calibration
+    parcel: Calibration
+    threshold_rule: str | float
+    labelling: str | None
+    """As in `Hectares`. None for an old model, whose curves are for its labels' own mix."""
+    range_intercepts: tuple[float, float] | None
+    """Those at which the parcels' probabilities add up to each end of the range of hectares."""
+
+    @classmethod
+    def from_card(cls, card: dict[str, Any]) -> "MapCalibration":
+        """Read the entries that `asdict` gave."""
+        curves = Calibration(**card["pixel"]), Calibration(**card["parcel"])
+        return cls(*curves, card["threshold_rule"], card["labelling"], card["range_intercepts"])
+
+    def hectares(self, scores: np.ndarray, area_ha: np.ndarray) -> np.ndarray:
+        """Each parcel's (low, best, high) hectares of old-growth, with NaN for what is unknown."""
+        low, high = self.range_intercepts or (np.nan, np.nan)
+        best = self.parcel.intercept if self.labelling else np.nan
+        curves = (Platt(self.parcel.slope, intercept) for intercept in (low, best, high))
+        return np.array([area_ha * curve(np.nan_to_num(scores)) for curve in curves])
 
 
 @dataclass(frozen=True)
@@ -73,7 +115,7 @@ class Scorer:
 
 @dataclass(frozen=True)
 class MapModel:
-    """The models of a map, with their bands, calibration, thresholds and AOA."""
+    """The models of a map, with their bands and AOA."""
 
     kind: str
     layers: tuple[str, ...]
@@ -82,8 +124,6 @@ class MapModel:
     """One, or one for each scope."""
     references: tuple[Ref[AoaReference], ...]
     """For each scorer."""
-    pixel: Calibration
-    parcel: Calibration
 
 
 @dataclass(frozen=True)

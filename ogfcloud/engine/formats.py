@@ -22,6 +22,7 @@ REFERENCE = "model/applicability.npz"
 REPLICATES = "model/replicates.zip"
 RESULTS = "results"
 SUMMARY = "summary.json"
+THRESHOLD_TAG = "OGF_THRESHOLD"
 
 MEND = f"Restore it from a copy, or delete {LATEST} and run the study again."
 _INDEX = "replicates.json"
@@ -68,7 +69,17 @@ def read_summary(result: Store) -> Any:
     if summary and summary["format"] == 1:
         summary["settings"] |= {} if "presences" in summary["settings"] else {"context": False}
         summary |= {"inputs": {}, "origin": {"key": None, "year": None}}
+        summary |= _hectares_of_format_1(summary) if "old_growth_ha" in summary else {}
     return summary
+
+
+def _hectares_of_format_1(summary: dict[str, Any]) -> dict[str, Any]:
+    """It only counted what it classed as old-growth, and has no estimate."""
+    counted = ["ha", "ha_low", "ha_high", "not_applicable_ha"]
+    unknown = [f"old_growth_{key}" for key in counted] + ["not_old_growth_ha", "labelling"]
+    unknown += [f"map_precision{end}" for end in ("", "_low", "_high")]
+    moved = {f"classified_{key}": summary[f"old_growth_{key}"] for key in counted}
+    return dict.fromkeys(unknown) | moved
 
 
 def read_upgraded(result: Store, summary: dict[str, Any], name: str) -> bytes:
@@ -78,6 +89,7 @@ def read_upgraded(result: Store, summary: dict[str, Any], name: str) -> bytes:
     if summary["format"] == 1 and name == CARD:
         columns = ["parcel_id", "label", "fold", "forest_type", "age", "block", "zone", "area_ha"]
         card = result.read_json(CARD) | {"format": FORMAT, "parcels": columns}
+        card |= {"threshold_rule": "f1", "labelling": None, "range_intercepts": None}
         return to_json(card | {"context": {}, "features": card.get("bands")})
     return result.read(name)
 
@@ -143,8 +155,8 @@ def _replicates_of_format_1(result: Store, summary: dict[str, Any]) -> bytes:
         records = output.at_once(output.read, addresses)
     except FileNotFoundError:
         gone = (
-            "The hectares have no interval, because the refitted models behind it were deleted "
-            "with the cache. Retraining restores it."
+            "The classified hectares have no interval, because the refitted models behind it were "
+            "deleted with the cache. Retraining restores it."
         )
         return pack_replicates([], [], [gone])
     models = (zipfile.ZipFile(io.BytesIO(record)).read("model.bin") for record in records)

@@ -1,6 +1,6 @@
 """Turn a model's scores into probabilities, and measure how well those match the labels."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -14,6 +14,7 @@ from ogfcloud.errors import InputError
 
 _CLIP = 1e-6
 _LEAST_SHARE = 1e-15
+_TALLY_STEP = 1 / 1024
 _RIDGE = 1e-6
 _LEAST_SLOPE = 1e-3
 _FIT_BINS = 1 << 14
@@ -72,18 +73,8 @@ class Platt:
         slope = max(slope, _LEAST_SLOPE)
         return cls(slope, intercept_for(slope * x, counts, old.mean()))
 
-    def with_mean(self, scores: ArrayLike, weights: ArrayLike, share: float) -> Self:
-        """The same curve for other ground, where the weighted mean probability is `share`.
 
-        Examples
-        --------
-        >>> Platt(1, 0).with_mean([0.5, 0.8], [1, 1], 0.35)([0.5, 0.8]).round(3)
-        array([0.2, 0.5])
-        """
-        return replace(self, intercept=intercept_for(self.slope * log_odds(scores), weights, share))
-
-
-def intercept_for(values: np.ndarray, weights: ArrayLike, share: float) -> float:
+def intercept_for(values: np.ndarray, weights: np.ndarray, share: float) -> float:
     """What to add to some log-odds, for the weighted mean of their probabilities to be `share`."""
     share = float(np.clip(share, _LEAST_SHARE, 1 - _LEAST_SHARE))
 
@@ -92,6 +83,32 @@ def intercept_for(values: np.ndarray, weights: ArrayLike, share: float) -> float
 
     reach = np.abs(values).max() + 50
     return float(brentq(excess, -reach, reach))
+
+
+def tally(scores: np.ndarray, counts: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """Any number of scores as at most 30,000 values, and how often each occurs. Tallies add up.
+
+    Examples
+    --------
+    >>> tally(np.array([0.5, 0.500001]), np.array([2, 3]))
+    (array([0.5]), array([5.]))
+    """
+    steps, places = np.unique(np.round(log_odds(scores) / _TALLY_STEP), return_inverse=True)
+    return expit(steps * _TALLY_STEP), np.bincount(places, counts)
+
+
+def threshold_for(scores: np.ndarray, weights: np.ndarray, share: float) -> float:
+    """The cut, halfway between two scores, that most nearly passes a share of the weight.
+
+    Examples
+    --------
+    >>> threshold_for(np.array([0.25, 0.5, 0.75]), np.array([6, 1, 3]), 0.3)
+    0.625
+    """
+    values, places = np.unique(scores, return_inverse=True)
+    below = np.cumsum([0, *np.bincount(places, weights)]) / weights.sum()
+    cuts = [0, *(values[:-1] + values[1:]) / 2, (values[-1] + 1) / 2]
+    return float(cuts[np.abs(1 - below - share).argmin()])
 
 
 def log_odds(scores: ArrayLike) -> np.ndarray:

@@ -1,6 +1,6 @@
 """How much old-growth there is: the labelled hectares, and an estimate for all the others."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.optimize import brentq
@@ -10,20 +10,6 @@ from scipy.special import expit, stdtrit
 from ogfcloud.mapping.calibration import Platt, intercept_for, log_odds
 from ogfcloud.mapping.likeness import far_from_labels, held_out_likeness
 from ogfcloud.mapping.prevalence import Evidence, resample, unlabelled_share
-
-CASES = {
-    "complete": "Every mapped parcel is labelled, so the hectares are counted and not estimated.",
-    "random": "The labelled forest looks like a random sample, so the range is that of chance.",
-    "by_class": "The labels hold another share of old-growth than the rest of the forest does, "
-    "and the hectares allow for that.",
-    "clear_cases": "The labels look like clear cases only: some of the forest is like neither "
-    "class, so the range is wide.",
-    "region": "The labels cover only a part of the area, and the model may err elsewhere, so the "
-    "range is wide.",
-    "unclear": "The data cannot tell whether the labels are a fair sample of the forest, so the "
-    "range is wide.",
-}
-"""One sentence for each way in which the labels may stand to the mapped forest."""
 
 _NOTABLE_REGION = 0.1
 _FEWEST_GROUPS, _MOST_GROUPS = 10, 1000
@@ -38,17 +24,15 @@ class Hectares:
     parcels_ha : (3, n) array
         Each parcel's part of the low end, the best estimate and the high end. The parts of a zone
         add up to its own figures, whose range leaves out the errors that are local to it.
-    case : str
-        A key of `CASES`.
-    evidence : Evidence or None
-        About the ground near the labels. None if all of that is labelled.
+    labelling : str
+        What the labels look like: `random`, `by_class`, `clear_cases`, from one `region`,
+        `complete` or `unclear`.
     far : (n,) bool array
         Whether a parcel lies in a region without labels.
     """
 
     parcels_ha: np.ndarray
-    case: str
-    evidence: Evidence | None
+    labelling: str
     far: np.ndarray
 
     @property
@@ -87,6 +71,7 @@ def estimate_hectares(
     area_ha: np.ndarray,
     centres: np.ndarray,
     folds: np.ndarray,
+    map_log_odds: np.ndarray | None = None,
     seed: int = 42,
 ) -> Hectares:
     """Estimate the area of old-growth, with a range that holds what the labels cannot settle.
@@ -107,6 +92,9 @@ def estimate_hectares(
         In a projected CRS.
     folds : (n,) array
         Spatial folds, from 1. A parcel with 0 joins the nearest that has a fold.
+    map_log_odds : (n,) array, optional
+        Those of a map, by which the hectares are to be divided among the unlabelled parcels. They
+        change no total.
 
     Examples
     --------
@@ -119,27 +107,28 @@ def estimate_hectares(
     ...     rng.normal(5 * old[:, None], 1, (2000, 2)), labels,
     ...     area_ha=np.ones(2000), centres=centres, folds=1 + (4 * centres[:, 0]).astype(int),
     ... )
-    >>> found.case, float(found.total_ha[1].round(-2))
+    >>> found.labelling, float(found.total_ha[1].round(-2))
     ('by_class', 200.0)
     """
     labelled = ~np.isnan(labels)
     parcels_ha = np.tile(np.where(labels == 1, area_ha, 0.0), (3, 1))
     if labelled.all():
-        return Hectares(parcels_ha, "complete", None, ~labelled)
+        return Hectares(parcels_ha, "complete", ~labelled)
     far = far_from_labels(centres, labelled)
     nearest = KDTree(centres[folds > 0]).query(centres)[1]
     folds = np.where(folds > 0, folds, folds[folds > 0][nearest])
     scores = held_out_likeness(features, labels, folds, centres=centres, seed=seed)
     slope = Platt.fit(scores[labelled], labels[labelled]).slope
     forest = _Forest(slope * log_odds(scores), labels, area_ha, centres, folds)
+    mapped = forest if map_log_odds is None else replace(forest, log_odds=map_log_odds)
     near, evidence = ~labelled & ~far, None
     if near.any():
         shares, evidence = _compare(forest, near, seed)
-        parcels_ha[:, near] = forest.spread(near, shares)
+        parcels_ha[:, near] = mapped.spread(near, shares)
     if far.any():
         near_shares = parcels_ha.sum(axis=1) / area_ha[~far].sum()
-        parcels_ha[:, far] = forest.spread(far, _extrapolate(forest, far, near_shares, seed))
-    return Hectares(parcels_ha, _case(evidence, np.average(far, weights=area_ha)), evidence, far)
+        parcels_ha[:, far] = mapped.spread(far, _extrapolate(forest, far, near_shares, seed))
+    return Hectares(parcels_ha, _name(evidence, np.average(far, weights=area_ha)), far)
 
 
 def _compare(forest: _Forest, part: np.ndarray, seed: int) -> tuple[np.ndarray, Evidence]:
@@ -149,8 +138,11 @@ def _compare(forest: _Forest, part: np.ndarray, seed: int) -> tuple[np.ndarray, 
     weights[labelled] = _size_weights(forest.area_ha[labelled], forest.area_ha[part])
     groups[labelled] = _neighbourhoods(forest, labelled, part)
     groups = groups % _MOST_GROUPS + _MOST_GROUPS * part
-    columns = (column[labelled | part] for column in (forest.log_odds, forest.labels, weights))
-    return unlabelled_share(resample(*columns, groups[labelled | part], seed=seed))
+    both = labelled | part
+    found = resample(
+        forest.log_odds[both], forest.labels[both], weights[both], groups[both], seed=seed
+    )
+    return unlabelled_share(found)
 
 
 def _size_weights(labelled_ha: np.ndarray, unlabelled_ha: np.ndarray) -> np.ndarray:
@@ -209,7 +201,7 @@ def _regional_margin(forest: _Forest) -> float:
     return stdtrit(count - 1, 0.975) * np.std(intercepts, ddof=1) * np.sqrt(1 + 1 / count)
 
 
-def _case(evidence: Evidence | None, far_share: float) -> str:
+def _name(evidence: Evidence | None, far_share: float) -> str:
     """Call labels random, or not, only at odds of three to one."""
     if evidence is None or far_share >= _NOTABLE_REGION:
         return "region"

@@ -96,7 +96,8 @@ def resample(
         part = rng.beta(0.5, parcels, (REPLICATES, 1))
         share[1:] += part * (stray - share[1:])
     middles = np.bincount(bins, log_odds) / np.bincount(bins)
-    return Histograms(middles, *shares, labelled_share=areas[1] / areas[:2].sum(axis=0))
+    other, old, unlabelled = shares
+    return Histograms(middles, other, old, unlabelled, areas[1] / areas[:2].sum(axis=0))
 
 
 def unlabelled_share(found: Histograms) -> tuple[np.ndarray, Evidence]:
@@ -114,7 +115,10 @@ def unlabelled_share(found: Histograms) -> tuple[np.ndarray, Evidence]:
     counts = _adjusted_count(found, chance)
     by_class = np.nan_to_num(counts, nan=summed)
     evidence = _weigh(found, chance, by_class)
-    best = np.dot(evidence, [summed, by_class.mean(), _unmix(found).mean()])
+    # Unmixing is noisy and leans low, so it counts only as far as its account leads the last.
+    lead = max(evidence.clear_cases - evidence.by_class, 0)
+    weights = evidence.random, 1 - evidence.random - lead, lead
+    best = np.dot(weights, [summed, by_class.mean(), _unmix(found).mean() if lead else 0])
     low = np.quantile(np.nan_to_num(counts, nan=0), 0.025) * (1 - 2 * evidence.clear_cases)
     high = np.quantile(np.nan_to_num(counts, nan=1), 0.975)
     high += evidence.clear_cases * (_ceiling(found) - high)

@@ -34,18 +34,22 @@ def hectares_by_type(parcels: pd.DataFrame) -> pd.DataFrame:
     --------
     >>> parcels = pd.DataFrame(
     ...     {"forest_type": ["fir", "fir", None], "mapped_ha": [2, 3, 4], "old_growth": [1, 0, 1]}
-    ... )
-    >>> hectares_by_type(parcels).set_index("forest_type")["old_growth_ha"].to_dict()
-    {'Unknown': 4, 'fir': 2}
+    ... ).assign(old_growth_ha=[1.5, 0.25, 3])
+    >>> hectares_by_type(parcels)[["forest_type", "classified_ha", "old_growth_ha"]]
+      forest_type  classified_ha  old_growth_ha
+    0     Unknown              4           3.00
+    1         fir              2           1.75
     """
     old_growth = parcels["old_growth"].fillna(False).astype(int)
     columns = {
         "parcels": 1,
         "mapped_ha": parcels["mapped_ha"],
         "parcels_old_growth": old_growth,
-        "old_growth_ha": parcels["mapped_ha"] * old_growth,
+        "classified_ha": parcels["mapped_ha"] * old_growth,
+        "old_growth_ha": parcels["old_growth_ha"],
     }
-    return pd.DataFrame(columns).groupby(parcels["forest_type"].fillna(UNKNOWN)).sum().reset_index()
+    types = parcels["forest_type"].fillna(UNKNOWN)
+    return pd.DataFrame(columns).groupby(types).sum(min_count=1).reset_index()
 
 
 def applicable_cells(

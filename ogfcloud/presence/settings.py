@@ -14,7 +14,7 @@ UNUSED: dict[str, Any] = {
     "context": True,
     "update": True,
     "validation": {"trials", "search", "pixels_per_parcel"},
-    "map": {"area_replicates"},
+    "map": {"threshold", "area_replicates"},
     "aoa": {"area", "resolution_m", "forest", "map"},
 }
 """The blocks and keys of a study file that apply only to parcels."""

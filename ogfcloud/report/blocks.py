@@ -53,6 +53,8 @@ class Card:
     rows: Mapping[str, str | Bar]
     text: str
     files: Sequence[str]
+    remark: str = ""
+    """A sentence that goes wherever the figure does."""
 
     @property
     def line(self) -> str:

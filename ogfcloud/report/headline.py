@@ -13,6 +13,20 @@ if TYPE_CHECKING:
     from ogfcloud.result import Result
 
 NOTES = "Read before using this map"
+LABELLINGS = {
+    "complete": "Every mapped parcel is labelled, so the hectares are counted and not estimated.",
+    "random": "The labelled forest looks like a random sample, so the range is that of chance.",
+    "by_class": "The labels hold another share of old-growth than the rest of the forest does, "
+    "which the estimate allows for.",
+    "clear_cases": "The labels look like clear cases only, since some forest is like neither "
+    "class, so the range is wide.",
+    "region": "The labels cover only a part of the area, and the model may err elsewhere, so the "
+    "range is wide.",
+    "unclear": "The data cannot tell whether the labels are a fair sample of the forest, so the "
+    "range is wide.",
+}
+"""A sentence for each value of the summary's `labelling`."""
+_STORED = "A stored model gave this, so differences between the years' imagery add to its error."
 _HECTARES = "figures/hectares.csv"
 
 
@@ -25,7 +39,10 @@ def title(result: "Result") -> str:
 def cards(result: "Result") -> Iterator[Card]:
     """The headline figures. They are taken from the summary, so no other file is read."""
     summary, ranking = result.summary, result.presence_only
-    yield _ranked_forest(summary) if ranking else _old_growth(summary)
+    if ranking:
+        yield _ranked_forest(summary)
+    else:
+        yield from (_old_growth(summary), _classified(summary))
     if "metrics" in result.tables:
         yield _skill_on_squares(summary) if ranking else _skill_on_parcels(summary)
     if "applicable_ha" in summary:
@@ -36,7 +53,8 @@ def as_text(result: "Result", *, truth_ha: float | None = None) -> str:
     """The headline and the notes, for a terminal. A simulation's truth follows the estimate."""
     lines = [title(result)]
     for card in cards(result):
-        lines += [card.line, *(f"  {name}: {text}" for name, text in card.facts.items())]
+        facts = [card.remark, *(f"{name}: {text}" for name, text in card.facts.items())]
+        lines += [card.line, *(f"  {fact}" for fact in facts if fact)]
     if truth_ha is not None:
         lines.insert(2, f"  Simulated truth: {_ha(truth_ha)}")
     lines += [f"Note: {note}" for note in result.summary["notes"]]
@@ -64,28 +82,49 @@ def blocks(result: "Result") -> Iterator[Block]:
 
 
 def _old_growth(summary: dict[str, Any]) -> Card:
+    """The estimate of the real area, with one sentence on how far its labels can be trusted."""
+    if summary["labelling"] is None:
+        detail = "This model has no estimate. `ogfcloud run` makes one"
+        return Card("Old-growth", MISSING, detail, {}, "", [_HECTARES])
     low, high = summary["old_growth_ha_low"], summary["old_growth_ha_high"]
-    if low is None:
-        detail = "No interval was computed"
-        text = "This figure is not adjusted for map error."
-    else:
-        detail = f"95% interval: {hectares(low)} to {_ha(high)}"
-        text = (
-            f"The interval comes from {count(summary['area_replicates'])} refits of the model on "
-            "resampled parcels. It is not adjusted for map error: the true area may lie outside it."
-        )
+    detail = f"Range: {hectares(low)} to {_ha(high)}" if _spans(low, high) else "No range"
     rows = {
         "Not old-growth": _ha(summary["not_old_growth_ha"]),
         "Unmapped (no data)": _ha(summary["unmapped_ha"]),
-        "Old-growth parcels": (
-            f"{count(summary['parcels_old_growth'])} of {count(summary['parcels'])}"
-        ),
-        "Unmapped parcels": count(summary["parcels_unmapped"]),
     }
+    text = (
+        "This assumes that the labelled old-growth is typical of all old-growth, which only a "
+        "survey can check. Nothing is known about unmapped ground, or ground outside the parcels."
+    )
+    remark = _STORED if "model_year" in summary else LABELLINGS[summary["labelling"]]
+    figure = _ha(summary["old_growth_ha"])
+    return Card("Old-growth", figure, detail, rows, text, [_HECTARES], remark)
+
+
+def _classified(summary: dict[str, Any]) -> Card:
+    low, high = summary["classified_ha_low"], summary["classified_ha_high"]
+    detail, text = "No interval was computed", "This is a count, and no estimate of the real area."
+    if low is not None:
+        detail = f"95% of refits: {hectares(low)} to {_ha(high)}"
+        text += (
+            f" The model was refitted {count(summary['area_replicates'])} times on resampled "
+            "parcels. Errors that all refits share do not show in their spread."
+        )
+    rows = {}
+    if (precision := summary["map_precision"]) is not None:
+        low, high = summary["map_precision_low"], summary["map_precision_high"]
+        ends = f" ({percent(low)} to {percent(high)})" if _spans(low, high) else ""
+        rows["Of this, really old-growth"] = percent(precision) + ends
+    rows["Parcels"] = f"{count(summary['parcels_old_growth'])} of {count(summary['parcels'])}"
+    rows["Unmapped parcels"] = count(summary["parcels_unmapped"])
     if "parcels_declined" in summary:
         rows["Old-growth parcels whose score fell"] = count(summary["parcels_declined"])
-    text += " Nothing is known about unmapped ground, or about ground outside the parcels."
-    return Card("Old-growth", _ha(summary["old_growth_ha"]), detail, rows, text, [_HECTARES])
+    figure = _ha(summary["classified_ha"])
+    return Card("Classed as old-growth", figure, detail, rows, text, [_HECTARES])
+
+
+def _spans(low: float | None, high: float) -> bool:
+    return low is not None and low < high
 
 
 def _ranked_forest(summary: dict[str, Any]) -> Card:

@@ -50,7 +50,10 @@ def facts_html(
 def result_html(result: "Result") -> str:
     """A result's headline and notes."""
     parts = [facts_html(title(result), {"Report": result.report})]
-    parts += [facts_html(card.line, card.facts, notes=[card.text]) for card in cards(result)]
+    for card in cards(result):
+        parts.append(
+            facts_html(card.line, card.facts, notes=filter(None, [card.remark, card.text]))
+        )
     if notes := result.summary["notes"]:
         parts.append(facts_html(NOTES, {}, notes=notes))
     return "".join(parts)

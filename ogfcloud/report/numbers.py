@@ -18,6 +18,8 @@ def hectares(value: float) -> str:
     >>> [hectares(value) for value in (2053.4, 12.34, 0.01, 0)]
     ['2,053', '12.3', '<0.1', '0']
     """
+    if pd.isna(value):
+        return MISSING
     if 0 < value < 0.1:
         return "<0.1"
     return f"{value:.1f}" if 0 < value < 100 else count(value)

@@ -22,6 +22,7 @@ from ogfcloud.stages.area import ParcelMap
 from ogfcloud.stages.cube import cube_on
 from ogfcloud.stages.map import Map
 
+_UNASSESSED_SHARE = 0.001
 _RASTERS = [
     ("dissimilarity", "float32", "Dissimilarity index: how unlike the training pixels a cell is"),
     ("applicable", "uint8", "1 inside the area of applicability, else 0"),
@@ -115,17 +116,27 @@ def assess_parcels(
         sum_applicability(ref, grid.tile_geobox(t), near[t]) for t, ref in ground.tiles.items()
     )
     assessed, dissimilarity, applicable = add_up(parts, 3, len(ground.pixels))
-    old_growth = classed.parcels["old_growth"].fillna(False).to_numpy(bool)
-    # Unknown, not zero, if the AOA was assessed somewhere else.
-    outside = (assessed - applicable)[old_growth].sum() if assessed[old_growth].all() else np.nan
-    shares = mean_of(applicable, assessed)
+    shares, parcels = mean_of(applicable, assessed), classed.parcels
+    classified = parcels["old_growth"].fillna(False).to_numpy(bool) * parcels["mapped_ha"]
     return ParcelAoa(shares), Outputs(
-        summary={"old_growth_not_applicable_ha": outside * grid.cell_ha},
+        summary={
+            "old_growth_not_applicable_ha": _outside(parcels["old_growth_ha"].to_numpy(), shares),
+            "classified_not_applicable_ha": _outside(classified.to_numpy(), shares),
+        },
         parcels={
             "dissimilarity": pd.Series(mean_of(dissimilarity, assessed)),
             "applicable_share": pd.Series(shares),
         },
     )
+
+
+def _outside(hectares: np.ndarray, applicable_shares: np.ndarray) -> float:
+    """The part of each parcel's hectares that is not applicable, added up.
+
+    It is unknown, not zero, if the AOA was assessed somewhere else.
+    """
+    unknown = hectares[np.isnan(applicable_shares)].sum() > _UNASSESSED_SHARE * hectares.sum()
+    return np.nan if unknown else hectares @ (1 - np.nan_to_num(applicable_shares, nan=1))
 
 
 @task

@@ -1,4 +1,4 @@
-"""Stage `area`: classes and hectares, with an interval from refits on redrawn blocks of labels."""
+"""Stage `area`: classes and hectares, and how refits on redrawn blocks of labels would class."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -12,11 +12,18 @@ from scipy.special import expit, logit
 from ogfcloud.core.fitting import StoredModel
 from ogfcloud.core.ground import GroundTile, UnitSums, add_up, mean_of
 from ogfcloud.core.inputs import ParcelInputs
-from ogfcloud.core.map_model import Calibration, MapModel, Replicates, Scorer, score_batches
+from ogfcloud.core.map_model import (
+    Calibration,
+    MapCalibration,
+    MapModel,
+    Replicates,
+    Scorer,
+    score_batches,
+)
 from ogfcloud.core.run import Run
 from ogfcloud.core.stage import GeoTiff, Mosaic, Outputs
 from ogfcloud.cube.tiles import CubeTile
-from ogfcloud.engine.formats import REPLICATES, pack_replicates
+from ogfcloud.engine.formats import REPLICATES, THRESHOLD_TAG, pack_replicates
 from ogfcloud.engine.records import Ref
 from ogfcloud.engine.store import Store
 from ogfcloud.engine.tasks import task
@@ -53,12 +60,12 @@ class ParcelMap:
     """The calibrated map."""
 
     parcels: gpd.GeoDataFrame
-    """Every parcel as it was read, with `mapped_ha`, `score`, `probability` and `old_growth`."""
+    """Every parcel as it was read, with the columns that `count_hectares` adds."""
     tiles: dict[Tile, Ref[ClassedTile]]
 
 
 def refit_replicates(
-    run: Run, labels: ParcelLabels, model: FittedModel
+    run: Run, labels: ParcelLabels, model: FittedModel, calibration: MapCalibration
 ) -> tuple[Replicates, Outputs]:
     """Learn from each draw that holds both classes. A block drawn twice weighs double."""
     training, wanted, seed = labels.training, run.config.map.area_replicates, run.config.seed
@@ -67,7 +74,7 @@ def refit_replicates(
         weights = counts[labels.blocks - 1]
         if training.can_train(weights > 0):
             fits.append(replace(model.finals[0].fit.on(training, weights), stream=(seed, number)))
-            thresholds.append(_threshold(model, training.labels, weights))
+            thresholds.append(_threshold(model, calibration, training.labels, weights))
     if len(fits) < wanted:
         notes.append(
             f"{wanted - len(fits)} of the {wanted} area replicates drew blocks of one class only, "
@@ -79,40 +86,58 @@ def refit_replicates(
 
 
 def count_hectares(
-    run: Run, inputs: ParcelInputs, model: MapModel, mapped: Map, replicates: Replicates
+    run: Run,
+    inputs: ParcelInputs,
+    model: MapModel,
+    calibration: MapCalibration,
+    mapped: Map,
+    replicates: Replicates,
 ) -> tuple[ParcelMap, Outputs]:
-    """Class the pixels and the parcels, and map again with each replicate."""
+    """Add up the estimate, class the pixels and the parcels, and map again with each replicate."""
     ground, cell_ha = mapped.ground, mapped.grid.cell_ha
-    tiles = run.compute_keyed({t: class_tile(ref, model.pixel) for t, ref in mapped.tiles.items()})
+    pixel, parcel = calibration.pixel, calibration.parcel
+    tiles = run.compute_keyed({t: class_tile(ref, pixel) for t, ref in mapped.tiles.items()})
     counts = run.load(tiles.values(), "old_growth_pixels")
     scored, hectares = ground.pixels > 0, ground.pixels * cell_ha
-    old_growth = mapped.scores >= model.parcel.threshold
+    old_growth = mapped.scores >= parcel.threshold
+    estimates, classified_ha = calibration.hectares(mapped.scores, hectares), hectares @ old_growth
     columns = {
         "mapped_ha": pd.Series(hectares),
         "score": pd.Series(mapped.scores),
-        "probability": pd.Series(model.parcel.probability(mapped.scores)),
+        "probability": pd.Series(parcel.probability(mapped.scores)),
         "old_growth": pd.Series(old_growth, dtype="boolean").where(scored),
+        "old_growth_ha": pd.Series(estimates[1]),
         "geometry": inputs.parcels.frame.geometry,
     }
     summary = {
-        "old_growth_ha": hectares[old_growth].sum(),
-        "not_old_growth_ha": hectares[~old_growth].sum(),
+        **_with_ends("old_growth_ha", estimates.sum(axis=1)),
+        "labelling": calibration.labelling,
+        "not_old_growth_ha": hectares.sum() - estimates[1].sum(),
+        "classified_ha": classified_ha,
+        **_with_ends("map_precision", estimates @ old_growth / (classified_ha or np.nan)),
         "mapped_ha": hectares.sum(),
         "unmapped_ha": ground.left_out["no_data"] * cell_ha,
         "old_growth_pixel_ha": sum(tile.old_growth_pixels for tile in counts) * cell_ha,
         "parcels_old_growth": old_growth.sum(),
         "parcels_unmapped": (~scored).sum(),
+        "parcel_threshold": parcel.probability_threshold,
+        "pixel_threshold": pixel.probability_threshold,
     }
-    outputs = Outputs(summary, parcels=columns, rasters=class_rasters(mapped.grid, tiles, model))
-    outputs += _interval(run, model, mapped, replicates)
+    outputs = Outputs(summary, parcels=columns, rasters=class_rasters(mapped.grid, tiles, pixel))
+    outputs += _interval(run, model, parcel.threshold, mapped, replicates)
     return ParcelMap(inputs.parcels.frame.assign(**columns), tiles), outputs
 
 
+def _with_ends(key: str, values: np.ndarray) -> dict[str, float]:
+    low, best, high = values
+    return {key: best, f"{key}_low": low, f"{key}_high": high}
+
+
 def class_rasters(
-    grid: Grid, tiles: Mapping[Tile, Ref], model: MapModel, prefix: str = ""
+    grid: Grid, tiles: Mapping[Tile, Ref], pixel: Calibration, prefix: str = ""
 ) -> dict[str, GeoTiff]:
     """The rasters of some `ClassedTile` records."""
-    tags = {"OGF_THRESHOLD": model.pixel.probability_threshold}
+    tags = {THRESHOLD_TAG: pixel.probability_threshold}
     return {
         prefix + name: GeoTiff(Mosaic(grid, tiles, name), dtype, description, tags)
         for name, dtype, description in [
@@ -144,36 +169,41 @@ def sum_scores(
     return UnitSums(ground.units, np.sum([ground.sum(*batch) for batch in batches], axis=0))
 
 
-def _threshold(model: FittedModel, labels: np.ndarray, weights: np.ndarray) -> float:
+def _threshold(
+    model: FittedModel, calibration: MapCalibration, labels: np.ndarray, weights: np.ndarray
+) -> float:
     """The cut that a draw would choose, without the refit for each fold that it would take.
 
     F1 is nearly flat around its peak, so a few labels can move the cut far. The final model's
     held-out scores stand in for the draw's own, whose odds rise with its share of old-growth.
     """
-    drawn = labels.repeat(weights)
-    cut = midway_threshold(drawn, model.held_out.repeat(weights))
+    drawn, cut = labels.repeat(weights), calibration.parcel.threshold
+    if calibration.threshold_rule == "f1":
+        cut = midway_threshold(drawn, model.held_out.repeat(weights))
     if MODELS[model.kind].balanced:
         return cut
     return float(expit(logit(cut) + logit(drawn.mean()) - logit(labels.mean())))
 
 
-def _interval(run: Run, model: MapModel, mapped: Map, replicates: Replicates) -> Outputs:
+def _interval(
+    run: Run, model: MapModel, threshold: float, mapped: Map, replicates: Replicates
+) -> Outputs:
     """The hectares that each replicate maps, at its own threshold and at the model's."""
     summary = {"area_replicates": len(replicates.models)}
     if not replicates.models:
-        return Outputs(summary | {"old_growth_ha_low": None, "old_growth_ha_high": None})
+        return Outputs(summary | {"classified_ha_low": None, "classified_ha_high": None})
     scores, pixels = _remap(run, model, mapped, replicates), mapped.ground.pixels
     thresholds, cell_ha = np.array(replicates.thresholds), mapped.grid.cell_ha
     table = pd.DataFrame(
         {
             "replicate": np.arange(len(scores)) + 1,
-            "old_growth_ha": (scores >= thresholds[:, None]) @ pixels * cell_ha,
+            "classified_ha": (scores >= thresholds[:, None]) @ pixels * cell_ha,
             "threshold": thresholds,
-            "fixed_threshold_ha": (scores >= model.parcel.threshold) @ pixels * cell_ha,
+            "fixed_threshold_ha": (scores >= threshold) @ pixels * cell_ha,
         }
     )
-    low, high = interval(table["old_growth_ha"])
-    ends = {"old_growth_ha_low": low, "old_growth_ha_high": high}
+    low, high = interval(table["classified_ha"])
+    ends = {"classified_ha_low": low, "classified_ha_high": high}
     return Outputs(summary | ends, tables={"area_replicates": table})
 
 

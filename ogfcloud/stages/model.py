@@ -1,8 +1,8 @@
-"""Stage `model`: fit the chosen candidate on all labels, calibrate it, and learn its AOA."""
+"""Stage `model`: fit the chosen candidate on all labels, and learn its AOA."""
 
 import io
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,11 +14,10 @@ from ogfcloud.core.fitting import (
     Fit,
     FoldScores,
     StoredModel,
-    held_out_pixels,
     pool_folds,
 )
 from ogfcloud.core.labels import Labels, Validation
-from ogfcloud.core.map_model import AoaReference, Calibration, MapModel, Scorer, describe_layer
+from ogfcloud.core.map_model import AoaReference, MapModel, Scorer, describe_layer
 from ogfcloud.core.run import Run
 from ogfcloud.core.stage import Outputs
 from ogfcloud.core.tuning import Split, Tuning
@@ -55,7 +54,7 @@ class FittedModel(MapModel):
     finals: list[FinalFit]
     """For each scorer."""
     refits: list[Ref[FoldScores]]
-    """What calibration learnt from: for each fold, a refit with the final hyper-parameters."""
+    """What calibration learns from: for each fold, a refit with the final hyper-parameters."""
     held_out: np.ndarray
     """Their scores of the samples. Like `refits`, it is empty if the model is not calibrated."""
 
@@ -76,8 +75,6 @@ def fit_model(
         surroundings=finals[0].fit.table.surroundings,
         scorers=tuple(final.scorer for final in finals),
         references=tuple(run.compute([reference_task(run, final, coarse) for final in finals])),
-        pixel=Calibration(),
-        parcel=Calibration(),
         finals=finals,
         refits=[],
         held_out=np.empty(0),
@@ -95,8 +92,8 @@ def fit_model(
     outputs += Outputs(card=card)
     if not labels.calibrated:
         return model, outputs + _save_regional(model)
-    model = _calibrate(run, model)
-    return model, outputs + _save_calibrated(run, model)
+    model = _hold_out(run, model)
+    return model, outputs + _save_single(run, model)
 
 
 def fit_on_all(run: Run, labels: Labels, candidates: Iterable[Candidate]) -> list[FinalFit]:
@@ -156,35 +153,20 @@ def fit_reference(
     return AoaReference(content.getvalue(), aoa.threshold_, rule, samples)
 
 
-@task
-def calibrate_pixels(
-    store: Store,
-    refits: list[Ref[FoldScores]],
-    folds: np.ndarray,
-    labels: np.ndarray,
-    pixels: np.ndarray,
-) -> Calibration:
-    """Calibrate on the held-out scores of all labelled pixels."""
-    scores = held_out_pixels(store, refits, np.repeat(folds, pixels))
-    return Calibration.fit(scores, np.repeat(labels, pixels))
-
-
-def _calibrate(run: Run, model: FittedModel) -> FittedModel:
-    """Refit without each fold.
+def _hold_out(run: Run, model: FittedModel) -> FittedModel:
+    """Refit without each fold, for calibration to learn from.
 
     The outer folds' winners have other hyper-parameters, and so score on other scales. A cut learnt
     from them could lie above every score of this model.
     """
     (final,) = model.finals
     training = final.split.training
-    folds, labels = training.folds, training.labels
+    folds = training.folds
     refits = run.compute(
         final.fit.on(training, folds != fold).test(folds == fold) for fold in training.fold_names
     )
-    (pixel,) = run.gather([calibrate_pixels(refits, folds, labels, training.pixels)])
     scores = pool_folds(folds, (part.samples for part in run.load(refits, "samples")))
-    parcel = Calibration.fit(scores, labels)
-    return replace(model, pixel=pixel, parcel=parcel, refits=refits, held_out=scores)
+    return replace(model, refits=refits, held_out=scores)
 
 
 def _read_at(store: Store, tiles: list[CubeTile], x: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -198,14 +180,10 @@ def _read_at(store: Store, tiles: list[CubeTile], x: np.ndarray, y: np.ndarray) 
     return values
 
 
-def _save_calibrated(run: Run, model: FittedModel) -> Outputs:
+def _save_single(run: Run, model: FittedModel) -> Outputs:
     (final,), (reference,) = model.finals, run.load(model.references, "content")
     entry = _entry(final, "model")
     return Outputs(
-        summary={
-            "parcel_threshold": model.parcel.probability_threshold,
-            "pixel_threshold": model.pixel.probability_threshold,
-        },
         files={f"model/{entry['file']}": final.stored.content, REFERENCE: reference.content},
         card={
             **entry,
@@ -216,8 +194,6 @@ def _save_calibrated(run: Run, model: FittedModel) -> Outputs:
                 if context
             },
             "importance": final.stored.importance.tolist(),
-            "pixel": asdict(model.pixel),
-            "parcel": asdict(model.parcel),
         },
     )
 

@@ -11,7 +11,7 @@ from ogfcloud import __version__
 from ogfcloud.core.run import Run
 from ogfcloud.core.series import Series
 from ogfcloud.core.stage import Outputs
-from ogfcloud.engine.formats import CARD, FORMAT, LATEST, RESULTS, SUMMARY, to_json
+from ogfcloud.engine.formats import CARD, FORMAT, LATEST, RESULTS, SUMMARY, THRESHOLD_TAG, to_json
 from ogfcloud.engine.keys import digest
 from ogfcloud.engine.records import Ref
 from ogfcloud.io.cog import draft_folder, write_cog
@@ -93,7 +93,7 @@ def _write_maps(run: Run, outputs: Outputs, folder: Path) -> None:
             folder / "parcels.gpkg",
             layer="parcels",
             promote_to_multi=True,
-            layer_metadata={"OGF_THRESHOLD": str(outputs.summary["parcel_threshold"]), **tags},
+            layer_metadata={THRESHOLD_TAG: str(outputs.summary["parcel_threshold"]), **tags},
         )
 
 

@@ -12,7 +12,14 @@ from odc.geo.geobox import GeoBox
 
 from ogfcloud.core.ground import in_forest_mask
 from ogfcloud.core.inputs import Inputs
-from ogfcloud.core.map_model import Batches, Calibration, MapModel, Scorer, score_plane
+from ogfcloud.core.map_model import (
+    Batches,
+    Calibration,
+    MapCalibration,
+    MapModel,
+    Scorer,
+    score_plane,
+)
 from ogfcloud.core.run import Run
 from ogfcloud.core.stage import Outputs
 from ogfcloud.cube.halo import Surroundings
@@ -44,7 +51,7 @@ def check_region(inputs: Inputs) -> None:
         inputs.check_layers([str(config.aoa.forest), *layers], inputs.region_grid)
 
 
-def map_region(run: Run, model: MapModel, aoa: Aoa) -> Outputs:
+def map_region(run: Run, model: MapModel, calibration: MapCalibration, aoa: Aoa) -> Outputs:
     """Score the region's forest, if the study asks for it."""
     if not run.config.aoa.map:
         return Outputs()
@@ -59,7 +66,7 @@ def map_region(run: Run, model: MapModel, aoa: Aoa) -> Outputs:
                 grid.area_in(tile, halo=model.surroundings.halo),
                 model.surroundings,
                 model.scorers[0],
-                model.pixel,
+                calibration.pixel,
                 near[tile],
             )
             for tile in grid.tiles
@@ -79,7 +86,9 @@ def map_region(run: Run, model: MapModel, aoa: Aoa) -> Outputs:
         f"region_{name}_ha": sum(part.cells[name] for part in parts) * grid.cell_ha
         for name in parts[0].cells
     }
-    return outputs + Outputs(summary, notes, rasters=class_rasters(grid, tiles, model, "region_"))
+    return outputs + Outputs(
+        summary, notes, rasters=class_rasters(grid, tiles, calibration.pixel, "region_")
+    )
 
 
 @task

@@ -12,7 +12,7 @@ from ogfcloud.core.fitting import StoredModel, model_version
 from ogfcloud.core.inputs import Inputs
 from ogfcloud.core.map_model import (
     AoaReference,
-    Calibration,
+    MapCalibration,
     MapModel,
     Replicates,
     Scorer,
@@ -60,6 +60,7 @@ class SavedModel:
             ("aoa", self.result.summary["aoa_resolution_m"], inputs.aoa_grid.resolution_m),
         ]:
             _require_same(f"{key}.resolution_m", theirs, ours)
+        _require_same("map.threshold", self.card["threshold_rule"], inputs.config.map.threshold)
         for stored in self.card["layers"]:
             name = stored["name"]
             now = describe_layer(inputs.config.layers[name], inputs.items(name, inputs.grid).layout)
@@ -87,8 +88,6 @@ def load_saved_model(run: Run, saved: SavedModel) -> tuple[MapModel, Outputs]:
         surroundings=saved.surroundings,
         scorers=(Scorer(saved.hand_over(run, files[file])),),
         references=(put(run.store, reference),),
-        pixel=Calibration(**card["pixel"]),
-        parcel=Calibration(**card["parcel"]),
     )
     unmeasured = (
         f"The model was fitted and validated on imagery of {card['year']}. Its skill on "
@@ -106,8 +105,13 @@ def load_saved_model(run: Run, saved: SavedModel) -> tuple[MapModel, Outputs]:
     )
 
 
+def load_saved_calibration(saved: SavedModel) -> tuple[MapCalibration, Outputs]:
+    """The curves that added up to the result's estimate, and to the ends of its range."""
+    return MapCalibration.from_card(saved.card), Outputs()
+
+
 def load_saved_replicates(run: Run, saved: SavedModel) -> tuple[Replicates, Outputs]:
-    """The refits behind the result's interval of the hectares."""
+    """The refits behind the result's interval of the classified hectares."""
     content = saved.result.read(REPLICATES)
     models, thresholds, notes = unpack_replicates(content)
     refs = run.store.at_once(lambda model: saved.hand_over(run, model), models)

@@ -204,9 +204,8 @@ def test_existing_maps_get_their_known_skill_area_and_agreement(result):
 
 
 def test_the_summaries_add_up_to_the_maps(result):
-    assert (
-        result.table("hectares_by_type")["old_growth_ha"].sum() == result.summary["old_growth_ha"]
-    )
+    for key in ("old_growth_ha", "classified_ha"):
+        assert result.table("hectares_by_type")[key].sum() == pytest.approx(result.summary[key])
     hectares = result.table("applicable_hectares").groupby("by")[["inside_ha", "outside_ha"]].sum()
     forest = tiny.read_map(result, "applicable")[:, :47]  # the grid starts one column in
     expected = [(forest == value).sum() * tiny.STEP**2 / 10_000 for value in (1, 0)]

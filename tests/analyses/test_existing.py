@@ -81,3 +81,14 @@ def test_parcels_with_one_score_stay_tied_whatever_their_size(result):
     scores = scores_of(result, "two scores")
     for column in ("score", "tested_score"):
         assert sorted(set(scores[column].dropna())) == pytest.approx([0.1, 0.7])
+
+
+def test_a_raster_made_by_ogfcloud_is_cut_at_its_own_threshold(tmp_path):
+    ours = tiny.write_study(tmp_path, map={"threshold": 0.05}).run(progress=False)
+    maps = {name: {"raster": f"{ours.path}/{name}.tif"} for name in ("probability", "old_growth")}
+    maps["half"] = maps["probability"] | {"threshold": 0.5}
+    again = tiny.write_study(tmp_path, analyses={"existing_maps": maps}).run(progress=False)
+    table = again.table("existing_maps").set_index("map").loc[list(maps)]
+    assert table["threshold"].tolist() == pytest.approx([0.05, 0.5, 0.5])
+    own, classes, half = table["old_growth_pixel_ha"]
+    assert own == classes == ours.summary["old_growth_pixel_ha"] > half

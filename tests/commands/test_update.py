@@ -61,7 +61,7 @@ def test_a_clear_cut_in_a_new_year_is_listed_and_no_other_parcel(tmp_path, first
     assert result.metrics.equals(first.metrics)
     assert result.table("declined")[["parcel_id", "left_aoa"]].values.tolist() == [[CUT, True]]
     assert result.parcels.query("declined")["parcel_id"].tolist() == [CUT]
-    assert result.summary["old_growth_ha_low"] is not None
+    assert result.summary["classified_ha_low"] is not None
     assert "Parcels to check" in result.read("report.html").decode()
     assert Result(first.path).summary == first.summary
 

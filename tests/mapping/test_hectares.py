@@ -50,7 +50,7 @@ def test_each_way_of_labelling_is_named_and_its_range_holds_the_truth(case):
     forest = Forest()
     found = forest.estimate(LABELLINGS[case](forest))
     low, best, high = found.total_ha / forest.truth
-    assert found.case == case
+    assert found.labelling == case
     assert low < 1 < high < 1.6
     assert best == pytest.approx(1, abs=0.2)
     if case == "random":
@@ -70,14 +70,14 @@ def test_labelled_parcels_count_as_labelled_whatever_they_look_like():
 def test_with_every_clear_case_labelled_the_range_starts_at_the_labelled_hectares():
     forest = Forest()
     found = forest.estimate(forest.old | forest.young)
-    assert found.case == "clear_cases"
+    assert found.labelling == "clear_cases"
     assert found.total_ha[0] == pytest.approx(forest.truth, rel=1e-12)
 
 
 def test_a_forest_that_is_all_labelled_is_counted():
     forest = Forest(size=100)
     found = forest.estimate(np.ones(100, bool))
-    assert found.case == "complete"
+    assert found.labelling == "complete"
     assert found.total_ha == pytest.approx([forest.truth] * 3)
 
 
@@ -95,7 +95,7 @@ def test_scores_without_skill_leave_the_hectares_open(features):
     forest.features *= features == "noise"
     labelled = forest.pick(forest.old, 100) | forest.pick(~forest.old, 100)
     found = forest.estimate(labelled)
-    assert found.case == "unclear"
+    assert found.labelling == "unclear"
     assert found.total_ha[0] < forest.truth < 0.8 * forest.area_ha.sum() < found.total_ha[2]
 
 
@@ -113,7 +113,7 @@ def test_preferring_large_parcels_is_not_taken_for_a_missing_kind_of_forest():
         forest.age[:, None] + forest.rng.normal(0, 0.3, (3000, 2)) / forest.area_ha[:, None]
     )
     found = forest.estimate(forest.rng.random(3000) < 0.3 * forest.area_ha)
-    assert found.case == "random"
+    assert found.labelling == "random"
     assert found.total_ha[1] == pytest.approx(forest.truth, rel=0.1)
 
 
@@ -153,5 +153,5 @@ def test_the_range_covers_a_known_mix_of_two_normal_classes(share):
         found.append(unlabelled_share(histograms)[0] - old[300:].mean())
     low, best, high = np.transpose(found)
     assert ((low < 0) & (high > 0)).sum() >= 19
-    assert -0.06 < best.mean() < 0.005, "It leans low, since clear cases cannot be ruled out"
+    assert abs(best.mean()) < 0.1 * share + 0.005
     assert np.median(high) < 0.1

@@ -47,6 +47,13 @@ def test_it_opens_with_hectares_skill_and_applicability(folder):
         old_growth_ha_low=1442.3,
         old_growth_ha_high=2722.6,
         not_old_growth_ha=14881.5,
+        labelling="clear_cases",
+        classified_ha=4100,
+        classified_ha_low=3000,
+        classified_ha_high=5000,
+        map_precision=0.4,
+        map_precision_low=0.25,
+        map_precision_high=0.6,
         unmapped_ha=12.34,
         prevalence=0.057,
         pr_auc=[
@@ -60,9 +67,9 @@ def test_it_opens_with_hectares_skill_and_applicability(folder):
     )
     opening = words(page.section)
     for expected in [
-        "2,053 ha 95% interval: 1,442 to 2,723 ha",
+        "2,053 ha Range: 1,442 to 2,723 ha The labels look like clear cases only",
         "Not old-growth 14,882 ha Unmapped (no data) 12.3 ha",
-        "not adjusted for map error",
+        "4,100 ha 95% of refits: 3,000 to 5,000 ha Of this, really old-growth 40% (25% to 60%)",
         "0.56 PR-AUC, 2 km buffer",
         "No buffer 0.62 (0.41 to 0.80) 2 km buffer 0.56 10 km buffer not available Guessing 0.06",
         "300 ha 25% of the ground assessed",
@@ -117,7 +124,7 @@ def test_a_missing_buffer_is_shown_with_its_reason(tiny_result):
 def test_sections_without_their_tables_are_left_out(folder):
     shutil.rmtree(folder / "tables")
     shutil.rmtree(folder / "model")
-    page = rewrite(folder, tables=[], old_growth_ha_low=None, old_growth_ha_high=None)
+    page = rewrite(folder, tables=[], classified_ha_low=None, classified_ha_high=None)
     assert [title.text for title in page.select("h2")] == ["Summary", "Explore", "Maps", "Settings"]
     assert "No interval was computed" in words(page.section)
 
@@ -178,11 +185,11 @@ def test_users_text_stays_text(folder):
 
 
 def test_equal_replicates_and_a_zero_threshold_are_drawn(folder):
-    replicates = pd.DataFrame({"replicate": [0, 1], "old_growth_ha": 0.0})
+    replicates = pd.DataFrame({"replicate": [0, 1], "classified_ha": 0.0})
     replicates.to_parquet(folder / "tables/area_replicates.parquet")
-    zeros = dict.fromkeys(["old_growth_ha", "old_growth_ha_low", "old_growth_ha_high"], 0)
+    zeros = dict.fromkeys(["classified_ha", "classified_ha_low", "classified_ha_high"], 0)
     page = rewrite(folder, tables=["area_replicates"], aoa_threshold=0, **zeros)
-    assert "0 ha 95% interval: 0 to 0 ha" in words(page.section)
+    assert "0 ha 95% of refits: 0 to 0 ha" in words(page.section)
     assert section(page, "Area interval").img
 
 

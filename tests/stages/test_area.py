@@ -12,6 +12,7 @@ import xgboost
 from sklearn.metrics import f1_score
 
 from ogfcloud import Study
+from ogfcloud.core.map_model import MapCalibration
 from ogfcloud.core.run import Run
 from ogfcloud.stages.map import Map
 from ogfcloud.stages.model import FittedModel
@@ -59,17 +60,17 @@ def test_each_replicates_hectares_are_what_xgboost_maps_at_either_threshold(valu
         for pixels, bands in mapped.imagery[tile].batches(store, parcels >= 0):
             rows.append(bands)
             owners.append(parcels.take(pixels))
-    table, fixed = result.table("area_replicates"), values.of(FittedModel).parcel.threshold
+    table, fixed = result.table("area_replicates"), values.of(MapCalibration).parcel.threshold
     archive = zipfile.ZipFile(io.BytesIO(result.read("model/replicates.zip")))
     for one in table.itertuples():
         booster = xgboost.Booster(model_file=bytearray(archive.read(str(one.replicate))))
         means = (
             pd.Series(booster.inplace_predict(np.vstack(rows))).groupby(np.hstack(owners)).mean()
         )
-        assert one.old_growth_ha == pytest.approx((means >= one.threshold).sum() * tiny.PARCEL_HA)
+        assert one.classified_ha == pytest.approx((means >= one.threshold).sum() * tiny.PARCEL_HA)
         assert one.fixed_threshold_ha == pytest.approx((means >= fixed).sum() * tiny.PARCEL_HA)
-    ends = [result.summary[f"old_growth_ha_{end}"] for end in ("low", "high")]
-    assert ends == pytest.approx(np.percentile(table["old_growth_ha"], [2.5, 97.5]))
+    ends = [result.summary[f"classified_ha_{end}"] for end in ("low", "high")]
+    assert ends == pytest.approx(np.percentile(table["classified_ha"], [2.5, 97.5]))
 
 
 def test_an_update_gives_the_same_interval_without_the_cache(result, tmp_path):

@@ -30,7 +30,7 @@ def test_tile_size_changes_no_result(tmp_path, plain_result):
     assert result.held_out.equals(plain_result.held_out)
     for name in ("probability", "dissimilarity"):
         assert (tiny.read_map(result, name).data == tiny.read_map(plain_result, name).data).all()
-    assert result.summary["old_growth_ha_low"] == plain_result.summary["old_growth_ha_low"]
+    assert result.summary["classified_ha_low"] == plain_result.summary["classified_ha_low"]
 
 
 def test_a_plain_script_that_is_killed_resumes_to_the_same_result(tmp_path, plain_result):

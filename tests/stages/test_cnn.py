@@ -42,7 +42,7 @@ def test_cnns_find_texture_and_trees_stay_at_prevalence(tmp_path):
     skill = result.metrics.query("metric == 'pr_auc'").set_index("model")["value"]
     assert skill[CNNS].min() > 0.95
     assert skill["xgboost"] == pytest.approx(result.summary["prevalence"], abs=0.1)
-    assert result.summary["old_growth_ha"] == 32 * tiny.PARCEL_HA
+    assert result.summary["classified_ha"] == 32 * tiny.PARCEL_HA
     assert all(name in result.read("report.html").decode() for name in CNNS)
 
 

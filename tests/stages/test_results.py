@@ -18,7 +18,7 @@ def test_hectares_are_those_of_the_truly_old_parcels(tiny_result):
     truth, parcels = tiny.make_parcels(), tiny_result.parcels
     sure = parcels["probability"].sub(tiny_result.summary["parcel_threshold"]).abs() > 0.4
     assert (parcels["old_growth"] == truth["old"])[sure].all()
-    assert tiny_result.summary["old_growth_ha"] == parcels["old_growth"].sum() * tiny.PARCEL_HA
+    assert tiny_result.summary["classified_ha"] == parcels["old_growth"].sum() * tiny.PARCEL_HA
     assert parcels["old_growth"].sum() == truth["old"].sum()
     assert tiny_result.summary["mapped_ha"] == len(truth) * tiny.PARCEL_HA
 
@@ -113,7 +113,7 @@ def test_the_threshold_suits_the_final_model_whatever_the_outer_folds_chose(tmp_
     sets = {"height": ["height"]}
     study = tiny.write_study(tmp_path, seed=seed, feature_sets=sets, validation=validation)
     tiny.write_raster(tmp_path / "height.tif", tiny.make_height(gap=10))
-    assert study.run(progress=False).summary["old_growth_ha"] == 32 * tiny.PARCEL_HA
+    assert study.run(progress=False).summary["classified_ha"] == 32 * tiny.PARCEL_HA
 
 
 def test_two_folds_still_map_the_better_feature_set(tmp_path):
@@ -150,7 +150,7 @@ def test_twenty_parcels_are_enough(tmp_path, folds):
     tiny.make_parcels().dropna().head(20).to_file(tmp_path / "parcels.gpkg")
     result = study.run(progress=False)
     assert result.held_out["fold"].nunique() == folds
-    assert result.summary["old_growth_ha_low"] is None
+    assert result.summary["classified_ha_low"] is None
     assert result.held_out["score"].notna().all()
 
 

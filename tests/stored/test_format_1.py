@@ -46,8 +46,9 @@ def ranking(folder):
 def test_the_latest_result_has_its_headline_figures(study):
     result = study.latest()
     assert [one.id for one in study.results()] == [result.id] == ["20270102T111739.899Z-fcf4f103"]
-    hectares = [result.summary[f"old_growth_ha{end}"] for end in ("", "_low", "_high")]
+    hectares = [result.summary[f"classified_ha{end}"] for end in ("", "_low", "_high")]
     assert hectares == [378, 14.4, 826.65]
+    assert result.summary["old_growth_ha"] is None
     assert result.metrics.set_index("metric")["value"]["pr_auc"] == pytest.approx(0.79101218)
     assert "378 ha" in result._repr_html_()
     assert "leaflet" in result.explore().html
@@ -89,6 +90,8 @@ def test_the_saved_model_maps_the_same_again_in_an_update(study, folder):
     again = study.update(progress=False)
     assert again.id != stored.id
     assert again.metrics.equals(stored.metrics)
+    assert (again.summary["classified_ha"], again.summary["old_growth_ha"]) == (378, None)
+    assert "This model has no estimate" in again._repr_html_()
     np.testing.assert_allclose(again.parcels["probability"], stored.parcels["probability"], 1e-5)
     for name in ("probability", "old_growth", "dissimilarity", "applicable"):
         np.testing.assert_allclose(*(read_map(r, name).data for r in (again, stored)), atol=1e-5)

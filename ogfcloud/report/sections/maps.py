@@ -9,7 +9,7 @@ from matplotlib.colors import ListedColormap
 from ogfcloud.engine.formats import SUMMARY
 from ogfcloud.report import styles
 from ogfcloud.report.blocks import Block, Card, Picture, Table, Text
-from ogfcloud.report.numbers import count, hectares, plain
+from ogfcloud.report.numbers import count, hectares, plain, score
 from ogfcloud.report.pictures import BLUE, ORANGE, View, paint_parcels, paint_values, read_overview
 from ogfcloud.report.tables import csv_path
 from ogfcloud.result import Result
@@ -122,7 +122,7 @@ def _raster_map(
 def _probability(result: Result, view: View) -> Picture:
     caption = (
         "Each pixel's calibrated probability. A pixel is classed as old-growth from "
-        f"{result.summary['pixel_threshold']:.2f}."
+        f"{score(result.summary['pixel_threshold'])}."
     )
     files = ["probability.tif", "old_growth.tif"]
     return _raster_map(
@@ -133,7 +133,7 @@ def _probability(result: Result, view: View) -> Picture:
 def _classes(result: Result, view: View) -> Picture:
     caption = (
         "A parcel is classed as old-growth from a probability of "
-        f"{result.summary['parcel_threshold']:.2f}. The headline hectares are those of this map."
+        f"{score(result.summary['parcel_threshold'])}. These are the classified hectares."
     )
     classes = styles.mapped_classes(result)
     return _parcel_map(result, view, "Parcel classes", classes, [_PARCELS], caption)
