@@ -39,7 +39,7 @@ def render() -> str:
 def _tables(key: str, settings: type[Settings], title: str = "Top level") -> Iterator[str]:
     rows, blocks = ["| Key | Default | Meaning |", "|---|---|---|"], {}
     for name, field in settings.model_fields.items():
-        if name == "source":
+        if name == "source" or not field.repr:
             continue
         kind = settings_of(tuple(ANALYSES.used(()))) if name == "analyses" else field.annotation
         inner = [t for t in _types(kind) if _is_block(t)]

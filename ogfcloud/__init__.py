@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from ogfcloud.errors import InputError
 
 if TYPE_CHECKING:
+    from ogfcloud.commands.cross_validate import cross_validate
     from ogfcloud.mapping.applicability import Applicability
     from ogfcloud.models.scorer import TreeScorer
     from ogfcloud.result import Result
@@ -24,6 +25,7 @@ __all__ = [
     "SpatialFolds",
     "Study",
     "TreeScorer",
+    "cross_validate",
     "design_survey",
     "estimate_area",
     "estimate_survey",
@@ -39,6 +41,7 @@ _HOMES = {
     "SpatialFolds": "validation.folds",
     "Study": "study",
     "TreeScorer": "models.scorer",
+    "cross_validate": "commands.cross_validate",
     "design_survey": "survey.design",
     "estimate_area": "survey.estimators",
     "estimate_survey": "survey.estimate",

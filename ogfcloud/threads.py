@@ -6,7 +6,7 @@ avoided because its default layer aborts when two Dask threads enter it at once.
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import cache
 from threading import Lock
@@ -70,6 +70,16 @@ def single_threaded_blas() -> Iterator[None]:
             _holders -= 1
             if _holders == 0:
                 _limit.close()
+
+
+def limit_openmp() -> AbstractContextManager:
+    """Hold the OpenMP loops that this thread starts inside the block to the allowed cores."""
+    return _openmp().limit(limits=cores())
+
+
+@cache
+def _openmp() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="openmp")
 
 
 @cache

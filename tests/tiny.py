@@ -81,6 +81,12 @@ def write_study(folder, **changes):
     return Study.from_file(folder / "study.yaml")
 
 
+def from_dict(folder, **changes):
+    """The same study with some keys replaced, which may then hold what YAML cannot."""
+    write_study(folder)
+    return Study.from_dict(yaml.safe_load((folder / "study.yaml").read_text()) | changes, folder)
+
+
 def run_stages(study, until):
     """The values and the outputs of a study's stages."""
     inputs = pipeline.read_inputs(study.config)

@@ -9,7 +9,6 @@ from ogfcloud.analyses.base import Analysis
 from ogfcloud.core.labels import Validation
 from ogfcloud.core.run import Run
 from ogfcloud.core.stage import Outputs
-from ogfcloud.models.registry import MODELS
 from ogfcloud.report.blocks import Block, Table
 from ogfcloud.report.numbers import count, difference, plain, share_bar
 from ogfcloud.report.tables import csv_path, names
@@ -78,7 +77,8 @@ class TuningGain(Analysis):
         settings, gains, places = run.config.validation, [], []
         for candidate, folds in validation.folds.items():
             n_bands = len(folds[0].tuning.table.features)
-            space = MODELS[candidate.model].space(settings.search, n_bands, settings.max_trees)
+            kind = run.config.kind_of(candidate.model)
+            space = kind.space(settings.search, n_bands, settings.max_trees)
             for outer in folds:
                 gains.append(outer.split.key | _spread(outer.tuning.history))
                 place = place_in_space(outer.tuning.parameters, space)

@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 
 from ogfcloud.analyses.base import Analysis
-from ogfcloud.core.fitting import StoredModel, load_model
+from ogfcloud.core.fitting import load_model
+from ogfcloud.core.map_model import Scorer
 from ogfcloud.core.run import Run
 from ogfcloud.core.stage import Outputs
 from ogfcloud.cube.table import PixelTable
-from ogfcloud.engine.records import Ref
 from ogfcloud.engine.store import Store
 from ogfcloud.engine.tasks import task
 from ogfcloud.presence.predictors import partial_dependence
@@ -84,7 +84,7 @@ class PartialDependence(Analysis):
         finals = _by_region(model)
         curves = run.gather(
             trace_bands(
-                final.scorer.model,
+                final.scorer,
                 final.fit.table,
                 np.argsort(-final.stored.importance, kind="stable")[:_LEADING_BANDS].tolist(),
                 labels.squares[final.split.training.rows],
@@ -123,10 +123,11 @@ class PartialDependence(Analysis):
 
 @task
 def trace_bands(
-    store: Store, model: Ref[StoredModel], table: PixelTable, bands: list[int], squares: np.ndarray
+    store: Store, scorer: Scorer, table: PixelTable, bands: list[int], squares: np.ndarray
 ) -> pd.DataFrame:
     """The partial dependence of a model on some of its bands."""
-    rows, score = table.take(store, np.arange(len(squares))), load_model(store, model).score
+    rows = table.take(store, np.arange(len(squares)))
+    score = load_model(store, scorer.model, scorer.recipe).score
     curves = {
         table.bands[band]: partial_dependence(score, rows, band, squares, seed=table.seed)
         for band in bands

@@ -22,7 +22,6 @@ from ogfcloud.features.context import most_columns
 from ogfcloud.grid import Grid
 from ogfcloud.io.scenes import PLANES
 from ogfcloud.models.boosting import FAST_TREES, PAPER_TREES
-from ogfcloud.models.registry import MODELS
 from ogfcloud.pipeline import StudyInputs
 from ogfcloud.sources.alphaearth import SPOOL_BYTES, AlphaEarth
 from ogfcloud.sources.base import Layout
@@ -208,7 +207,7 @@ class ParcelCost(Cost):
         copies *= min(threads, _DIFFICULTY_TASKS) * inputs.config.analyses.wants("difficulty")
         reference = self._distinct_rows * self._widest * 12
         # A CNN also keeps the pixels around the parcels, and its batches of patches.
-        halo = max(MODELS[name].halo for name in inputs.config.models)
+        halo = max(inputs.config.kind_of(name).halo for name in inputs.config.models)
         shared = LIBRARIES_BYTES + self._table_bytes * (1 + halo / 4) + reference + copies
         scenes = (_scene_bytes(one) * (min(one.depth, REMOTE_READERS) + 4) for one in self._read)
         task = max(fit, self._tile_bytes + max(scenes))
@@ -217,7 +216,7 @@ class ParcelCost(Cost):
     @property
     def core_seconds(self) -> float | None:
         inputs, config = self.inputs, self.inputs.config
-        if set(config.models) != {"xgboost"} or config.device == "cuda":
+        if set(config.models) != {"xgboost"} or config.recipes or config.device == "cuda":
             return None
         strategy, folds, wide = strategy_of(config), self._folds, self._features(self._mapped)
         outer, full = (folds - 1) / folds, strategy.rungs[-1]

@@ -19,6 +19,7 @@ from ogfcloud.engine.store import Store
 from ogfcloud.errors import InputError
 from ogfcloud.io.files import is_local, with_sidecars
 from ogfcloud.io.items import EXTRA_FILES
+from ogfcloud.models.classifier import Recipe
 
 MOST_BYTES = 10e9
 """More than this might not fit on a pod's disk."""
@@ -29,8 +30,9 @@ _REMEDY = "Put the files on S3 or HTTPS and give their address, or use `run --cl
 def pack(inputs: Inputs) -> str:
     """Copy a study to its store, and return its path there."""
     config, store = inputs.config, inputs.store
-    settings = config.model_dump(exclude_unset=True)
-    shown = config.model_dump(mode="json", exclude_unset=True)
+    recipes = {name: recipe.to_text() for name, recipe in config.recipes.items()}
+    settings = config.model_dump(exclude={"recipes"}, exclude_unset=True)
+    shown = config.model_dump(mode="json", exclude={"recipes"}, exclude_unset=True)
     places = [place for place in _locations(settings, shown, ()) if place[0] != ("output",)]
     datasets = _local_datasets(inputs, places)
     files = []
@@ -42,7 +44,12 @@ def pack(inputs: Inputs) -> str:
         if is_local(location):  # the store may be public, and folders are private
             _replace(settings, keys, Path(location).name)
     settings["name"] = config.name  # the job has no file to take a name from
-    package = {"version": version("ogfcloud"), "settings": settings, "files": files}
+    package = {
+        "version": version("ogfcloud"),
+        "settings": settings,
+        "files": files,
+        "recipes": recipes,
+    }
     content = json.dumps(package, default=to_jsonable_python).encode()
     path = f"cache/submitted/{digest(content)}.json"
     store.write(path, content)
@@ -62,7 +69,8 @@ def unpack(store: Store, path: str, folder: Path) -> Config:
         for name in store.files(dataset):
             store.download(f"{dataset}/{name}", folder / dataset / name)
         _replace(package["settings"], file["keys"], file["path"])
-    return parse_config(package["settings"], folder, origin=store.url(path))
+    recipes = {name: Recipe.from_text(name, text) for name, text in package["recipes"].items()}
+    return parse_config(package["settings"] | {"recipes": recipes}, folder, origin=store.url(path))
 
 
 def _locations(value: Any, shown: Any, keys: tuple) -> Iterator[tuple[tuple, str]]:

@@ -10,6 +10,8 @@ import pyproj
 from pydantic import (
     BeforeValidator,
     Field,
+    InstanceOf,
+    PlainSerializer,
     SerializeAsAny,
     TypeAdapter,
     ValidationError,
@@ -19,13 +21,14 @@ from pydantic import (
 )
 
 from ogfcloud.config.analyses import AnalysisSettings, parse_analyses
-from ogfcloud.config.base import Kilometres, Location, Settings, Several
+from ogfcloud.config.base import Kilometres, Location, Settings, Several, as_list
 from ogfcloud.config.file import read_study_file
 from ogfcloud.config.files import VectorPath
 from ogfcloud.engine.keys import digest
 from ogfcloud.errors import InputError, redact, suggest
 from ogfcloud.io.files import is_local
-from ogfcloud.models.base import SearchName
+from ogfcloud.models.base import Model, SearchName
+from ogfcloud.models.classifier import KIND, Recipe
 from ogfcloud.models.registry import MODELS
 from ogfcloud.parcels.settings import ParcelSettings
 from ogfcloud.parts import package_of
@@ -169,7 +172,13 @@ class Config(Settings):
     feature_sets: dict[str, Annotated[Several[str], Field(min_length=1)]] = Field({})
     """Lists of layers to compare. Default: `all`, with any coordinates apart as a control."""
     models: Several[str] = Field(("xgboost",), min_length=1)
-    """The kinds of model to compare. With `presences`, the default is `random_forest`."""
+    """The kinds of model to compare. With `presences`, the default is `random_forest`.
+
+    In Python, an entry may also be ``{NAME: CLASSIFIER}``, with any of scikit-learn's.
+    """
+    recipes: dict[str, Annotated[InstanceOf[Recipe], PlainSerializer(lambda one: one.shown)]] = (
+        Field({}, exclude_if=lambda recipes: not recipes, repr=False)
+    )
     context: bool = True
     """Models also see the ground around each pixel. `false` is the paper's model of one pixel."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
@@ -206,7 +215,7 @@ class Config(Settings):
     @property
     def packages(self) -> set[str]:
         """The other packages whose sources, models or analyses it uses."""
-        parts = [*map(type, self.layers.values()), *(MODELS[name] for name in self.models)]
+        parts = [*map(type, self.layers.values()), *map(self.kind_of, self.models)]
         return set(filter(None, map(package_of, [*parts, *self.analyses.kinds.values()])))
 
     @property
@@ -225,6 +234,10 @@ class Config(Settings):
     def is_named(self) -> bool:
         """Whether `name` was given, and does not follow from where the study's file lies."""
         return "name" in self.model_fields_set
+
+    def kind_of(self, model: str) -> type[Model]:
+        """The class behind one of `models`."""
+        return self.recipes[model].kind if model in self.recipes else MODELS[model]
 
     def edits(self, published: dict[str, Any]) -> list[str]:
         """The keys, such as `grid.crs`, whose values are not those in a result's settings.
@@ -254,7 +267,8 @@ class Config(Settings):
         if not isinstance(values, dict):
             return values
         # A block whose lines are all commented out is as good as absent.
-        return with_defaults({key: value for key, value in values.items() if value is not None})
+        given = {key: value for key, value in values.items() if value is not None}
+        return with_defaults(given | _own_models(given.get("models", ())))
 
     @model_validator(mode="after")
     def _check_names(self) -> Self:
@@ -273,9 +287,10 @@ class Config(Settings):
             _require("presences.forest", [self.presences.forest_layer], self.layers)
             _require("presences.sets", self.presences.sets, self.sets)
             # Other models' scores would depend on how many pseudo-absences were drawn.
-            balanced = [name for name, model in MODELS.used(self.models).items() if model.balanced]
+            kinds = [*MODELS.used(set(self.models) - set(self.recipes)), *self.recipes]
+            balanced = [name for name in kinds if self.kind_of(name).balanced]
             _require("models (with `presences`)", self.models, balanced)
-        _require("models", self.models, MODELS)
+        _require("models", self.models, [*(one for one in MODELS if one != KIND), *self.recipes])
         _require("map.feature_set", [self.map.feature_set], self.sets)
         _require("map.model", [self.map.model], self.models)
         _require("aoa.forest", [self.aoa.forest], self.layers)
@@ -294,6 +309,20 @@ class Config(Settings):
                 "Give the mask a layer of its own"
             )
         return self
+
+
+def _own_models(models: Any) -> dict[str, Any]:
+    """Part the names under `models` from the classifiers that some of them stand for."""
+    names, recipes = [], {}
+    for entry in as_list(models):
+        if hasattr(entry, "fit"):
+            entry = {type(entry).__name__: entry}
+        own = {str(k).strip(): v for k, v in entry.items()} if isinstance(entry, dict) else {}
+        recipes |= {name: Recipe.of(name, given) for name, given in own.items()}
+        names += own or [entry]
+    if twice := [name for name in recipes if names.count(name) > 1]:
+        raise ValueError(f"models: {twice[0]!r} is given twice. Give each model a name of its own")
+    return {"models": names, "recipes": recipes} if recipes else {}
 
 
 def _require(key: str, names: Iterable[str | None], known: Collection[str]) -> None:

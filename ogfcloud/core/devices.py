@@ -14,11 +14,11 @@ from ogfcloud.models.registry import MODELS
 def check_models(config: Config) -> None:
     """Refuse a study that needs a library which is missing, or a map that its model cannot make."""
     for name in config.models:
-        MODELS[name].check_installed()
+        config.kind_of(name).check_installed()
     if config.device == "cuda" and not find_spec("torch"):
         raise InputError(f"device: with `cuda`, the AOA is searched by PyTorch. {ADD_TORCH}")
     mappable = [config.map.model] if config.map.model else config.models
-    if config.aoa.map and any(MODELS[name].halo for name in mappable):
+    if config.aoa.map and any(config.kind_of(name).halo for name in mappable):
         raise InputError(
             "aoa.map: a CNN cannot map the region. Name another model in map.model, or leave "
             "aoa.map out."
@@ -29,7 +29,7 @@ def check_own_gpu(config: Config) -> None:
     """Refuse `device: cuda` for a run on this machine, unless it has a GPU that works."""
     if config.device != "cuda":
         return
-    for library in ("torch", *(MODELS[name].gpu_library for name in config.models)):
+    for library in ("torch", *(config.kind_of(name).gpu_library for name in config.models)):
         if library and (obstacle := gpu_obstacle(library)):
             raise InputError(
                 f"device is `cuda`, but on this machine {obstacle}. Set `device: auto`, or run "
@@ -53,16 +53,16 @@ class Devices:
         return {"used_gpu": True, "gpu_libraries": libraries} if libraries else {}
 
     def fits_on_gpu(self, model: str) -> bool:
-        """Whether a kind of model is fitted on a GPU."""
-        return self._on_gpu(MODELS[model].gpu_library)
+        """Whether one of the study's models is fitted on a GPU."""
+        return self._on_gpu(self._config.kind_of(model).gpu_library)
 
     def scores_on_gpu(self, model: str) -> bool:
-        """Whether it is applied on one. Trees never are."""
+        """Whether a kind of model is applied on one. Trees never are."""
         return MODELS[model].gpu_library == "torch" and self._on_gpu("torch")
 
     def searches_on_gpu(self) -> bool:
         """Whether the AOA is searched on one. `auto` does not bring in PyTorch for that alone."""
-        libraries = {MODELS[name].gpu_library for name in self._config.models}
+        libraries = {self._config.kind_of(name).gpu_library for name in self._config.models}
         return (self._config.device == "cuda" or "torch" in libraries) and self._on_gpu("torch")
 
     def _on_gpu(self, library: GpuLibrary | None) -> bool:

@@ -16,7 +16,9 @@ from ogfcloud.engine.store import Store
 from ogfcloud.engine.tasks import Task, task
 from ogfcloud.errors import InputError
 from ogfcloud.models.base import Model, Parameters
+from ogfcloud.models.classifier import KIND, Recipe
 from ogfcloud.models.registry import MODELS
+from ogfcloud.models.safe_files import is_sealed
 from ogfcloud.parts import version_of
 from ogfcloud.validation.buffers import training_mask
 from ogfcloud.validation.search import FAST_PIXELS, PAPER_PIXELS, Strategy
@@ -71,9 +73,9 @@ class Training:
         """A table, for the rows that all of them share."""
         return next(iter(self.tables.values()))
 
-    def table_for(self, candidate: Candidate) -> PixelTable:
+    def table_for(self, feature_set: str, kind: type[Model]) -> PixelTable:
         """A feature set's table, with as much ground around it as a kind of model sees."""
-        return self.around.widen(self.tables[candidate.feature_set], MODELS[candidate.model].halo)
+        return self.around.widen(self.tables[feature_set], kind.halo)
 
     def without(self, fold: int, buffer_km: float = 0) -> np.ndarray:
         """A mask of the samples outside a fold and its buffer."""
@@ -96,6 +98,11 @@ class StoredModel:
     content: bytes
     importance: np.ndarray
     """Of each band, with that of its context."""
+
+    @property
+    def reusable(self) -> bool:
+        """Whether it may be published: a pickle never is."""
+        return not is_sealed(self.content)
 
 
 @dataclass(frozen=True)
@@ -127,6 +134,8 @@ class Fit:
     labels: np.ndarray
     """Of the samples that are not left out."""
     gpu: bool
+    recipe: Recipe | None = None
+    """The user's own classifier, if the model is one."""
 
     def on(self, training: Training, weights: np.ndarray) -> "Fit":
         """The same fit on other samples, given as a mask or as weights."""
@@ -170,10 +179,12 @@ def plan_fit(
 ) -> Fit:
     """A full fit on a mask of samples. Only the paper's search draws new pixels by `stream`."""
     strategy, seed = strategy_of(run.config), run.config.seed
+    recipe = run.config.recipes.get(model)
+    kind = KIND if recipe else model
     return Fit(
         table=table,
-        model=model,
-        version=model_version(model),
+        model=kind,
+        version=model_version(kind),
         parameters=parameters,
         strategy=strategy.name,
         pixels=strategy.pixels,
@@ -182,6 +193,7 @@ def plan_fit(
         weights=samples.astype(np.float32),
         labels=training.labels[samples],
         gpu=run.devices.fits_on_gpu(model),
+        recipe=recipe,
     )
 
 
@@ -228,24 +240,25 @@ def score_trial(
 
 
 @kept_in_memory(32)
-def load_model(store: Store, model: Ref[StoredModel]) -> Model:
+def load_model(store: Store, model: Ref[StoredModel], recipe: Recipe | None = None) -> Model:
     """A stored model, ready to score."""
     stored = model.load(store)
-    return _kind(stored.kind, stored.version).from_bytes(stored.content)
+    return _kind(stored.kind, stored.version, recipe).from_bytes(stored.content)
 
 
-def _kind(name: str, version: str) -> type[Model]:
+def _kind(name: str, version: str, recipe: Recipe | None) -> type[Model]:
     MODELS[name].check_installed()
     if model_version(name) != version:
         raise InputError(
             f"A worker needs {version}, and has {model_version(name)}. "
             "Use one environment for the driver and the workers."
         )
-    return MODELS[name]
+    return recipe.kind if recipe else MODELS[name]
 
 
 def _train(store: Store, fit: Fit) -> Model:
-    kind, (rows, taken), used = _kind(fit.model, fit.version), fit.rows(store), fit.weights > 0
+    kind = _kind(fit.model, fit.version, fit.recipe)
+    (rows, taken), used = fit.rows(store), fit.weights > 0
     weights = fit.weights[used]
     if fit.strategy == "fast":
         # A small draw stands in for the paper's, in which larger parcels weigh more.

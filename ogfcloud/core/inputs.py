@@ -18,7 +18,6 @@ from ogfcloud.errors import InputError, under_key
 from ogfcloud.features.context import Holds
 from ogfcloud.grid import Grid
 from ogfcloud.io.files import fingerprint
-from ogfcloud.models.registry import MODELS
 from ogfcloud.parcels.load import Parcels, load_parcels
 
 AOA_OWN_GRID_PIXELS = 2_000_000
@@ -69,7 +68,8 @@ class Inputs(ABC):
     def context_layers(self) -> dict[str, Holds]:
         """The predictors that get context, and what each holds. A CNN has its patches instead."""
         config = self.config
-        if not config.context or config.presences or all(MODELS[m].halo for m in config.models):
+        only_patches = all(config.kind_of(name).halo for name in config.models)
+        if not config.context or config.presences or only_patches:
             return {}
         return {
             name: "classes" if self.items(name, self.grid).layout.categorical else holds

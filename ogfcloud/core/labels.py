@@ -21,7 +21,6 @@ from ogfcloud.engine.records import Ref, put
 from ogfcloud.engine.tasks import TaskFunction
 from ogfcloud.features.context import read_context
 from ogfcloud.grid import Tile
-from ogfcloud.models.registry import MODELS
 
 
 @dataclass(frozen=True)
@@ -154,6 +153,6 @@ def _around(run: Run, cube: Cube, pieces: dict[Tile, Ref[Pixels]]) -> Around:
         if one
     }
     sees = Surroundings.of(0, context, context)
-    halos = {MODELS[name].halo for name in config.models} - {0}
+    halos = {config.kind_of(name).halo for name in config.models} - {0}
     rims = {halo: each_tile(extract_rim, cube.layers, Surroundings(halo)) for halo in halos}
     return Around(rims, context, each_tile(extract_context, context, sees) if context else ())

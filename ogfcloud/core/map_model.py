@@ -14,6 +14,7 @@ from ogfcloud.engine.records import Ref, kept_in_memory
 from ogfcloud.engine.store import Store
 from ogfcloud.mapping.applicability import Applicability
 from ogfcloud.mapping.calibration import Platt, intercept_for, log_odds, threshold_for
+from ogfcloud.models.classifier import Recipe
 from ogfcloud.sources.base import Layout, Source
 from ogfcloud.validation.metrics import midway_threshold
 
@@ -107,6 +108,8 @@ class Scorer:
     """The positions of the bands that it reads, if not all."""
     regions: tuple[int, ...] | None = None
     """The units of the ground that it maps, if not all."""
+    recipe: Recipe | None = None
+    """That of its fit."""
 
     def covers(self, owners: np.ndarray) -> np.ndarray:
         """A mask of its pixels, given each pixel's unit or -1."""
@@ -140,7 +143,7 @@ def score_batches(
     """Each batch's positions, and its (scorer, pixel) raw scores."""
     for pixels, rows in batches:
         scores = [
-            load_model(store, one.model).score(
+            load_model(store, one.model, one.recipe).score(
                 rows if one.columns is None else rows[:, one.columns]
             )
             for one in scorers

@@ -20,7 +20,6 @@ from ogfcloud.core.run import Run
 from ogfcloud.cube.table import PixelTable
 from ogfcloud.engine.tasks import Task
 from ogfcloud.models.base import Parameters
-from ogfcloud.models.registry import MODELS
 from ogfcloud.validation.search import Request, Strategy, search
 
 FINAL_PAPER_TRIALS = 30
@@ -71,10 +70,13 @@ class Search:
     def __init__(self, run: Run, split: Split) -> None:
         self._run = run
         self._candidate, self._training, self._outer = split
-        self._kind = MODELS[self._candidate.model]
-        self._table = self._training.table_for(self._candidate)
+        self._kind = run.config.kind_of(self._candidate.model)
+        self._table = self._training.table_for(self._candidate.feature_set, self._kind)
         strategy = strategy_without(strategy_of(run.config), self._outer)
-        self._strategy = replace(strategy, paper_stops=self._kind.paper_stops)
+        n_bands, max_trees = len(self._table.features), run.config.validation.max_trees
+        self._space = self._kind.space(strategy.name, n_bands, max_trees)
+        trials = strategy.trials if self._space else 1
+        self._strategy = replace(strategy, trials=trials, paper_stops=self._kind.paper_stops)
 
     def expect(self) -> None:
         """Forecast its tasks."""
@@ -87,7 +89,7 @@ class Search:
         kind, training, n_bands = self._kind, self._training, len(self._table.features)
         best, history = search(
             self._strategy,
-            kind.space(self._strategy.name, n_bands, self._run.config.validation.max_trees),
+            self._space,
             kind.first_guess(n_bands),
             {fold: training.labels[training.folds == fold] for fold in self._inner},
             self._score,

@@ -90,6 +90,7 @@ def read_upgraded(result: Store, summary: dict[str, Any], name: str) -> bytes:
         columns = ["parcel_id", "label", "fold", "forest_type", "age", "block", "zone", "area_ha"]
         card = result.read_json(CARD) | {"format": FORMAT, "parcels": columns}
         card |= {"threshold_rule": "f1", "labelling": None, "range_intercepts": None}
+        card |= {"kind": card["model"], "reusable": True}
         return to_json(card | {"context": {}, "features": card.get("bands")})
     return result.read(name)
 

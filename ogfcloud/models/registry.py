@@ -11,4 +11,5 @@ MODELS: Registry[Model] = Registry(
     cnn_7="cnn:Cnn7",
     random_forest="random_forest:RandomForest",
     logistic="logistic:Logistic",
+    classifier="classifier:Classifier",
 )

@@ -134,6 +134,8 @@ def _file_assets(result: Result) -> dict[str, dict[str, Any]]:
     }
     card = json.loads(result.read(_CARD))
     for model in card.get("regions", [card]):
+        if not model["file"]:  # it is not reusable
+            continue
         name, path = model["file"].partition(".")[0], f"model/{model['file']}"
         assets[name] = _asset(path, "application/octet-stream", "data", "The mapped model")
     return assets

@@ -28,7 +28,6 @@ from ogfcloud.engine.records import Ref
 from ogfcloud.engine.store import Store
 from ogfcloud.engine.tasks import task
 from ogfcloud.grid import Grid, Tile
-from ogfcloud.models.registry import MODELS
 from ogfcloud.stages.map import Map, ScoredTile
 from ogfcloud.stages.model import FittedModel
 from ogfcloud.stages.parcels import ParcelLabels
@@ -70,19 +69,22 @@ def refit_replicates(
     """Learn from each draw that holds both classes. A block drawn twice weighs double."""
     training, wanted, seed = labels.training, run.config.map.area_replicates, run.config.seed
     fits, thresholds, notes = [], [], []
+    balanced = run.config.kind_of(model.finals[0].split.candidate.model).balanced
     for number, counts in enumerate(draw_blocks(int(labels.blocks.max()), wanted, seed=seed)):
         weights = counts[labels.blocks - 1]
         if training.can_train(weights > 0):
             fits.append(replace(model.finals[0].fit.on(training, weights), stream=(seed, number)))
-            thresholds.append(_threshold(model, calibration, training.labels, weights))
+            thresholds.append(_threshold(model, calibration, training.labels, weights, balanced))
     if len(fits) < wanted:
         notes.append(
             f"{wanted - len(fits)} of the {wanted} area replicates drew blocks of one class only, "
             "and were left out of the interval."
         )
     models = run.compute(fit.keep() for fit in fits)
-    (packed,) = run.compute([pack_refits(models, thresholds)])
-    return Replicates(models, thresholds), Outputs(notes=notes, files={REPLICATES: packed})
+    packing = (
+        {REPLICATES: pack_refits(models, thresholds)} if model.finals[0].stored.reusable else {}
+    )
+    return Replicates(models, thresholds), Outputs(notes=notes, files=run.compute_keyed(packing))
 
 
 def count_hectares(
@@ -170,7 +172,11 @@ def sum_scores(
 
 
 def _threshold(
-    model: FittedModel, calibration: MapCalibration, labels: np.ndarray, weights: np.ndarray
+    model: FittedModel,
+    calibration: MapCalibration,
+    labels: np.ndarray,
+    weights: np.ndarray,
+    balanced: bool,
 ) -> float:
     """The cut that a draw would choose, without the refit for each fold that it would take.
 
@@ -180,7 +186,7 @@ def _threshold(
     drawn, cut = labels.repeat(weights), calibration.parcel.threshold
     if calibration.threshold_rule == "f1":
         cut = midway_threshold(drawn, model.held_out.repeat(weights))
-    if MODELS[model.kind].balanced:
+    if balanced:
         return cut
     return float(expit(logit(cut) + logit(drawn.mean()) - logit(labels.mean())))
 

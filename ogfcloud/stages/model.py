@@ -34,6 +34,10 @@ from ogfcloud.models.registry import MODELS
 from ogfcloud.stages.cube import build_layers
 
 MAX_LOST_ROWS = 0.05
+NOT_REUSABLE = (
+    "The model is not reusable: its classifier holds code that cannot be saved without pickle, so "
+    "this result cannot be applied to other imagery."
+)
 
 
 @dataclass(frozen=True)
@@ -70,7 +74,7 @@ def fit_model(
         around, outputs = build_layers(run, inputs.aoa_training_grid, layers)
         coarse = [around.tile(tile, layers) for tile in around.grid.tiles]
     model = FittedModel(
-        kind=candidate.model,
+        kind=finals[0].fit.model,
         layers=layers,
         surroundings=finals[0].fit.table.surroundings,
         scorers=tuple(final.scorer for final in finals),
@@ -79,9 +83,12 @@ def fit_model(
         refits=[],
         held_out=np.empty(0),
     )
+    reusable = all(final.stored.reusable for final in finals)
     card = {
         **candidate._asdict(),
-        "library": MODELS[candidate.model].library,
+        "kind": model.kind,
+        "library": MODELS[model.kind].library,
+        "reusable": reusable,
         "year": run.config.year,
         "resolution_m": run.config.grid.resolution_m,
         "layers": [
@@ -89,7 +96,7 @@ def fit_model(
             for name in layers
         ],
     }
-    outputs += Outputs(card=card)
+    outputs += Outputs(card=card, notes=[] if reusable else [NOT_REUSABLE])
     if not labels.calibrated:
         return model, outputs + _save_regional(model)
     model = _hold_out(run, model)
@@ -103,7 +110,7 @@ def fit_on_all(run: Run, labels: Labels, candidates: Iterable[Candidate]) -> lis
         tuning = labels.tune(run, split)
         fit = tuning.fit(run, split)
         (model,) = run.compute([fit.keep()])
-        scorer = Scorer(model, fit.table.columns, split.training.scope.regions)
+        scorer = Scorer(model, fit.table.columns, split.training.scope.regions, fit.recipe)
         return FinalFit(split, tuning, fit, scorer, model.load(run.store))
 
     splits = labels.splits(candidates, NO_FOLD)
@@ -182,9 +189,9 @@ def _read_at(store: Store, tiles: list[CubeTile], x: np.ndarray, y: np.ndarray) 
 
 def _save_single(run: Run, model: FittedModel) -> Outputs:
     (final,), (reference,) = model.finals, run.load(model.references, "content")
-    entry = _entry(final, "model")
+    entry, files = _entry(final, "model")
     return Outputs(
-        files={f"model/{entry['file']}": final.stored.content, REFERENCE: reference.content},
+        files=files | {REFERENCE: reference.content},
         card={
             **entry,
             "features": final.fit.table.features,
@@ -201,13 +208,15 @@ def _save_single(run: Run, model: FittedModel) -> Outputs:
 def _save_regional(model: FittedModel) -> Outputs:
     entries, files = [], {}
     for number, final in enumerate(model.finals, start=1):
-        entry = _entry(final, f"model-{number}")
+        entry, own = _entry(final, f"model-{number}")
         entries.append({"region": final.split.training.scope.name, **entry})
-        files[f"model/{entry['file']}"] = final.stored.content
+        files |= own
     return Outputs(files=files, card={"regions": entries})
 
 
-def _entry(final: FinalFit, stem: str) -> dict[str, Any]:
+def _entry(final: FinalFit, stem: str) -> tuple[dict[str, Any], dict[str, bytes]]:
+    """What the card says of a model, and its file unless it is not reusable."""
     fit = final.fit
-    file = stem + MODELS[fit.model].suffix
-    return {"file": file, "parameters": fit.parameters, "bands": fit.table.bands}
+    file = stem + MODELS[fit.model].suffix if final.stored.reusable else None
+    entry = {"file": file, "parameters": fit.parameters, "bands": fit.table.bands}
+    return entry, {f"model/{file}": final.stored.content} if file else {}

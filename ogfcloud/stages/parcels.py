@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 
+import geopandas as gpd
 import numpy as np
 import pandas as pd
 
 from ogfcloud.core.fitting import Candidate, Training
 from ogfcloud.core.inputs import ParcelInputs
-from ogfcloud.core.labels import Labels, OuterFold, Validation, extract
+from ogfcloud.core.labels import Extract, Labels, OuterFold, Validation, extract
 from ogfcloud.core.run import Run
 from ogfcloud.core.stage import Outputs
 from ogfcloud.core.tuning import Search, Split, Tuning
@@ -113,13 +114,23 @@ def label_parcels(run: Run, inputs: ParcelInputs, cube: Cube) -> tuple[ParcelLab
     pixels = extract(run, cube, parcels.training_shapes[labelled])
     rows = labelled[pixels.counts > 0]
     inputs.check_classes(rows, "wholly encloses a pixel that every layer has data for")
-    frame, shapes = parcels.frame.iloc[rows], put(run.store, parcels.training_shapes[rows])
-    classes = frame["label"].to_numpy(np.int8)
+    labels, notes = cut_into_folds(
+        run, parcels.frame.iloc[rows], parcels.training_shapes[rows], pixels
+    )
+    described = _describe(parcels, labels, labelled[pixels.counts == 0])
+    return labels, Outputs(notes=[*parcels.notes, *notes]) + described
+
+
+def cut_into_folds(
+    run: Run, frame: gpd.GeoDataFrame, outlines: np.ndarray, pixels: Extract
+) -> tuple[ParcelLabels, list[str]]:
+    """The labels of some parcels, which all have pixels, and notes on their folds."""
+    shapes, classes = put(run.store, outlines), frame["label"].to_numpy(np.int8)
     own, names = pd.factorize(frame["fold"], sort=True) if "fold" in frame else (None, None)
     folds = run.config.validation.folds if own is None else own + 1
     (parts,) = run.gather([partition_parcels(shapes, classes, folds, run.config.seed)])
     training = Training(
-        rows=np.arange(len(rows)),
+        rows=np.arange(len(frame)),
         labels=classes,
         pixels=pixels.counts[pixels.counts > 0],
         folds=parts.folds,
@@ -130,10 +141,8 @@ def label_parcels(run: Run, inputs: ParcelInputs, cube: Cube) -> tuple[ParcelLab
     )
     _check_folds(training)
     samples = pd.DataFrame(frame[["parcel_id", "label"]]).astype({"label": "int64"})
-    samples["fold"] = pd.Series(parts.folds, rows).map(training.fold_names).convert_dtypes()
-    labels = ParcelLabels(samples, shapes, training, parts.blocks, parts.zones)
-    notes = Outputs(notes=[*parcels.notes, *parts.notes])
-    return labels, notes + _describe(parcels, labels, labelled[pixels.counts == 0])
+    samples["fold"] = pd.Series(parts.folds, frame.index).map(training.fold_names).convert_dtypes()
+    return ParcelLabels(samples, shapes, training, parts.blocks, parts.zones), parts.notes
 
 
 @dataclass(frozen=True)

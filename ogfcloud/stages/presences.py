@@ -20,7 +20,6 @@ from ogfcloud.engine.records import Ref, put
 from ogfcloud.engine.store import Store
 from ogfcloud.engine.tasks import task
 from ogfcloud.errors import InputError
-from ogfcloud.models.registry import MODELS
 from ogfcloud.presence.predictors import decorrelate
 from ogfcloud.presence.sampling import draw_samples, square_folds, squares
 from ogfcloud.result import PRESENCE_ONLY
@@ -61,7 +60,7 @@ class PresenceLabels(Labels):
             seen = rows, training.labels[rows], training.folds[rows]
             (pruning,) = run.gather([prune_bands(table, *seen, limit, training.scope.name)])
             table = replace(table, columns=tuple(np.compress(pruning["kept"], columns).tolist()))
-        kind, n_bands = MODELS[model], len(table.bands)
+        kind, n_bands = run.config.kind_of(model), len(table.bands)
         space = kind.space("fast", n_bands, run.config.validation.max_trees)
         fixed = {key: vars(values)["low"] for key, values in space.items() if values.single()}
         return Tuning(table, fixed | kind.first_guess(n_bands), pruning)

@@ -40,7 +40,13 @@ class SavedModel:
     @cached_property
     def card(self) -> dict[str, Any]:
         """What the result says about its model."""
-        return json.loads(self.result.read(CARD))
+        card = json.loads(self.result.read(CARD))
+        if not card["reusable"]:
+            raise InputError(
+                f"The model of {self.result.path} is not reusable, because it could not be saved "
+                "without pickle. Run the study on the new imagery, or set `update.retrain`."
+            )
+        return card
 
     @property
     def layers(self) -> tuple[str, ...]:
@@ -51,7 +57,7 @@ class SavedModel:
     def surroundings(self) -> Surroundings:
         """What it sees around a pixel, whatever `context` a study now has."""
         context = {name: read_context(one) for name, one in self.card["context"].items()}
-        return Surroundings.of(MODELS[self.card["model"]].halo, self.layers, context)
+        return Surroundings.of(MODELS[self.card["kind"]].halo, self.layers, context)
 
     def check(self, inputs: Inputs) -> None:
         """Refuse layers that are not what the model learnt from, such as another embedding."""
@@ -71,7 +77,7 @@ class SavedModel:
 
     def hand_over(self, run: Run, content: bytes) -> Ref[StoredModel]:
         """Put a model of its kind where the workers can read it."""
-        kind = self.card["model"]
+        kind = self.card["kind"]
         return put(run.store, StoredModel(kind, model_version(kind), content, np.empty(0)))
 
 
@@ -83,7 +89,7 @@ def load_saved_model(run: Run, saved: SavedModel) -> tuple[MapModel, Outputs]:
     arrays = np.load(io.BytesIO(files[REFERENCE]))
     reference = AoaReference(files[REFERENCE], float(arrays["threshold"]), str(arrays["rule"]))
     model = MapModel(
-        kind=card["model"],
+        kind=card["kind"],
         layers=saved.layers,
         surroundings=saved.surroundings,
         scorers=(Scorer(saved.hand_over(run, files[file])),),

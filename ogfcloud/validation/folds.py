@@ -1,6 +1,7 @@
 """Spatial folds for cross-validation."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
@@ -11,6 +12,7 @@ import pyproj
 import shapely
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
+from scipy.stats import circmean
 from sklearn.model_selection import BaseCrossValidator
 
 from ogfcloud.errors import InputError
@@ -220,6 +222,20 @@ class SpatialFolds(BaseCrossValidator):
                 f"{' or '.join(absent)} parcels to train on. {remedy}."
             )
         return train, test
+
+
+def in_metres(frame: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
+    """Labelled shapes in a CRS that keeps distances: their own, or else one centred on them."""
+    if frame.crs is not None:
+        with suppress(InputError):
+            _check_parcels(frame)
+            _check_scale(frame)
+            return frame
+        longitudes, latitudes = frame.to_crs(4326).get_coordinates().to_numpy().T
+        middle = circmean(longitudes, 180, -180), (latitudes.min() + latitudes.max()) / 2
+        frame = frame.to_crs("+proj=aeqd +lon_0={:.2f} +lat_0={:.2f} +datum=WGS84".format(*middle))
+    _check_parcels(frame)
+    return frame
 
 
 def _check_parcels(parcels: gpd.GeoDataFrame) -> None:

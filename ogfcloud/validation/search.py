@@ -136,7 +136,11 @@ def search(
     finalists: list[Tuned] = []
     for _ in range(0, strategy.trials, batch):
         trials = [study.ask(space) for _ in range(batch)]
-        alive = [(trial.number, trial.params) for trial in trials]
+        # A small space gives the same candidate often, which must not crowd out the others.
+        drawn = [trial.params for trial in trials]
+        alive = [
+            (one.number, one.params) for k, one in enumerate(trials) if one.params not in drawn[:k]
+        ]
         for rung, count in zip(strategy.rungs, strategy.candidates(), strict=True):
             alive = alive[:count]
             scores = iter(score([Request(*one, rung, fold) for one in alive for fold in labels]))
