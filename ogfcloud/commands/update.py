@@ -47,7 +47,8 @@ def find_news(config: Config, previous: Result) -> News | None:
     _check_year(config, previous)
     if saved and "context" not in config.model_fields_set:  # its default has not always been on
         config = config.model_copy(update={"context": previous.summary["settings"]["context"]})
-    edits = config.edits(previous.summary["settings"])
+    # Parcels that have only moved, as to a bucket for a schedule, are known by their content.
+    edits = [key for key in config.edits(previous.summary["settings"]) if key != "parcels.path"]
     narrowed = _only_stored_layers(config, saved) if saved else config
 
     def inputs_of(year: int | None) -> ParcelInputs:

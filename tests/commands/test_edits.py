@@ -154,3 +154,9 @@ def test_an_update_maps_the_later_year_that_the_study_now_names(folder):
     summary = update(folder, year=2021).summary
     assert (summary["year"], summary["model_year"]) == (2021, 2020)
     assert np.isfinite(summary["old_growth_ha"])
+
+
+def test_parcels_that_have_only_moved_are_no_edit(tmp_path):
+    tiny.write_study(tmp_path).run(progress=False)
+    (tmp_path / "moved.gpkg").write_bytes((tmp_path / "parcels.gpkg").read_bytes())
+    assert tiny.write_study(tmp_path, parcels={"path": "moved.gpkg"}).update(progress=False) is None

@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 
-from ogfcloud import InputError
+from ogfcloud import InputError, Study
 from ogfcloud.engine.cluster import connect
 from ogfcloud.engine.lease import current_holder
 from ogfcloud.engine.store import Store
@@ -44,10 +44,11 @@ def test_a_schedule_follows_a_live_catalogue(kube, stac, minio, bucket, tmp_path
     stac.add_collection("scenes")
     publish(*scenes.add_year(tmp_path, 2020))
     live = scenes.SCENES | {"catalog": stac.url, "collection": "scenes"}
-    study = scenes.write_study(tmp_path, live, output=f"{bucket}/out")
+    scenes.write_study(tmp_path, live, output=f"{bucket}/out")
+    (tmp_path / "study.yaml").write_text(file := move_to_bucket(tmp_path, minio, bucket))
+    study = Study.from_file(tmp_path)
     first = study.run(progress=False)
     assert tiny.computed(study)["cube"] == 2
-    file = move_to_bucket(tmp_path, minio, bucket)
     kube.install(studies={"tiny": {"file": file, "schedule": "0 0 29 2 *"}})
 
     files = minio.find(bucket, detail=True)
