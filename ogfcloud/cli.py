@@ -116,10 +116,23 @@ def run(
 
 @app.command()
 def update(study: StudyFile, cluster: Cluster = "local", workers: Workers = None) -> None:
-    """Search for new imagery, and publish a new version if there is any."""
+    """Search for new imagery, and publish a new map and new alerts if there is any."""
+    followed = ogfcloud.Study.from_file(study)
+    before = followed.alerts()
     with _resumable():
-        result = ogfcloud.Study.from_file(study).update(cluster, workers=workers)
-    _show(result, otherwise="Nothing new.")
+        result = followed.update(cluster, workers=workers)
+    alerts = followed.alerts()
+    if news := alerts and (before is None or before.path != alerts.path):
+        typer.echo(alerts)
+    if result or not news:
+        _show(result, otherwise="Nothing new.")
+
+
+@app.command()
+def watch(study: StudyFile, cluster: Cluster = "local", workers: Workers = None) -> None:
+    """Look for forest loss in each new scene, and publish the alerts."""
+    with _resumable():
+        typer.echo(ogfcloud.Study.from_file(study).watch(cluster, workers=workers))
 
 
 @app.command()

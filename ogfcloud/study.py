@@ -1,16 +1,20 @@
 """The Python API. The command line calls nothing else."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import geopandas as gpd
 import xarray as xr
 
+from ogfcloud.commands.alerts import Alerts, AlertSeries
 from ogfcloud.commands.job import Job
 from ogfcloud.commands.package import unpack
 from ogfcloud.commands.plan import Plan, check_room, make_plan
 from ogfcloud.commands.prune import prune
 from ogfcloud.commands.update import find_news, publish_update
+from ogfcloud.commands.watch import Outlook, publish_alerts
+from ogfcloud.commands.webhook import announce, webhook_address
 from ogfcloud.config.study import Config, config_from_dict, read_config
 from ogfcloud.core.inputs import ParcelInputs
 from ogfcloud.core.run import open_run
@@ -140,8 +144,57 @@ class Study:
 
         The stored model is kept, unless the study says ``update: {retrain: true}``. With nothing
         new, this logs why, writes nothing and returns None. With no result yet, it is `run`,
-        whose parameters it shares.
+        whose parameters it shares. If the study has `watch`, it does that too: see `alerts`.
         """
+        watch = partial(self.watch, client, workers=workers, progress=progress)
+        update = partial(self._update_map, client, workers, progress)
+        if not self.config.watch:
+            return update()
+        if not self.config.makes_map:
+            watch()
+            return None
+        # A failure of either must not hold up the other.
+        if not self.results():
+            try:
+                return update()
+            finally:
+                watch()  # the first map ranks the alerts
+        try:
+            watch()
+        finally:
+            result = update()
+        return result
+
+    def watch(
+        self,
+        client: ClusterLike | None = None,
+        *,
+        workers: int | None = None,
+        progress: bool = True,
+    ) -> Alerts:
+        """Look for canopy loss in each scene after `year`, and publish the alerts. Needs no labels.
+
+        Only new scenes are read. With none, it writes nothing and returns the alerts as they
+        were. The parameters are those of `run`.
+        """
+        inputs = read_inputs(self.config)
+        webhook_address(self.config)
+        with explained(self._store):
+            outlook, alerts = Outlook.of(inputs), self.alerts()
+            if alerts is None or alerts.summary["key"] != outlook.key:
+                with open_run(inputs, client, workers=workers, progress=progress) as run:
+                    alerts = run.mending(lambda: publish_alerts(run, outlook))
+            announce(self.config, alerts)
+        return alerts
+
+    def alerts(self) -> Alerts | None:
+        """The newest alerts that this study has published, if any. Computes nothing."""
+        with explained(self._store):
+            return AlertSeries(self.config).latest()
+
+    def _update_map(
+        self, client: ClusterLike | None, workers: int | None, progress: bool
+    ) -> Result | None:
         with explained(self._store):
             # Beside the results of another name, this may be a study that was renamed mid-series.
             previous = self.latest() if Result.latest(self._store) else None

@@ -2,6 +2,7 @@
 
 import re
 
+from ogfcloud.commands.alerts import AlertSeries
 from ogfcloud.core.series import PUBLISHED, Series
 from ogfcloud.engine.formats import RESULTS, SUMMARY, cached_parts, is_old_record
 from ogfcloud.engine.lease import Lease, was_ever_held
@@ -28,7 +29,13 @@ def prune(series: Series, keep: int, *, cache: bool) -> list[str]:
         # A result that it can read, but that does not bear its name, may be another study's.
         old = {result.id for result in results[:-keep] if result.summary["name"] == name}
         old = (old - _in_use(series.latest(), results)) | _unfinished(store)
+        if series.config.watch and (ranking := series.before_losses()):
+            old.discard(ranking.id)
         folders = [f"{RESULTS}/{folder}" for folder in sorted(old)]
+        alerts = AlertSeries(series.config)
+        if len(versions := alerts.folders()) > keep:
+            alerts.keep(versions[-keep:])
+            folders += versions[:-keep]
         for folder in folders:
             store.remove(f"{folder}/{SUMMARY}")  # first, so that no part is taken for the whole
             store.remove(folder)

@@ -134,6 +134,26 @@ class UpdateSettings(Settings):
     """Validate and fit anew on the new imagery, in place of applying the stored model."""
 
 
+class WatchSettings(Settings):
+    """Alerts of canopy loss, from each scene after `year`."""
+
+    layer: str
+    """A `sentinel2` layer, or a `stac` layer with the reflectance of blue, red, nir and swir16."""
+    min_patch_ha: float = Field(0.05, ge=0)
+    """Smaller losses are in the rasters only."""
+    webhook: str | None = None
+    """The name of an environment variable with the address that is told of confirmed losses."""
+
+    @field_validator("webhook")
+    @classmethod
+    def _refuse_address(cls, name: str | None) -> str | None:
+        if name is not None and not re.fullmatch(r"[A-Za-z_]\w*", name):
+            raise ValueError(
+                "the address is a secret. Put it in an environment variable, and name that here"
+            )
+        return name
+
+
 def _parse_source(block: Any, info: ValidationInfo) -> Source:
     if isinstance(block, Source):
         return block
@@ -190,6 +210,7 @@ class Config(Settings):
         {}, validate_default=True
     )
     update: UpdateSettings = UpdateSettings()
+    watch: WatchSettings | None = None
 
     @property
     def sets(self) -> dict[str, tuple[str, ...]]:
@@ -210,7 +231,7 @@ class Config(Settings):
     def published(self) -> dict[str, Any]:
         """The settings that apply to this study, as its result shows them."""
         unused: dict[str, Any] = UNUSED if self.presences else {"presences": True}
-        return self.model_dump(mode="json", exclude={"output": True} | unused)
+        return self.model_dump(mode="json", exclude={"output": True, "watch": True} | unused)
 
     @property
     def packages(self) -> set[str]:
@@ -229,6 +250,11 @@ class Config(Settings):
     def forest_layer(self) -> str | None:
         """The layer that says where forest is, if the study names one."""
         return self.presences.forest_layer if self.presences else self.aoa.forest
+
+    @property
+    def makes_map(self) -> bool:
+        """Whether it has anything to map with. Otherwise it can only build a cube and watch."""
+        return bool(self.parcels or self.presences)
 
     @property
     def is_named(self) -> bool:
@@ -294,6 +320,16 @@ class Config(Settings):
         _require("map.feature_set", [self.map.feature_set], self.sets)
         _require("map.model", [self.map.model], self.models)
         _require("aoa.forest", [self.aoa.forest], self.layers)
+        return self
+
+    @model_validator(mode="after")
+    def _check_watch(self) -> Self:
+        if self.watch:
+            _require("watch.layer", [self.watch.layer], self.layers)
+            if self.layers[self.watch.layer].source not in ("sentinel2", "stac"):
+                raise ValueError("watch.layer: name a layer whose source is sentinel2 or stac")
+            if self.year is None:
+                raise ValueError("`watch` needs `year`, with which later scenes are compared")
         return self
 
     @model_validator(mode="after")

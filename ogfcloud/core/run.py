@@ -43,11 +43,12 @@ class Run(Runner):
 
     def tile_items(self, found: LayerItems, tile: Tile) -> TileItems:
         """The items that affect a tile, with addresses at which the workers can read them."""
-        items = [self._for_workers(found, position) for position in found.by_tile[tile]]
+        items = [self.for_workers(found, position) for position in found.by_tile[tile]]
         key = digest(found.source, found.layout, found.key_of(tile))
         return TileItems(found.source, found.layout, items, key)
 
-    def _for_workers(self, found: LayerItems, position: int) -> Item:
+    def for_workers(self, found: LayerItems, position: int) -> Item:
+        """One of a layer's items, with addresses at which the workers can read it."""
         item, key = found.items[position], found.keys[position]
         if not self._local and key not in self._copies:
             self._copies[key] = copy_to_store(self.store, item)

@@ -39,6 +39,12 @@ class Series:
             return newest
         return next(reversed(self.published()), None)
 
+    def before_losses(self) -> Result | None:
+        """The last map of `year` or earlier. A later one no longer shows what was felled."""
+        year = self.config.year or 0
+        maps = (result for result in reversed(self.published()) if not result.presence_only)
+        return next((result for result in maps if (result.summary["year"] or 0) <= year), None)
+
     def require_latest(self) -> Result:
         """The same as `latest`, but say why if there is none."""
         if latest := self.latest():

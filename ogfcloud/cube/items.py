@@ -45,6 +45,8 @@ class LayerItems:
     """Where the item list of a catalogue is kept."""
     notes: list[str]
     """Sentences on what the search left out."""
+    trusts_addresses: bool = False
+    """Whether remote files are known by their addresses, which spares a request for each."""
 
     def on(self, grid: Grid, year: int | None) -> "LayerItems":
         """The same items on another grid over the same area."""
@@ -128,7 +130,13 @@ class LayerItems:
 
     @cached_property
     def _fingerprints(self) -> list[dict[str, list[str]]]:
-        return map_requests(self.source.fingerprints, self.items)
+        def of(item: Item) -> dict[str, list[str]]:
+            remote = not any(is_local(asset["href"]) for asset in item["assets"].values())
+            if self.trusts_addresses and remote:
+                return {key: [] for key in item["assets"]}
+            return self.source.fingerprints(item)
+
+        return map_requests(of, self.items)
 
     @cached_property
     def _outlines(self) -> np.ndarray:

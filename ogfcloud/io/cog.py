@@ -19,7 +19,7 @@ from ogfcloud.errors import InputError
 from ogfcloud.grid import Grid, Tile
 from ogfcloud.threads import cores
 
-NODATA = {"float32": -9999, "uint8": 255}
+NODATA = {"float32": -9999, "int32": -1, "uint8": 255}
 _GDAL_CACHE_BYTES = 128 * 2**20
 # Rasterio raises a SystemError where GDAL fails and gives no reason.
 _GDAL_ERRORS = (CPLE_BaseError, RasterioError, SystemError, DataLayerError, DataSourceError)
@@ -46,7 +46,7 @@ def write_cog(
     description: str,
     tags: Mapping[str, object],
 ) -> None:
-    """Write float tiles, with NaN where missing, as `float32` values or `uint8` classes."""
+    """Write float tiles, with NaN where missing, as `float32` values or as whole numbers."""
     draft, nodata, geobox = path.with_suffix(".draft.tif"), NODATA[dtype], grid.geobox
     checksums = {}
     with rasterio.Env(GDAL_CACHEMAX=_GDAL_CACHE_BYTES):
@@ -78,7 +78,7 @@ def write_cog(
             compress="deflate",
             level=1,
             predictor="yes",
-            overview_resampling="mode" if dtype == "uint8" else "average",
+            overview_resampling="average" if dtype == "float32" else "mode",
             bigtiff="if_safer",
             num_threads=cores(),
         )

@@ -61,8 +61,13 @@ def write_report(result: Result) -> None:
         "sheets": [_asset(name) for name in ("leaflet/leaflet.css", "report.css", "explorer.css")],
     }
     for name in ("report.html", MAP):
-        page = _TEMPLATES.get_template(name).render(content)
-        (result.path / name).write_text(page, encoding="utf-8")
+        (result.path / name).write_text(render_page(name, **content), encoding="utf-8")
+
+
+def render_page(template: str, **content: object) -> str:
+    """A page with the report's look, and unless it brings its own, with no scripts."""
+    plain = {"scripts": [], "sheets": [_asset("report.css")]}
+    return _TEMPLATES.get_template(template).render(plain | content)
 
 
 def _asset(name: str) -> str:

@@ -49,6 +49,7 @@ from ogfcloud.sources.base import (
     require_year,
     unless_set,
 )
+from ogfcloud.sources.season import Season, days_of, in_season
 from ogfcloud.threads import cores, map_slices
 
 STACK_BYTES = 2**31
@@ -88,6 +89,9 @@ class Composite(Source):
     """The first day. Default: the first of the study's year, or no limit if it has none."""
     end: date | None = None
     """The last day. Default: the last of the study's year, or no limit if it has none."""
+    season: Season | None = Field(None, exclude_if=unless_set)
+    """The first and last day to use in every year, as in `[06-01, 09-30]`. A season that spans
+    New Year belongs to the year in which it ends."""
     resampling: Resampling | None = None
     """Default: average on a coarser grid; else nearest for whole numbers, bilinear for others."""
     attribution: str = ""
@@ -148,7 +152,7 @@ class Composite(Source):
         found = search_catalog(
             self.catalog, grid, collection=self.collection, usual=usual, dates=dates
         )
-        found = self.select(self._not_excluded(found))
+        found = self.select(self._not_excluded(self._in_season(found)))
         inputs = list(dict.fromkeys(self.inputs(found)))
         items = self.order(self._complete(with_bands(found, inputs, self.catalog), inputs))
         if not any(dates) and len(years := sorted({days(item)[0].year for item in items})) > 1:
@@ -235,9 +239,15 @@ class Composite(Source):
                 counts += complete
         return counts
 
+    def _in_season(self, items: list[pystac.Item]) -> list[pystac.Item]:
+        kept = [item for item in items if in_season(solar_day(item), self.season)]
+        if not kept:
+            raise NoImageryError(f"season: {self.catalog} has no scene in it. Widen it.")
+        return kept
+
     def _dates(self, year: int | None) -> Dates:
-        start = self.start or (date(year, 1, 1) if year else None)
-        end = self.end or (date(year, 12, 31) if year else None)
+        start, end = days_of(year, self.season) if year else (None, None)
+        start, end = self.start or start, self.end or end
         if start and end and start > end:
             raise InputError(
                 f"The dates would run from {start} back to {end}. Set `start` and `end`."
@@ -300,8 +310,9 @@ class Mission(Composite):
             require_year(self.source, year, self.years)
         items = super().search(grid, year)
         # Some collections have holes of many months that their advertised extent does not show.
-        months = pd.period_range(*self._dates(year), freq="M").astype(str)
-        if empty := sorted(set(months) - {f"{period(item)[0]:%Y-%m}" for item in items}):
+        every = pd.date_range(*self._dates(year)).date
+        months = {f"{day:%Y-%m}" for day in every if in_season(day, self.season)}
+        if empty := sorted(months - {f"{period(item)[0]:%Y-%m}" for item in items}):
             add_note(items, f"There is no scene in {some(empty, most=12)}.")
         return items
 

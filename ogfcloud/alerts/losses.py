@@ -1,0 +1,118 @@
+"""Follow each pixel from scene to scene: standing, provisionally lost, or lost for sure."""
+
+from datetime import date, timedelta
+
+import numpy as np
+from numba import njit
+
+from ogfcloud.alerts.baseline import week_bit
+from ogfcloud.alerts.peers import SMALLEST_FALL, departure
+from ogfcloud.alerts.spectra import FRINGE
+
+STATE = ("last_standing", "first_seen", "confirmed")
+"""The planes of the state. Each holds days since 1970, or NaN."""
+LAST_STANDING, FIRST_SEEN, CONFIRMED = range(3)
+EPOCH = date(1970, 1, 1)
+
+_SIGMAS = 3
+_LOWEST_SHIFT, _HIGHEST_SHIFT = -0.15, 0.05
+"""The most that peers may excuse or accuse. Shadow and snow raise NDMI, and blame no neighbour."""
+_ALONE_DAYS = 28
+"""Where all the forest in view has fallen, only lasting this long tells felling from weather."""
+
+
+def new_state(baseline: np.ndarray, year: int) -> np.ndarray:
+    """The (plane, y, x) state at the end of the baseline's year. Unwatched ground stays all NaN."""
+    state = np.full((len(STATE), *baseline.shape), np.nan, np.float32)
+    seen = (date(year, 1, 1) - EPOCH).days + baseline["last_standing"]
+    state[LAST_STANDING] = np.where(baseline["midseason"], seen, np.nan)
+    return state
+
+
+def cohorts(state: np.ndarray) -> np.ndarray:
+    """(y, x): the year in which a confirmed loss was first seen, 1 if provisional, and else 0.
+
+    A patch holds one cohort, so that a new cut beside an old one keeps dates of its own.
+    """
+    cohort, sure = np.isfinite(state[FIRST_SEEN]).astype(np.int16), np.isfinite(state[CONFIRMED])
+    days = state[FIRST_SEEN][sure].astype(int).astype("datetime64[D]")
+    cohort[sure] = days.astype("datetime64[Y]").astype(int) + EPOCH.year
+    return cohort
+
+
+def as_numbers(days: np.ndarray) -> np.ndarray:
+    """A plane of the state as numbers that read like dates, with 0 where it has none.
+
+    >>> as_numbers(np.array([18063, np.nan])).tolist()
+    [20190616.0, 0.0]
+    """
+    numbers, known = np.zeros(days.shape), np.isfinite(days)
+    distinct, places = np.unique(days[known], return_inverse=True)
+    spelt = [f"{EPOCH + timedelta(day):%Y%m%d}" for day in distinct.tolist()]
+    numbers[known] = np.array(spelt, float)[places]
+    return numbers
+
+
+def judge_scene(
+    state: np.ndarray,
+    baseline: np.ndarray,
+    scene: np.ndarray,
+    day: date,
+    peers: np.ndarray,
+    blocks: tuple[np.ndarray, np.ndarray],
+) -> None:
+    """Bring the state up to one more scene, in place.
+
+    A pixel looks lost if its NDMI lies further below its baseline than that of its peers does: by
+    `SMALLEST_FALL`, and by three times both its own noise and their scatter, and by
+    `SMALLEST_FALL` more near cloud and near the ends of its season. The first such view makes the
+    loss provisional, and another in midseason confirms it for good. A view with under half of that
+    fall withdraws a provisional loss.
+
+    Parameters
+    ----------
+    state
+        From `new_state`, and then from the scenes before this one, in order.
+    baseline
+        (y, x), from `learn_baseline`.
+    scene
+        (band, y, x), from `spectra.encode`.
+    peers
+        From `Blocks.compare`.
+    blocks
+        The place in `peers` of each row and of each column, as `Blocks.within` gives them.
+    """
+    today = np.float32((day - EPOCH).days)
+    _judge(state, baseline, scene, today, week_bit(day), peers, *blocks)
+
+
+@njit(nogil=True, cache=True, error_model="numpy")
+def _judge(
+    state: np.ndarray,
+    baseline: np.ndarray,
+    scene: np.ndarray,
+    today: float,
+    week: np.uint64,
+    peers: np.ndarray,
+    rows: np.ndarray,
+    columns: np.ndarray,
+) -> None:
+    for y in range(len(rows)):
+        for x in range(len(columns)):
+            usual = baseline[y, x]
+            shift, scatter = peers[0, rows[y], columns[x]], peers[1, rows[y], columns[x]]
+            own = departure(usual, scene, y, x, week)
+            if np.isnan(own + shift) or not np.isnan(state[CONFIRMED, y, x]):
+                continue
+            fall = min(max(shift, _LOWEST_SHIFT), _HIGHEST_SHIFT) - own
+            limit = max(SMALLEST_FALL, _SIGMAS * max(scatter, usual["noise"]))
+            midseason, alone = usual["midseason"] & week != 0, shift < _LOWEST_SHIFT
+            doubtful = scene[FRINGE, y, x] != 0 or not midseason
+            if fall < limit / 2:
+                state[LAST_STANDING, y, x], state[FIRST_SEEN, y, x] = today, np.nan
+            elif fall < limit + SMALLEST_FALL * doubtful or (alone and not midseason):
+                continue
+            elif np.isnan(state[FIRST_SEEN, y, x]):
+                state[FIRST_SEEN, y, x] = today
+            elif midseason and today - state[FIRST_SEEN, y, x] >= _ALONE_DAYS * alone:
+                state[CONFIRMED, y, x] = today

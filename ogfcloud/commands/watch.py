@@ -1,0 +1,137 @@
+"""`watch`: take in the new scenes, publish the alerts, and tell the webhook."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import geopandas as gpd
+import numpy as np
+
+from ogfcloud import __version__
+from ogfcloud.alerts.losses import EPOCH, LAST_STANDING, STATE, as_numbers
+from ogfcloud.commands.alerts import FOLDER, PAGE, PATCHES, Alerts, AlertSeries
+from ogfcloud.config.study import WatchSettings
+from ogfcloud.core.inputs import Inputs
+from ogfcloud.core.run import Run
+from ogfcloud.core.series import Series
+from ogfcloud.engine.formats import FORMAT, SUMMARY, to_json
+from ogfcloud.engine.keys import digest
+from ogfcloud.engine.store import Store
+from ogfcloud.errors import InputError
+from ogfcloud.grid import Tile
+from ogfcloud.io.cog import draft_folder, write_cog
+from ogfcloud.report.alerts import alerts_page
+from ogfcloud.report.tables import to_csv
+from ogfcloud.result import Result
+from ogfcloud.stages.losses import find_losses, picture_losses
+from ogfcloud.stages.scenes import batched, find_scenes
+from ogfcloud.stages.watch import FollowedTile, State, Watch
+
+MOST_PICTURES = 300
+_TILES_AT_ONCE = 4
+_RASTERS = {
+    "first_seen": "The day on which a loss was first seen, as YYYYMMDD; 0 for standing forest",
+    "confirmed": "The day on which a loss was confirmed, as YYYYMMDD; 0 for other forest",
+}
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """All that a study's alerts follow from. Finding it writes nothing."""
+
+    settings: WatchSettings
+    watch: Watch
+    result: Result | None
+    """The map by which losses are ranked."""
+
+    @classmethod
+    def of(cls, inputs: Inputs) -> "Outlook":
+        """Search for the scenes."""
+        config = inputs.config
+        if not (config.watch and config.year):
+            raise InputError("The study has no `watch`. Add `watch: {layer: NAME}` to it.")
+        scenes = find_scenes(inputs, config.watch.layer, config.year)
+        return cls(config.watch, Watch(scenes), Series(config).before_losses())
+
+    @cached_property
+    def key(self) -> str:
+        """It changes when the alerts may."""
+        state, result = self.watch.states[-1].layer.folder, self.result and self.result.id
+        return digest(__version__, state, self.settings.min_patch_ha, result)
+
+
+def publish_alerts(run: Run, outlook: Outlook) -> Alerts:
+    """Bring the state up to date, and write its alerts to a new folder."""
+    scenes, state, store = outlook.watch.scenes, outlook.watch.states[-1], run.store
+    run.progress.begin("watch")
+    records = outlook.watch.follow(run)
+    run.progress.begin("alerts")
+    patches = find_losses(run, state, records, outlook.settings.min_patch_ha, outlook.result)
+    chips = picture_losses(run, scenes, patches.head(MOST_PICTURES))
+    summary = _summary(run, outlook, patches, list(records.values()))
+    path = f"{FOLDER}/{summary['last_scene']}-{digest(run.config.name, outlook.key)[:8]}"
+    tags = {"ATTRIBUTION": summary["attribution"], "SIMULATED": "yes" * run.config.simulated}
+    tags = {name: text for name, text in tags.items() if text}
+    with draft_folder() as folder:
+        watched = [tile for tile, record in records.items() if record.watched_cells]
+        for name, description in _RASTERS.items():
+            file, planes = folder / f"{name}.tif", _dates(store, state, watched, name)
+            write_cog(file, state.grid, planes, dtype="int32", description=description, tags=tags)
+        _write_patches(patches, folder, tags)
+        (folder / PAGE).write_text(alerts_page(summary, patches, chips), encoding="utf-8")
+        (folder / SUMMARY).write_bytes(to_json(summary))
+        store.at_once(lambda file: store.upload(file, f"{path}/{file.name}"), folder.iterdir())
+    store.sync(path)
+    run.lease.check()
+    series = AlertSeries(run.config)
+    series.keep([*(folder for folder in series.folders() if folder != path), path])
+    return Alerts(store.url(path))
+
+
+def _summary(
+    run: Run, outlook: Outlook, patches: gpd.GeoDataFrame, records: list[FollowedTile]
+) -> dict[str, Any]:
+    scenes, result, sure = outlook.watch.scenes, outlook.result, patches["confirmed"].notna()
+    return {
+        "format": FORMAT,
+        "version": __version__,
+        "key": outlook.key,
+        "created": datetime.now(UTC).isoformat(timespec="seconds"),
+        "name": run.config.name,
+        "simulated": run.config.simulated,
+        "year": scenes.year,
+        "confirmed": sure.sum(),
+        "confirmed_ha": patches["area_ha"][sure].sum(),
+        "provisional": (~sure).sum(),
+        "provisional_ha": patches["area_ha"][~sure].sum(),
+        "ranked_by": result.id if result else None,
+        "old_growth_lost_ha": patches["old_growth_ha"][sure].sum() if result else None,
+        "area_ha": scenes.grid.area.area / 10_000,
+        "watched_ha": sum(record.watched_cells for record in records) * scenes.grid.cell_ha,
+        "last_scene": str(max(scenes.days)),
+        "last_view": str(EPOCH + timedelta(max(record.last_view for record in records))),
+        "state": run.store.url(f"{outlook.watch.states[-1].layer.folder}/layer.zarr"),
+        "attribution": scenes.found.layout.attribution,
+        # The search runs into the future, so it always finds months empty.
+        "notes": [note for note in scenes.found.notes if not note.startswith("There is no scene")],
+        "types": {name: str(kind) for name, kind in patches.dtypes.drop("geometry").items()},
+    }
+
+
+def _dates(
+    store: Store, state: State, tiles: list[Tile], name: str
+) -> Iterator[tuple[Tile, np.ndarray]]:
+    for some in batched(tiles, _TILES_AT_ONCE):
+        states = store.at_once(lambda tile: state.tile(tile).read(store), some)
+        for tile, planes in zip(some, states, strict=True):
+            numbers = as_numbers(planes[STATE.index(name)])
+            yield tile, np.where(np.isnan(planes[LAST_STANDING]), np.nan, numbers)
+
+
+def _write_patches(patches: gpd.GeoDataFrame, folder: Path, tags: dict[str, str]) -> None:
+    options = {"geometry_type": "MultiPolygon", "layer_metadata": tags or None}
+    patches.to_file(folder / PATCHES, layer="alerts", **options)
+    (folder / "alerts.csv").write_bytes(to_csv(patches.drop(columns="geometry")))
