@@ -108,7 +108,7 @@ def compute(run: Run, stages: Iterable[Stage], *given: object) -> tuple[Values, 
     """Run stages, and return their values and their outputs."""
     values, outputs, of_model = Values([run, run.inputs, *given]), Outputs(), Outputs()
     for stage in stages:
-        run.lease.check()
+        run.lease.check_now_and_then()
         run.progress.begin(stage.name)
         value, own = stage(values)
         values.append(value)
@@ -127,7 +127,7 @@ def run_pipeline(run: Run, *given: object, until: str = REPORT) -> Result | None
         _, outputs = compute(run, stages, *given)
         if until != REPORT:
             return None
-        run.lease.check()
+        run.lease.check_now_and_then()
         run.progress.begin(REPORT)
         return publish(run, outputs)
 

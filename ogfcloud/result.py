@@ -3,7 +3,7 @@
 import io
 import tempfile
 from functools import cached_property
-from pathlib import Path, PurePath, PurePosixPath
+from pathlib import Path, PurePath
 from typing import Any
 
 import geopandas as gpd
@@ -31,6 +31,10 @@ PRESENCE_ONLY = "presence-only"
 """The summary's `method` in a result that was learnt from known sites alone."""
 
 
+class UnfinishedError(InputError):
+    """A folder holds no whole result."""
+
+
 class Result:
     """The maps, tables and figures of one run.
 
@@ -52,7 +56,7 @@ class Result:
         # The summary is written last, so it marks the folder as complete.
         self.summary: dict[str, Any] = read_summary(self._store)
         if self.summary is None:
-            raise InputError(
+            raise UnfinishedError(
                 f"{path} is not a finished result: it has no {SUMMARY}. Name a folder in the "
                 f"{RESULTS}/ of a study's output, or use `Study.from_file(STUDY).latest()`."
             )
@@ -63,23 +67,23 @@ class Result:
         pointer = read_versioned(store, LATEST)
         if pointer is None:
             return None
-        if not store.exists(f"{pointer['path']}/{SUMMARY}"):
-            raise InputError(f"{store.url(LATEST)} names {pointer['path']}, which is gone. {MEND}")
-        return cls(store.url(pointer["path"]))
+        try:
+            return cls(store.url(pointer["path"]))
+        except UnfinishedError:
+            gone = f"{store.url(LATEST)} names {pointer['path']}, which is gone. {MEND}"
+            raise UnfinishedError(gone) from None
 
     @classmethod
     def all(cls, store: Store) -> "list[Result]":
         """A store's complete results, oldest first."""
-        files = (PurePosixPath(name) for name in store.files(RESULTS))
-        folders = [f.parent for f in files if f.name == SUMMARY and len(f.parts) == 2]
 
-        def ours(folder: PurePosixPath) -> "Result | None":
+        def ours(folder: str) -> "Result | None":
             try:
                 return cls(store.url(f"{RESULTS}/{folder}"))
-            except NotOursError:
+            except (NotOursError, UnfinishedError):
                 return None
 
-        return list(filter(None, store.at_once(ours, folders)))
+        return list(filter(None, store.at_once(ours, store.folders(RESULTS))))
 
     @property
     def id(self) -> str:

@@ -16,6 +16,7 @@ from ogfcloud.commands.update import find_news, publish_update
 from ogfcloud.commands.watch import Outlook, publish_alerts
 from ogfcloud.commands.webhook import announce, webhook_address
 from ogfcloud.config.study import Config, config_from_dict, read_config
+from ogfcloud.core.finished import Finished
 from ogfcloud.core.inputs import ParcelInputs
 from ogfcloud.core.run import open_run
 from ogfcloud.core.series import Series
@@ -121,9 +122,14 @@ class Study:
             Whether to show progress bars.
         """
         inputs = read_inputs(self.config)
+        finished = Finished(inputs)
         schedule(inputs, until=until)
         with explained(self._store):
             require_free(self._store)
+            if until == "report" and (earlier := finished.recall()):
+                with open_run(inputs, client, workers=workers, progress=False) as run:
+                    run.progress.reuse_stages(earlier[1])
+                return earlier[0]
             if until == "cube":
                 inputs.check_layers(self.config.predictors, inputs.grid)
             else:
@@ -131,7 +137,9 @@ class Study:
                 if client in (None, "local"):
                     check_room(inputs, threads=workers)
             with open_run(inputs, client, workers=workers, progress=progress) as run:
-                return run_pipeline(run, until=until)
+                if result := run_pipeline(run, until=until):
+                    finished.keep(run, result)
+                return result
 
     def update(
         self,

@@ -1,4 +1,4 @@
-"""A loopback web server for tests: files with range requests, a STAC API, and failures on demand.
+"""A loopback web server for tests: files by range, an S3 store, a STAC API, and failures on demand.
 
 It runs in a process of its own, because GDAL holds the GIL during some requests and would wait
 for ever on a server thread of the same process.
@@ -9,11 +9,13 @@ import re
 import subprocess
 import sys
 from contextlib import contextmanager, suppress
+from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from threading import Lock
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qsl, quote, unquote, urlsplit
 from urllib.request import urlopen
+from xml.etree import ElementTree
 
 
 class Server:
@@ -66,13 +68,19 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         address = urlsplit(self.path)
         path = unquote(address.path)
-        body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
+        sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        writes = self.command == "PUT" or address.query == "delete"
+        body = {} if writes else json.loads(sent or "{}")
         with self.server.lock:
             if path.startswith("/_control/"):
                 return self._send(*_json(self._obey(path.removeprefix("/_control/"), body)))
             failure = self._failure()
         if isinstance(failure, int):
             status, headers, content = failure, {}, b""
+        elif writes:
+            status, headers, content = self._change(path, sent)
+        elif "list-type=2" in address.query:
+            status, headers, content = self._list(path, dict(parse_qsl(address.query)))
         else:
             status, headers, content = self._api(path, body) or self._file(path)
         length = len(content)
@@ -82,7 +90,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.log.append(request | {"signed": signed, "status": status, "bytes": sent})
         return self._send(status, headers, content, sent)
 
-    do_HEAD = do_POST = do_GET
+    do_HEAD = do_POST = do_PUT = do_GET
 
     def handle(self):
         with suppress(ConnectionError):  # a reader may hang up once it has seen the headers
@@ -145,6 +153,48 @@ class _Handler(BaseHTTPRequestHandler):
             return _json({"type": "FeatureCollection", "features": features, "links": links})
         return None
 
+    def _change(self, path, content):
+        """S3's PutObject, CopyObject and DeleteObjects."""
+        folder = self.server.folder
+        file = folder / path.lstrip("/")
+        with self.server.lock:
+            if self.command == "POST":
+                for key in ElementTree.fromstring(content).iterfind(".//{*}Key"):
+                    if (file / key.text).is_file():
+                        (file / key.text).unlink()
+                return 200, {}, b"<DeleteResult/>"
+            if "If-None-Match" in self.headers and file.exists():
+                return 412, {}, b"<Error><Code>PreconditionFailed</Code></Error>"
+            source = unquote(self.headers.get("x-amz-copy-source", "")).lstrip("/")
+            (folder / "partial").write_bytes((folder / source).read_bytes() if source else content)
+            file.parent.mkdir(parents=True, exist_ok=True)
+            (folder / "partial").replace(file)
+        return 200, {}, b"<CopyObjectResult/>" if source else b""
+
+    def _list(self, path, query):
+        """S3's ListObjectsV2."""
+        bucket, prefix, entries = self.server.folder / path.strip("/"), query.get("prefix", ""), {}
+        with self.server.lock:
+            for file in filter(Path.is_file, (bucket / prefix.rpartition("/")[0]).rglob("*")):
+                if (key := file.relative_to(bucket).as_posix()).startswith(prefix):
+                    first, slash, _ = key.removeprefix(prefix).partition("/")
+                    if slash and "delimiter" in query:
+                        key = f"{prefix}{first}/"
+                        entries[key] = (
+                            f"<CommonPrefixes><Prefix>{quote(key)}</Prefix></CommonPrefixes>"
+                        )
+                    else:
+                        size = f"<Size>{file.stat().st_size}</Size>"
+                        entries[key] = f"<Contents><Key>{quote(key)}</Key>{size}</Contents>"
+        start = int(query.get("continuation-token", 0))
+        stop = start + int(query.get("max-keys", 1000))
+        more = (
+            f"<IsTruncated>true</IsTruncated><NextContinuationToken>{stop}</NextContinuationToken>"
+        )
+        page = "".join(entries[key] for key in sorted(entries)[start:stop])
+        page += "<EncodingType>url</EncodingType>" + more * (stop < len(entries))
+        return 200, {}, f"<ListBucketResult>{page}</ListBucketResult>".encode()
+
     def _file(self, path):
         """The status, the headers, and which bytes of `self.file` to send."""
         self.file = file = (self.server.folder / path.lstrip("/")).resolve()
@@ -152,6 +202,7 @@ class _Handler(BaseHTTPRequestHandler):
             return 404, {}, b""
         size = file.stat().st_size
         headers = {"Accept-Ranges": "bytes", "ETag": f'"{file.stat().st_mtime_ns}"'}
+        headers["Last-Modified"] = formatdate(file.stat().st_mtime, usegmt=True)
         if not (asked := re.fullmatch(r"bytes=(\d*)-(\d*)", self.headers.get("Range", ""))):
             return 200, headers, range(size)
         if asked[1]:
@@ -159,7 +210,7 @@ class _Handler(BaseHTTPRequestHandler):
         else:
             first, last = max(size - int(asked[2]), 0), size - 1
         if first >= size:
-            return 416, {}, b""
+            return 416, {}, b"<Error><Code>InvalidRange</Code></Error>"
         headers["Content-Range"] = f"bytes {first}-{last}/{size}"
         return 206, headers, range(first, last + 1)
 

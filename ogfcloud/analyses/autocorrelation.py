@@ -181,7 +181,7 @@ def measure_pixel_residuals(
 @task
 def measure_layer(store: Store, measure: Measure, parts: list[Ref], geobox: GeoBox) -> Dependence:
     """Measure a layer at some of the cells of a thinned cube."""
-    positions = [part.load(store, "positions").positions for part in parts]
+    positions = store.at_once(lambda part: part.load(store, "positions").positions, parts)
     everywhere = np.sort(np.concatenate(positions))
     chosen = np.sort(everywhere[measure.sample(len(everywhere))])
     values = np.empty((len(chosen), len(measure.variables)))

@@ -9,6 +9,7 @@ from ogfcloud.engine.lease import Lease, was_ever_held
 from ogfcloud.engine.records import SUFFIX
 from ogfcloud.engine.store import Store
 from ogfcloud.errors import InputError
+from ogfcloud.io.files import is_local
 from ogfcloud.result import Result
 
 _KEY = "[0-9a-f]{32}"
@@ -36,9 +37,9 @@ def prune(series: Series, keep: int, *, cache: bool) -> list[str]:
         if len(versions := alerts.folders()) > keep:
             alerts.keep(versions[-keep:])
             folders += versions[:-keep]
-        for folder in folders:
-            store.remove(f"{folder}/{SUMMARY}")  # first, so that no part is taken for the whole
-            store.remove(folder)
+        # The summaries go first, so that no part is taken for the whole.
+        store.delete(f"{folder}/{SUMMARY}" for folder in folders)
+        store.at_once(store.remove, folders)
         if cache:
             _clear_cache(store)
             folders.append("cache")
@@ -58,17 +59,18 @@ def _in_use(latest: Result | None, results: list[Result]) -> set[str]:
 
 def _unfinished(store: Store) -> set[str]:
     """The folders that a killed run or `prune` left without a summary."""
-    files = store.files(RESULTS)
-    folders = {file.partition("/")[0] for file in files}
-    whole = {file.removesuffix(f"/{SUMMARY}") for file in files}
-    return set(filter(PUBLISHED.fullmatch, folders - whole))
+    folders = list(filter(PUBLISHED.fullmatch, store.folders(RESULTS)))
+    whole = store.at_once(lambda folder: store.exists(f"{RESULTS}/{folder}/{SUMMARY}"), folders)
+    return {folder for folder, is_whole in zip(folders, whole, strict=True) if not is_whole}
 
 
 def _clear_cache(store: Store) -> None:
     """`output` may be a folder with a cache of the user's own."""
     files = [f"cache/{name}" for name in store.files("cache")]
-    ours = {match[0] for file in files if (match := _OUR_CACHE.match(file))}
-    ours |= set(filter(is_old_record, files))
-    for result in Result.all(store):
-        ours -= set(cached_parts(Store(str(result.path)), result.summary))
-    store.at_once(store.remove, ours)
+    ours = {file for file in files if _OUR_CACHE.match(file) or is_old_record(file)}
+    results = Result.all(store)
+    needed = store.at_once(lambda one: cached_parts(Store(str(one.path)), one.summary), results)
+    store.delete(ours.difference(*needed))
+    if is_local(store.root):  # where folders outlast their files
+        for place in {match[0] for file in files if (match := _OUR_CACHE.match(file))}:
+            store.remove(place)

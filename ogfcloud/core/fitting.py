@@ -211,7 +211,8 @@ def pool_folds(folds: np.ndarray, parts: Iterable[np.ndarray]) -> np.ndarray:
 
 def held_out_pixels(store: Store, refits: list[Ref[FoldScores]], folds: np.ndarray) -> np.ndarray:
     """The held-out score of each row of the pixel table, given the fold of each."""
-    return pool_folds(folds, (np.asarray(ref.load(store, "pixels").pixels) for ref in refits))
+    parts = store.at_once(lambda ref: np.asarray(ref.load(store, "pixels").pixels), refits)
+    return pool_folds(folds, parts)
 
 
 @task

@@ -64,6 +64,11 @@ class Inputs(ABC):
                 self._found[layer, grid] = self._find(layer, grid)
         return self._found[layer, grid]
 
+    @property
+    def searched(self) -> list[tuple[str, Grid]]:
+        """Each layer and grid whose `items` have been asked for."""
+        return list(self._found)
+
     @cached_property
     def context_layers(self) -> dict[str, Holds]:
         """The predictors that get context, and what each holds. A CNN has its patches instead."""

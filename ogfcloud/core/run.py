@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from ogfcloud.core.devices import Devices
 from ogfcloud.core.inputs import Inputs
 from ogfcloud.cube.items import Item, LayerItems, TileItems, copy_to_store
+from ogfcloud.engine.bundles import forget_bundles
 from ogfcloud.engine.cluster import ClusterLike, connect
 from ogfcloud.engine.formats import LATEST, read_versioned
 from ogfcloud.engine.keys import digest
@@ -71,4 +72,7 @@ def open_run(
     with ExitStack() as stack:
         lease = stack.enter_context(Lease(inputs.store, inputs.config.name))
         shown = stack.enter_context(Progress(inputs.store, inputs.config.name, show=progress))
-        yield Run(inputs, lease, shown, stack, cluster or "local", workers)
+        run = Run(inputs, lease, shown, stack, cluster or "local", workers)
+        stack.callback(forget_bundles)
+        stack.enter_context(run.answers.saving())
+        yield run

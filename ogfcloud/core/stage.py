@@ -33,8 +33,9 @@ class Mosaic:
 
     def planes(self, store: Store) -> Iterator[tuple[Tile, np.ndarray]]:
         """Each tile's values."""
-        for tile, ref in self.tiles.items():
-            yield tile, getattr(ref.load(store, self.plane), self.plane)
+        records = store.ahead(lambda ref: ref.load(store, self.plane), self.tiles.values())
+        for tile, record in zip(self.tiles, records, strict=True):
+            yield tile, getattr(record, self.plane)
 
     def whole(self, store: Store, fill: np.generic) -> np.ndarray:
         """The whole grid in one array, of the type of `fill`."""

@@ -99,7 +99,9 @@ class HaloTile(CubeTile):
     def read_around(self, store: Store) -> tuple[Stack, np.ndarray]:
         """The pixels of the tile and its halo, and a (y, x) mask of those that no layer lacks."""
         masks = self._masks(store)
-        patches = [self._read_layer(store, layer, masks[layer.name]) for layer in self.layers]
+        patches = store.at_once(
+            lambda one: self._read_layer(store, one, masks[one.name]), self.layers
+        )
         stack = Stack([layer.layout for layer in self.layers], patches)
         return stack, np.logical_and.reduce(list(masks.values()))
 

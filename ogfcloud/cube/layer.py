@@ -1,11 +1,13 @@
 """One layer on one grid, as a Zarr group that xarray opens, with a shard per tile."""
 
 import posixpath
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
+from operator import setitem
 from typing import Any, Literal
 
 import dask.array as da
@@ -22,10 +24,10 @@ from ogfcloud.engine.store import DamagedError, Store
 from ogfcloud.errors import ReadError
 from ogfcloud.features.embeddings import to_values
 from ogfcloud.grid import Grid, Tile
-from ogfcloud.io.files import is_local
 from ogfcloud.io.warp import Window, spans
 from ogfcloud.sources.base import Layout, Patch
 
+_ONE_AT_A_TIME = threading.Lock()  # the filters of warnings are the whole process's
 _CHUNK = 128
 _ROOT = "zarr.json"
 _MISSING_CODE = -128
@@ -71,7 +73,10 @@ class Layer:
             return
         files: dict[str, Buffer] = {}
         dataset = self._dataset(grid)
-        with warnings.catch_warnings():  # xarray warns of a group that is not consolidated
+        with (
+            _ONE_AT_A_TIME,
+            warnings.catch_warnings(),
+        ):  # xarray warns of a group that is not consolidated
             warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
             dataset.to_zarr(MemoryStore(files), compute=False, safe_chunks=False, zarr_format=3)
         content = {f"{self._group}/{name}": file.to_bytes() for name, file in files.items()}
@@ -87,15 +92,15 @@ class Layer:
             planes["values"] = np.where(patch.valid(), patch.values, np.int8(_MISSING_CODE))
         with self._intact(store):
             arrays = _open(store, self._group, "r+")
-        for name, array in arrays.items():
-            array[..., *window] = planes[name]
+        store.at_once(lambda name: setitem(arrays[name], (..., *window), planes[name]), arrays)
 
     def read(self, store: Store, window: Window) -> Patch:
         """The predictors of a window, in their stored type."""
         with self._intact(store):
             arrays = _open(store, self._group, "r")
-            scale = _read(arrays["scale"], window) if self.layout.codebook else None
-            return Patch(_read(arrays["values"], window), scale)
+            names = ["values", "scale"] if self.layout.codebook else ["values"]
+            values, *scale = store.at_once(lambda name: _read(arrays[name], window), names)
+            return Patch(values, scale[0] if scale else None)
 
     def shards(self, tile: Tile) -> list[str]:
         """A tile's files below `folder`. It has data if it has the last; Zarr skips empty ones."""
@@ -130,7 +135,7 @@ class Layer:
                 chunks=None,
                 mask_and_scale=False,
                 zarr_format=3,
-                storage_options=_options(store),
+                storage_options=store.options,
             )
         stored = stored.chunk(y=grid.tile_size, x=grid.tile_size, token=digest(address))
         band, values = f"{self.name}_band", stored["values"].data
@@ -186,11 +191,6 @@ def _decoding(codebook: tuple[float, ...]) -> dict[str, Any]:
     return attributes
 
 
-def _options(store: Store) -> dict[str, Any] | None:
-    """To download in parts, s3fs would first ask for each file's size."""
-    return None if is_local(store.root) else {**(store.options or {}), "max_concurrency": 1}
-
-
 class _WriteOnly(WrapperStore):
     """Keeps zarr from fetching a shard that it is about to replace whole."""
 
@@ -202,7 +202,7 @@ class _WriteOnly(WrapperStore):
 def _open(store: Store, group: str, mode: Literal["r", "r+"]) -> dict[str, zarr.Array]:
     """A group's arrays of pixels, for one request in each process."""
     address, arrays = store.url(group), {}
-    root = zarr.open_group(address, mode=mode, zarr_format=3, storage_options=_options(store))
+    root = zarr.open_group(address, mode=mode, zarr_format=3, storage_options=store.options)
     files = root.store if mode == "r" else _WriteOnly(root.store)
     for name, array in root.arrays():
         if array.shards:

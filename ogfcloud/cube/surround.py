@@ -167,7 +167,7 @@ def _keys(cells: np.ndarray) -> np.ndarray:
 @kept_in_memory(3)
 def _lookup(store: Store, pieces: Pieces, seed: int, rims: Pieces) -> _Lookup:
     parts = [load_index(store, pieces, seed).cells]
-    parts += [rim.load(store, "cells").cells for rim in rims]
+    parts += store.at_once(lambda rim: rim.load(store, "cells").cells, rims)
     ends = np.cumsum([part.shape[1] for part in parts])
     # Rims reach into other tiles. Only the first copy of a cell is kept, and the table is first.
     keys, first = np.unique(_keys(np.hstack(parts)), return_index=True)

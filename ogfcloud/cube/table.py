@@ -167,9 +167,10 @@ def join_layer(store: Store, pieces: Pieces, places: Sequence[np.ndarray], layer
     coded, rows = layer.layout.codebook is not None, sum((to >= 0).sum() for to in places)
     values = np.empty((len(layer.bands), rows), np.int8 if coded else np.float32)
     scale = np.empty(rows, np.float32) if coded else None
-    for piece, to in zip(pieces, places, strict=True):
+    fields = f"values/{layer.name}", f"scales/{layer.name}"
+    records = store.ahead(lambda piece: piece.load(store, *fields), pieces)
+    for record, to in zip(records, places, strict=True):
         kept = slice(None) if (to >= 0).all() else to >= 0
-        record = piece.load(store, f"values/{layer.name}", f"scales/{layer.name}")
         values[:, to[kept]] = record.values[layer.name][:, kept]
         if scale is not None:
             scale[to[kept]] = record.scales[layer.name][kept]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -85,7 +86,7 @@ class CubeTile:
 
     def valid(self, store: Store) -> np.ndarray:
         """A (y, x) mask of the pixels that no layer lacks."""
-        return np.logical_and.reduce([self.valid_in(store, name) for name in self.records])
+        return np.logical_and.reduce(store.at_once(partial(self.valid_in, store), self.records))
 
     def valid_in(self, store: Store, layer: str) -> np.ndarray:
         """A (y, x) mask of the pixels that one layer has."""
@@ -96,10 +97,13 @@ class CubeTile:
         """The tile's pixels."""
         (top, left), (height, width) = self.corner, self.geobox.shape
         window = slice(top, top + height), slice(left, left + width)
-        patches = [layer.read(store, window) for layer in self.layers]
-        for layer, patch in zip(self.layers, patches, strict=True):
+
+        def checked(layer: Layer) -> Patch:
+            patch = layer.read(store, window)
             self.check(store, layer, patch)
-        return Stack([layer.layout for layer in self.layers], patches)
+            return patch
+
+        return Stack([layer.layout for layer in self.layers], store.at_once(checked, self.layers))
 
     def batches(self, store: Store, wanted: np.ndarray) -> Iterator[tuple[np.ndarray, Any]]:
         """The flat positions and (pixel, band) rows of a mask, a bounded number at a time."""

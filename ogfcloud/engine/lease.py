@@ -8,7 +8,7 @@ import json
 import os
 import re
 import socket
-import threading
+import time
 import uuid
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -17,8 +17,10 @@ from typing import Any
 
 import psutil
 
+from ogfcloud.engine.behind import repeated
 from ogfcloud.engine.store import STORE_ERRORS, Store
 from ogfcloud.errors import InputError
+from ogfcloud.io.files import is_local
 
 FOLDER = "lease"
 HEARTBEAT_S = 15
@@ -36,42 +38,40 @@ class Lease:
     def __init__(self, store: Store, study: str | None = None) -> None:
         self._store = store
         self._holder = {**_this_process(), "token": uuid.uuid4().hex, "study": study}
-        self._released = threading.Event()
-        self._heart = threading.Thread(target=self._beat, daemon=True)
+        self._heart = repeated(lambda: store.write_json(self._path, self._holder), HEARTBEAT_S)
 
     def __enter__(self) -> "Lease":
         older = _leases(self._store)
         if older and (holder := _living_holder(self._store, older[-1])):
             raise _busy(self._store, holder)
-        self._path = f"{FOLDER}/{int(Path(older[-1]).stem) + 1 if older else 1:012}.json"
+        self._path: str = f"{FOLDER}/{int(Path(older[-1]).stem) + 1 if older else 1:012}.json"
         try:
             if not self._store.create(self._path, json.dumps(self._holder).encode()):
                 raise _busy(self._store, "another run")
             self.check()
-            for path in older:
-                self._store.remove(path)
+            self._store.delete(older)
         except BaseException:
             _given_up.add(self._holder["token"])
             raise
-        self._heart.start()
+        self._heart.__enter__()
         return self
 
     def __exit__(self, *error: object) -> None:
-        self._released.set()
-        self._heart.join()
+        self._heart.__exit__(None, None, None)
         _given_up.add(self._holder["token"])
         with suppress(*STORE_ERRORS):  # it will expire
             self._store.write_json(self._path, {"released": True})
 
     def check(self) -> None:
         """Stop a run that lost its lease, as one can on a laptop that slept."""
+        self._checked = time.time()  # a monotonic clock stands still while a laptop sleeps
         if _leases(self._store)[-1:] != [self._path]:
             raise _busy(self._store, "a newer run")
 
-    def _beat(self) -> None:
-        while not self._released.wait(HEARTBEAT_S):
-            with suppress(*STORE_ERRORS):  # several beats must fail in a row before it expires
-                self._store.write_json(self._path, self._holder)
+    def check_now_and_then(self) -> None:
+        """The same, but ask a distant store at most once in a heartbeat."""
+        if is_local(self._store.root) or abs(time.time() - self._checked) > HEARTBEAT_S:
+            self.check()
 
 
 def was_ever_held(store: Store) -> bool:
@@ -107,11 +107,13 @@ def _living_holder(store: Store, path: str, study: str | None = None) -> str | N
     try:
         # A lease is empty for a moment after it is created.
         holder = json.loads(store.read(path) or "{}")
+        if holder.get("released"):
+            return None
         age_s = (datetime.now(UTC) - store.filesystem.modified(store.url(path))).total_seconds()
     except FileNotFoundError:
         return "a newer run"
     # A living process proves nothing: a notebook's kernel outlasts a run that could not let go.
-    if holder.get("released") or holder.get("token") in _given_up or age_s >= EXPIRY_S:
+    if holder.get("token") in _given_up or age_s >= EXPIRY_S:
         return None
     if study and holder.get("study") != study:
         return None

@@ -2,19 +2,20 @@
 
 import io
 import sys
-import time
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
 from tqdm import tqdm
 
+from ogfcloud.engine.behind import repeated
 from ogfcloud.engine.keys import digest
 from ogfcloud.engine.lease import current_holder
 from ogfcloud.engine.store import STORE_ERRORS, Store
 from ogfcloud.errors import redact
 
 STATUS = "status"
+_WRITE_EVERY_S = 1
 _BAR = "{desc:<15} {percentage:3.0f}%|{bar:16}| {elapsed} spent, {remaining} left{postfix}"
 
 
@@ -40,15 +41,18 @@ class Progress:
         self._show = show
         self._stages: dict[str, dict[str, int]] = {}
         self._started = _now()
-        self._written = 0.0
+        self._written: dict[str, dict[str, int]] = {}
+        self._writer = repeated(self._write_news, _WRITE_EVERY_S)
         self._bar: tqdm | None = None
 
     def __enter__(self) -> "Progress":
         self._write("running")
+        self._writer.__enter__()
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         self._close_bar()
+        self._writer.__exit__(None, None, None)
         if error is None:
             self._write("finished")
             return
@@ -57,6 +61,11 @@ class Progress:
                 self._write("failed", error=redact(str(error)))
             else:
                 self._write("interrupted")
+
+    @property
+    def counts(self) -> dict[str, dict[str, int]]:
+        """Each stage's tasks so far: done, total, and computed by this run."""
+        return {stage: dict(counts) for stage, counts in list(self._stages.items())}
 
     def begin(self, stage: str) -> None:
         """Count the tasks from now on under a stage's name. One that has none is never shown."""
@@ -80,8 +89,15 @@ class Progress:
     def reuse(self, tasks: int) -> None:
         """Count tasks that are known to be finished, and so are never asked for."""
         self.add(tasks, 0)
-        for _ in range(tasks):
+        if tasks:
+            self._stages[self.stage]["done"] += tasks - 1
             self.advance(0, computed=False)
+
+    def reuse_stages(self, tasks: dict[str, int]) -> None:
+        """Count whole stages as finished, given how many tasks each has."""
+        for stage, count in tasks.items():
+            self.begin(stage)
+            self.reuse(count)
 
     def advance(self, effort: float = 1.0, *, computed: bool = True) -> None:
         """Count one task as done, whether it was computed now or found finished."""
@@ -93,8 +109,6 @@ class Progress:
             postfix = f"{counts['done']}/{counts['total']} tasks"
             self._bar.set_postfix_str(postfix + f", {reused} reused" * bool(reused), refresh=False)
             self._bar.update(min(effort, self._bar.total - self._bar.n))
-        if time.monotonic() - self._written > 1:
-            self._write("running")
 
     def _grow(self, tasks: int, effort: float) -> None:
         counts = self._stages.setdefault(self.stage, {"done": 0, "total": 0, "computed": 0})
@@ -110,7 +124,6 @@ class Progress:
                 miniters=0,
                 smoothing=0,
             )
-            self._write("running")
         self._bar.total += effort
 
     def _close_bar(self) -> None:
@@ -118,10 +131,14 @@ class Progress:
             self._bar.close()
             self._bar = None
 
+    def _write_news(self) -> None:
+        if self.counts != self._written:
+            self._write("running")
+
     def _write(self, state: str, **more: str) -> None:
-        self._written = time.monotonic()
+        self._written = self.counts
         times = {"started": self._started, "updated": _now()}
-        status = {"state": state, **times, "stages": self._stages, **more}
+        status = {"state": state, **times, "stages": self._written, **more}
         self._store.write_json(self._path, status)
 
 

@@ -1,35 +1,43 @@
 """Records: what tasks leave in the store, and typed references to them. None is a pickle.
 
 A record is an array, a table, bytes or a plain value, or a dataclass of those and of dicts of
-arrays. It is stored as one zip file, with a member for each.
+arrays. It is stored as one bundle, with a member for each.
 """
 
 import dataclasses
 import io
 import json
 import threading
-import zipfile
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
-from typing import IO, Any, Generic, Literal, ParamSpec, TypeVar
+from itertools import compress
+from typing import Any, Generic, Literal, ParamSpec, TypeVar
 
 import cachetools
 import numpy as np
 import pandas as pd
 import shapely
 
+from ogfcloud.engine.bundles import (
+    SMALL_BYTES,
+    SUFFIX,
+    Members,
+    bundle,
+    forget_bundles,
+    read_members,
+    write_bundle,
+)
 from ogfcloud.engine.keys import cache_key, digest
-from ogfcloud.engine.store import Store
+from ogfcloud.engine.store import DamagedError, Store
+from ogfcloud.io.files import is_local
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-SUFFIX = ".ogf"
-"""The ending of a record's file, by which it is told from a user's own."""
+__all__ = ["SUFFIX", "Ref", "encode", "free_memory", "kept_in_memory", "put", "remove_damaged"]
+
 _WHOLE = "value"
 """The member's name in a record that is no dataclass."""
-_DAMAGE = (zipfile.BadZipFile, EOFError, NotImplementedError)  # the last, for a garbled header
 _caches: list[cachetools.Cache] = []
 
 
@@ -47,27 +55,29 @@ class Ref(Generic[T]):
 
     def load(self, store: Store, *only: str) -> T:
         """Read the record, or `only` some fields of it, or ``field/key`` of a dict of arrays."""
-        try:
-            if not only:
-                return self._decode(io.BytesIO(store.read(self.address)), only)
-            with store.filesystem.open(store.url(self.address)) as file:
-                return self._decode(file, only)
-        except _DAMAGE:
-            raise store.damaged(self.address) from None
+        return self.decode(self.members(store, *only))
 
     def save(self, store: Store, record: T) -> None:
         """Write the record."""
-        _write(store, self.address, dict(_members(record)))
+        write_bundle(store, self.address, encode(record))
 
-    def _decode(self, file: IO[bytes], only: tuple[str, ...]) -> Any:
+    def members(self, store: Store, *only: str, content: bytes | None = None) -> Members:
+        """What `load` decodes. With the record's `content`, nothing is read."""
+
+        def wanted(member: str) -> bool:
+            name = member.rpartition(".")[0]
+            return name in only or name.partition("/")[0] in only
+
+        return read_members(store, self.address, wanted if only else None, content)
+
+    def decode(self, members: Members) -> Any:
+        """The record that has these members."""
         fields: dict[str, Any] = {}
-        with zipfile.ZipFile(file) as archive:
-            for member in archive.namelist():
-                name, _, encoding = member.rpartition(".")
-                field, _, key = name.partition("/")
-                if not only or name in only or field in only:
-                    value = _DECODERS[encoding](archive.read(member))
-                    fields[field] = fields.get(field, {}) | {key: value} if key else value
+        for member, content in members.items():
+            name, _, encoding = member.rpartition(".")
+            field, _, key = name.partition("/")
+            value = _DECODERS[encoding](content)
+            fields[field] = fields.get(field, {}) | {key: value} if key else value
         if not dataclasses.is_dataclass(self.kind):
             return fields[_WHOLE]
         record = object.__new__(self.kind)  # to use a field that was not read is then an error
@@ -75,25 +85,33 @@ class Ref(Generic[T]):
         return record
 
 
+def encode(record: object) -> bytes:
+    """The content of a record's file."""
+    return bundle(dict(_members(record)))
+
+
 def put(store: Store, record: T) -> Ref[T]:
     """Keep data that tasks need, at an address that follows from its content."""
-    members = dict(_members(record))
-    ref = Ref(f"cache/data/{cache_key(members)}{SUFFIX}", type(record))
-    if not store.exists(ref.address):
-        _write(store, ref.address, members)
+    content = encode(record)
+    ref = Ref(f"cache/data/{cache_key(content)}{SUFFIX}", type(record))
+    as_quick_as_asking = len(content) <= SMALL_BYTES and not is_local(store.root)
+    if as_quick_as_asking or not store.exists(ref.address):
+        write_bundle(store, ref.address, content)
     return ref
 
 
 def remove_damaged(store: Store, folder: str) -> None:
     """Read all records in a folder, and delete those that are not whole."""
 
-    def check(name: str) -> None:
-        with suppress(*_DAMAGE):
-            if zipfile.ZipFile(io.BytesIO(store.read(f"{folder}/{name}"))).testzip() is None:
-                return
-        store.remove(f"{folder}/{name}")
+    def is_damaged(address: str) -> bool:
+        try:
+            read_members(store, address)
+        except DamagedError:
+            return True
+        return False
 
-    store.at_once(check, [name for name in store.files(folder) if name.endswith(SUFFIX)])
+    files = [f"{folder}/{name}" for name in store.files(folder) if name.endswith(SUFFIX)]
+    store.delete(compress(files, store.at_once(is_damaged, files)))
 
 
 def kept_in_memory(count: int) -> Callable[[Callable[P, T]], Callable[P, T]]:
@@ -107,17 +125,10 @@ def kept_in_memory(count: int) -> Callable[[Callable[P, T]], Callable[P, T]]:
 
 
 def free_memory() -> None:
-    """Drop everything that this process keeps through `kept_in_memory`."""
+    """Drop everything that this process keeps of records."""
+    forget_bundles()
     for cache in _caches:
         cache.clear()
-
-
-def _write(store: Store, address: str, members: dict[str, bytes]) -> None:
-    content = io.BytesIO()
-    with zipfile.ZipFile(content, "w") as archive:
-        for name, member in members.items():
-            archive.writestr(name, member)
-    store.write(address, content.getvalue())
 
 
 def _members(record: Any) -> Iterator[tuple[str, bytes]]:

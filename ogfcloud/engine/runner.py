@@ -1,7 +1,9 @@
 """Run tasks on Dask: skip finished ones, share equal ones, and bound those in flight."""
 
 import logging
+import math
 import posixpath
+import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, ThreadPoolExecutor, wait
@@ -13,9 +15,18 @@ from typing import Any, TypeVar
 import distributed
 from distributed import Client, KilledWorker
 
+from ogfcloud.engine.answers import Answers
+from ogfcloud.engine.bundles import (
+    SMALL_BYTES,
+    SUFFIX,
+    Members,
+    bundle,
+    forget_bundles,
+    write_bundle,
+)
 from ogfcloud.engine.cluster import GPU_RESOURCE
 from ogfcloud.engine.progress import Progress
-from ogfcloud.engine.records import SUFFIX, Ref, remove_damaged
+from ogfcloud.engine.records import Ref, remove_damaged
 from ogfcloud.engine.store import DamagedError, Store
 from ogfcloud.engine.tasks import Task, execute
 from ogfcloud.errors import InputError
@@ -25,6 +36,7 @@ T = TypeVar("T")
 
 IN_FLIGHT_PER_THREAD = 4
 _CALLS_AT_ONCE = 256
+_RECOUNT_S = 0.5
 _log = logging.getLogger(__name__)
 
 
@@ -34,10 +46,12 @@ class Runner:
     def __init__(self, store: Store, progress: Progress, connect: Callable[[], Client]) -> None:
         self.store = store
         self.progress = progress
+        self.answers = Answers(store)
         self.before_gpu_work: list[Callable[[], None]] = []
         """Each is called once, if and when a task needs a GPU."""
         self._connect = connect
         self._listed: dict[str, set[str]] = {}
+        self._folders: list[str] | None = None
         self._dispatch: _Dispatch | None = None
 
     @cached_property
@@ -52,11 +66,13 @@ class Runner:
 
     def compute(self, tasks: Iterable[Task[T]]) -> list[Ref[T]]:
         """Wait until some tasks have finished, and return their records' places."""
-        if self._dispatch is None:
-            return self.side_by_side(self.compute, [tasks])[0]
-        tasks = list(tasks)
-        refs = [task.ref for task in tasks]
-        self._dispatch.wait_for(tasks)
+        refs = self._wait_for(tasks, answer=False)
+        # What an earlier `gather` kept only as an answer, other tasks may now want to read.
+        unwritten = {ref.address: ref for ref in refs if not self.has_file(ref)}
+        found = self.answers.get(unwritten)
+        self.store.at_once(lambda address: write_bundle(self.store, address, found[address]), found)
+        for ref in unwritten.values():
+            self.files_beside(ref).add(ref.address)
         return refs
 
     def compute_keyed(self, tasks: Mapping[K, Task[T]]) -> dict[K, Ref[T]]:
@@ -64,12 +80,27 @@ class Runner:
         return dict(zip(tasks, self.compute(tasks.values()), strict=True))
 
     def gather(self, tasks: Iterable[Task[T]], *only: str) -> list[T]:
-        """`compute` and `load`."""
-        return self.load(self.compute(tasks), *only)
+        """`compute` and `load`. Small records come back through Dask, and get no file each."""
+        return self.load(self._wait_for(tasks, answer=True), *only)
 
     def load(self, refs: Iterable[Ref[T]], *only: str) -> list[T]:
-        """Read records at once, or `only` some of their fields."""
-        return self.store.at_once(lambda ref: ref.load(self.store, *only), refs)
+        """Read records at once, or `only` some of their fields. What is small is read only once."""
+        refs, suffix = list(refs), "".join(f" {field}" for field in only)
+        found = self.answers.get(ref.address + end for ref in refs for end in ("", suffix))
+
+        def members(ref: Ref) -> Members:
+            content = found.get(ref.address + suffix) or found.get(ref.address)
+            return ref.members(self.store, *only, content=content)
+
+        def fetch(ref: Ref) -> Members:
+            own = members(ref)
+            if _is_of_task(ref) and sum(map(len, own.values())) <= SMALL_BYTES:
+                self.answers.add(ref.address + suffix, bundle(own))
+            return own
+
+        far = [ref for ref in refs if not {ref.address, ref.address + suffix} & found.keys()]
+        fetched = dict(zip(far, self.store.at_once(fetch, far), strict=True))
+        return [ref.decode(fetched[ref] if ref in fetched else members(ref)) for ref in refs]
 
     def side_by_side(self, function: Callable[[K], T], items: Iterable[K]) -> list[T]:
         """Call a function that computes tasks on each item, with all of their tasks in one queue.
@@ -97,22 +128,45 @@ class Runner:
                 _log.warning("%s is damaged, and is made again.", self.store.url(error.path))
                 removed.add(error.path)
                 self.store.remove(error.path)
+                forget_bundles()
                 if error.path.endswith(SUFFIX):  # what struck one record has often struck more
                     remove_damaged(self.store, posixpath.dirname(error.path))
-                self._listed.clear()
+                self.answers.forget()
+                self._listed, self._folders = {}, None
 
-    def finished_beside(self, ref: Ref) -> set[str]:
+    def has_file(self, ref: Ref) -> bool:
+        """Whether a record lies at its address."""
+        return ref.address in self.files_beside(ref)
+
+    def files_beside(self, ref: Ref) -> set[str]:
         """The addresses of the records in the same folder as one. The store is asked once."""
         folder = posixpath.dirname(ref.address)
         if folder not in self._listed:
-            sizes = self.store.sizes(folder)
+            if self._folders is None:
+                self._folders = self.store.folders("cache")
+            is_new = _is_of_task(ref) and posixpath.basename(folder) not in self._folders
+            sizes = {} if is_new else self.store.sizes(folder)
             self._listed[folder] = {f"{folder}/{name}" for name, size in sizes.items() if size}
         return self._listed[folder]
+
+    def _wait_for(self, tasks: Iterable[Task[T]], *, answer: bool) -> list[Ref[T]]:
+        if self._dispatch is None:
+            return self.side_by_side(lambda own: self._wait_for(own, answer=answer), [tasks])[0]
+        tasks = list(tasks)
+        refs = [task.ref for task in tasks]
+        self._dispatch.wait_for(_Request(tasks, answer))
+        return refs
+
+
+def _is_of_task(ref: Ref) -> bool:
+    """Whether an address is ``cache/NAME/KEY``, and so follows from all that decides its record."""
+    return ref.address.startswith("cache/") and ref.address.count("/") == 2
 
 
 @dataclass(eq=False)
 class _Request:
     tasks: list[Task]
+    answer: bool
     unfinished: int = 0
     met: Future[None] = field(default_factory=Future)
 
@@ -127,10 +181,12 @@ class _Dispatch:
         self._queue: deque[Task] = deque()
         self._waiting: dict[str, list[_Request]] = defaultdict(list)
         self._running: dict[distributed.Future, Task] = {}
+        self._returned: deque[Future] = deque()
+        self._threads, self._counted = 0, -math.inf
 
-    def wait_for(self, tasks: list[Task]) -> None:
+    def wait_for(self, request: _Request) -> None:
         """In a call's thread: block until some tasks have finished."""
-        self._events.put(request := _Request(tasks))
+        self._events.put(request)
         wait([request.met, self._ended], return_when=FIRST_COMPLETED)
         if not request.met.done():
             raise CancelledError
@@ -152,20 +208,27 @@ class _Dispatch:
                 self._runner.client.cancel(list(self._running))
 
     def _next_return(self) -> Future:
-        while not isinstance(event := self._events.get(), Future):
-            if isinstance(event, _Request):
-                self._accept(event)
-            else:
-                self._finish(event)
+        while not self._returned:
+            # All that has happened meanwhile, since each exchange with the scheduler takes time.
+            events = [
+                self._events.get(),
+                *(self._events.get() for _ in range(self._events.qsize())),
+            ]
+            self._returned += [event for event in events if isinstance(event, Future)]
+            if failed := [call for call in self._returned if call.exception()]:
+                return failed[0]
+            self._finish([event for event in events if isinstance(event, distributed.Future)])
+            for request in (event for event in events if isinstance(event, _Request)):
+                self._accept(request)
             self._submit()
-        return event
+        return self._returned.popleft()
 
     def _accept(self, request: _Request) -> None:
-        progress = self._runner.progress
+        runner, progress = self._runner, self._runner.progress
         progress.add(len(request.tasks), sum(task.effort for task in request.tasks))
         for task in request.tasks:
             address = task.ref.address
-            if address in self._runner.finished_beside(task.ref):
+            if address in runner.answers or runner.has_file(task.ref):
                 progress.advance(task.effort, computed=False)
                 continue
             if address not in self._waiting:
@@ -179,9 +242,11 @@ class _Dispatch:
         if not self._queue:
             return
         runner = self._runner
-        # Asked anew each time, and never zero, so that an adaptive cluster is led to grow.
-        threads = max(sum(runner.client.nthreads().values()), 1)
-        room = IN_FLIGHT_PER_THREAD * threads - len(self._running)
+        if time.monotonic() - self._counted > _RECOUNT_S:
+            # Never zero, so that an adaptive cluster is led to grow.
+            self._threads = max(sum(runner.client.nthreads().values()), 1)
+            self._counted = time.monotonic()
+        room = IN_FLIGHT_PER_THREAD * self._threads - len(self._running)
         tasks = [self._queue.popleft() for _ in range(min(room, len(self._queue)))]
         for gpu in {task.gpu for task in tasks}:
             while gpu and runner.before_gpu_work:
@@ -191,6 +256,7 @@ class _Dispatch:
                 execute,
                 [runner.store] * len(alike),
                 [task.pack() for task in alike],
+                [self._waiting[task.ref.address][0].answer for task in alike],
                 key=f"ogfcloud-{runner.progress.stage}",
                 resources=GPU_RESOURCE if gpu else None,
                 pure=False,
@@ -199,21 +265,26 @@ class _Dispatch:
                 self._running[future] = task
                 future.add_done_callback(self._events.put)
 
-    def _finish(self, future: distributed.Future) -> None:
-        task, progress = self._running.pop(future), self._runner.progress
+    def _finish(self, futures: list[distributed.Future]) -> None:
+        runner, progress = self._runner, self._runner.progress
         try:
-            error = future.result()
+            outcomes = runner.client.gather(futures) if futures else []
         except KilledWorker:
             raise InputError(
                 f"Workers died again and again in the {progress.stage} stage, probably for lack of "
                 "memory. Give them more (`ogfcloud plan` estimates how much) and run again to "
                 "resume."
             ) from None
-        if error is not None:
-            raise error
-        self._runner.finished_beside(task.ref).add(task.ref.address)
-        for position, request in enumerate(self._waiting.pop(task.ref.address)):
-            progress.advance(task.effort, computed=position == 0)
-            request.unfinished -= 1
-            if not request.unfinished:
-                request.met.set_result(None)
+        for future, outcome in zip(futures, outcomes, strict=True):
+            if isinstance(outcome, Exception):
+                raise outcome
+            task = self._running.pop(future)
+            if outcome is None:
+                runner.files_beside(task.ref).add(task.ref.address)
+            else:
+                runner.answers.add(task.ref.address, outcome)
+            for position, request in enumerate(self._waiting.pop(task.ref.address)):
+                progress.advance(task.effort, computed=position == 0)
+                request.unfinished -= 1
+                if not request.unfinished:
+                    request.met.set_result(None)

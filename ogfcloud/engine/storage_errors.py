@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from botocore import exceptions as boto
-from s3fs import S3FileSystem
+from fsspec import get_filesystem_class
 
 from ogfcloud.engine.store import STORE_ERRORS, Store
 from ogfcloud.errors import InputError
@@ -28,7 +28,7 @@ def explained(store: Store) -> Iterator[None]:
     except STORE_ERRORS as error:
         if not reached or isinstance(error, PermissionError):
             # A file system keeps the keys that it first found, which the user may now put right.
-            S3FileSystem.clear_instance_cache()
+            get_filesystem_class("s3").clear_instance_cache()
         on_disk = is_local(store.root) and isinstance(error, OSError)
         subject = "S3" if is_local(store.root) and not on_disk else f"the output {store.root}"
         raise InputError(f"Cannot use {subject}: {explain(error)}") from error

@@ -1,10 +1,12 @@
 """A study's output folder, on disk or in object storage."""
 
+import errno
 import json
 import os
 import uuid
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -26,6 +28,8 @@ STORE_ERRORS = (OSError, BotoCoreError, ClientError, HttpError)
 _ATTEMPTS = 8  # botocore's own 3 would not carry a long run through a store's bad hour
 _MOST_DELETES = 1000  # in one S3 request
 _REQUESTS_AT_ONCE = 32
+_READS_AHEAD = 16
+_PARTS_AT_ONCE = 8  # of a file over 100 MB
 
 
 class DamagedError(ReadError):
@@ -43,9 +47,13 @@ class Store:
     @property
     def options(self) -> dict[str, Any] | None:
         """The `storage_options` for a library that opens an address in the store."""
-        if is_local(self.root) or "AWS_MAX_ATTEMPTS" in os.environ:
+        if is_local(self.root):
             return None
-        return {"config_kwargs": {"retries": {"total_max_attempts": _ATTEMPTS}}}
+        config: dict[str, Any] = {"max_pool_connections": 2 * _REQUESTS_AT_ONCE}
+        if "AWS_MAX_ATTEMPTS" not in os.environ:
+            config["retries"] = {"total_max_attempts": _ATTEMPTS}
+        # To download in parts, s3fs would first ask for each file's size.
+        return {"config_kwargs": config, "max_concurrency": 1}
 
     @property
     def filesystem(self) -> AbstractFileSystem:
@@ -60,10 +68,24 @@ class Store:
 
     def at_once(self, request: Callable[[K], T], items: Iterable[K]) -> list[T]:
         """Make a request for each item, without waiting for a distant store's answers in turn."""
-        if is_local(self.root):
+        if len(items := list(items)) < 2 or is_local(self.root):
             return [request(item) for item in items]
         with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
             return list(pool.map(request, items))
+
+    def ahead(self, request: Callable[[K], T], items: Iterable[K]) -> Iterator[T]:
+        """The same as `at_once`, for answers that are too large to be held all together."""
+        if is_local(self.root):
+            yield from map(request, items)
+            return
+        with ThreadPoolExecutor(_READS_AHEAD) as pool:
+            coming = deque[Future[T]]()
+            for item in items:
+                coming.append(pool.submit(request, item))
+                if len(coming) == _READS_AHEAD:
+                    yield coming.popleft().result()
+            while coming:
+                yield coming.popleft().result()
 
     def url(self, path: str) -> str:
         """The full address of a path in the store."""
@@ -79,18 +101,21 @@ class Store:
         """Fail if the bucket cannot be listed. To a read, a missing one looks merely empty."""
         if is_local(self.root):
             return
-        bucket, prefix, _ = self.filesystem.split_path(self.url(""))
         try:
-            self.filesystem.call_s3("list_objects_v2", Bucket=bucket, Prefix=prefix, MaxKeys=1)
+            next(self._pages("", MaxKeys=1))
         except ValueError as error:  # a malformed endpoint
             raise InvalidConfigError(error_msg=error) from None
 
     def exists(self, path: str) -> bool:
         """Whether a file is there."""
         try:  # fsspec's own `isfile` takes any failure for a no
-            return self.filesystem.info(self.url(path))["type"] == "file"
+            if is_local(self.root):
+                return self.filesystem.info(self.url(path))["type"] == "file"
+            bucket, key = self._place(path)
+            self.filesystem.call_s3("head_object", Bucket=bucket, Key=key)
         except FileNotFoundError:
             return False
+        return True
 
     def files(self, folder: str) -> list[str]:
         """The sorted paths of all files below a folder, relative to it."""
@@ -98,6 +123,11 @@ class Store:
 
     def sizes(self, folder: str) -> dict[str, int]:
         """The bytes of each of `files`."""
+        if not is_local(self.root):
+            prefix = self._place(f"{folder}/")[1]
+            listed = (one for page in self._pages(f"{folder}/") for one in page.get("Contents", ()))
+            sizes = {one["Key"].removeprefix(prefix): one["Size"] for one in listed}
+            return {name: size for name, size in sizes.items() if name and name[-1] != "/"}
         filesystem = self.filesystem
         prefix = filesystem._strip_protocol(self.url(folder)) + "/"
         found = filesystem.find(prefix, detail=True).items()
@@ -107,9 +137,22 @@ class Store:
             if not name.endswith(".partial")
         }
 
-    def read(self, path: str) -> bytes:
-        """A file's content."""
-        return self.filesystem.cat_file(self.url(path))
+    def folders(self, folder: str) -> list[str]:
+        """The sorted names of the folders in one, for a request that does not look into them."""
+        if is_local(self.root):
+            return sorted(path.name for path in Path(self.url(folder)).glob("*") if path.is_dir())
+        pages = self._pages(f"{folder}/", Delimiter="/")
+        listed = (one["Prefix"] for page in pages for one in page.get("CommonPrefixes", ()))
+        return sorted(prefix.split("/")[-2] for prefix in listed)
+
+    def read(self, path: str, start: int = 0, stop: int | None = None) -> bytes:
+        """A file's content, or as much as it has of the bytes from `start` to `stop`."""
+        try:
+            return self.filesystem.cat_file(self.url(path), start=start if stop else None, end=stop)
+        except OSError as error:
+            if stop and error.errno == errno.EINVAL:  # S3 refuses a range that starts past the end
+                return b""
+            raise
 
     def read_json(self, path: str) -> Any:
         """A JSON file's value, or None if there is no such file."""
@@ -165,7 +208,7 @@ class Store:
         """Copy a local file in, without holding it in memory."""
         if is_local(self.root):
             self._prepare(path)
-        self.filesystem.put_file(os.fspath(file), self.url(path))
+        self.filesystem.put_file(os.fspath(file), self.url(path), max_concurrency=_PARTS_AT_ONCE)
 
     def copy(self, path: str, to: str) -> None:
         """Copy a file within the store. On S3 its content does not travel."""
@@ -181,19 +224,46 @@ class Store:
 
     def remove(self, path: str) -> None:
         """Delete a file or a folder, if it is there."""
-        filesystem, url = self.filesystem, self.url(path)
+        if not is_local(self.root):
+            self.delete([path, *(f"{path}/{name}" for name in self.sizes(path))])
+        elif self.filesystem.exists(self.url(path)):
+            self.filesystem.rm(self.url(path), recursive=True)
+
+    def delete(self, files: Iterable[str]) -> None:
+        """Delete those of some files that are there, a thousand to a request."""
         if is_local(self.root):
-            if filesystem.exists(url):
-                filesystem.rm(url, recursive=True)
+            for file in files:
+                Path(self.url(file)).unlink(missing_ok=True)
             return
+
         # The `rm` of s3fs reads a name as a pattern, and says nothing of a refusal.
-        keys = [{"Key": filesystem.split_path(name)[1]} for name in filesystem.find(url)]
-        for start in range(0, len(keys), _MOST_DELETES):
+        def delete_from(start: int) -> None:
             batch = {"Objects": keys[start : start + _MOST_DELETES], "Quiet": True}
-            bucket = filesystem.split_path(url)[0]
-            reply = filesystem.call_s3("delete_objects", Bucket=bucket, Delete=batch)
+            reply = self.filesystem.call_s3(
+                "delete_objects", Bucket=self._place("")[0], Delete=batch
+            )
             if refused := reply.get("Errors"):
                 raise OSError(f"cannot delete {refused[0]['Key']}: {refused[0]['Message']}")
+
+        keys = [{"Key": self._place(file)[1]} for file in files]
+        self.at_once(delete_from, range(0, len(keys), _MOST_DELETES))
+
+    def _place(self, path: str) -> tuple[str, str]:
+        """The bucket and the key of a path."""
+        bucket, _, key = self.url(path).partition("://")[2].partition("/")
+        return bucket, key
+
+    def _pages(self, folder: str, **options: object) -> Iterator[dict[str, Any]]:
+        """A listing. That of s3fs makes two more requests for a folder that is empty."""
+        bucket, prefix = self._place(folder)
+        while True:
+            page = self.filesystem.call_s3(
+                "list_objects_v2", Bucket=bucket, Prefix=prefix, **options
+            )
+            yield page
+            if not page.get("IsTruncated"):
+                return
+            options["ContinuationToken"] = page["NextContinuationToken"]
 
     def _prepare(self, path: str) -> Path:
         file = Path(self.url(path))

@@ -7,10 +7,13 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, get_type_hints
 
 import cloudpickle
 import xgboost
+from distributed import secede
 
+from ogfcloud.engine.bundles import SMALL_BYTES, SUFFIX, write_bundle
 from ogfcloud.engine.keys import cache_key
-from ogfcloud.engine.records import SUFFIX, Ref
+from ogfcloud.engine.records import Ref, encode
 from ogfcloud.engine.store import Store
+from ogfcloud.io.files import is_local
 from ogfcloud.models.devices import use_device
 from ogfcloud.parts import version_of
 from ogfcloud.threads import limit_cores
@@ -89,8 +92,8 @@ class Packed:
         self.content = content
 
 
-def execute(store: Store, packed: Packed) -> Exception | None:
-    """Run a task on one core and save its record.
+def execute(store: Store, packed: Packed, answer: bool = False) -> bytes | Exception | None:
+    """Run a task on one core and save its record. As an `answer`, a small one is returned instead.
 
     A failure is returned for the driver to raise. Raised here, Dask would also print it with a
     traceback, which a user's mistake should not get.
@@ -103,7 +106,12 @@ def execute(store: Store, packed: Packed) -> Exception | None:
             xgboost.config_context(nthread=1),
             use_device(GPU_DEVICE if work.gpu else "cpu"),
         ):
-            work.ref.save(store, work.function.function(store, *work.arguments, **work.options))
+            content = encode(work.function.function(store, *work.arguments, **work.options))
+        if answer and len(content) <= SMALL_BYTES:
+            return content
+        if not is_local(store.root):
+            secede()  # the next task has this core while the record travels
+        write_bundle(store, work.ref.address, content)
     except Exception as error:
         return error
     return None

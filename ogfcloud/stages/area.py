@@ -152,7 +152,8 @@ def class_rasters(
 @task
 def pack_refits(store: Store, models: list[Ref[StoredModel]], thresholds: list[float]) -> bytes:
     """The file with which a result needs no cache to give a later map its interval."""
-    return pack_replicates((model.load(store).content for model in models), thresholds, [])
+    contents = store.ahead(lambda model: model.load(store).content, models)
+    return pack_replicates(contents, thresholds, [])
 
 
 @task

@@ -3,11 +3,11 @@
 import logging
 import posixpath
 from collections import defaultdict
-from collections.abc import Container, Iterable
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import compress
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -29,6 +29,8 @@ from ogfcloud.grid import Grid, Tile, touched_cells
 from ogfcloud.io.warp import Window, spans
 from ogfcloud.sources.embedding import measure_seams, seam_table
 
+T = TypeVar("T")
+
 _SEAM_RATIO = 2.0
 """A seam stands out if values jump this many times as far across it as beside it."""
 _SEAM_PIXELS = 30
@@ -43,9 +45,12 @@ def build_cube(run: Run) -> tuple[Cube, Outputs]:
     """The layers that some feature set uses, on the study's grid."""
     cube, outputs = build_layers(run, run.inputs.grid, run.config.predictors)
     rows, seams = [], {}
-    for name, layer in cube.layers.items():
+    manifests = run.store.at_once(
+        lambda one: run.store.read_json(one.manifest), cube.layers.values()
+    )
+    for (name, layer), manifest in zip(cube.layers.items(), manifests, strict=True):
         found = run.inputs.items(name, cube.grid)
-        seams[name] = _seams(found, run.store.read_json(layer.manifest))
+        seams[name] = _seams(found, manifest)
         rows.append(
             {
                 "layer": name,
@@ -69,11 +74,24 @@ def build_layers(run: Run, grid: Grid, names: Iterable[str]) -> tuple[Cube, Outp
     founds, outputs = use_items(run, grid, names)
     layers = {name: _layer(name, found) for name, found in founds.items()}
     records = {name: _records(layers[name], found) for name, found in founds.items()}
-    run.compute([t for n in founds for t in _tile_tasks(run, layers[n], founds[n], records[n])])
+
+    def each_layer(request: Callable[..., T]) -> list[T]:
+        return run.store.at_once(
+            lambda name: request(run, layers[name], grid, records[name]), layers
+        )
+
+    finished = zip(founds, each_layer(_finished_tiles), strict=True)
+    run.compute(
+        [
+            t
+            for n, done in finished
+            for t in _tile_tasks(run, layers[n], founds[n], records[n], done)
+        ]
+    )
     coverage = {}
-    for name, layer in layers.items():
-        coverage[name] = _complete(run, layer, grid, records[name])["coverage"]
-        notes = layer_notes(run.inputs, [name], grid)
+    for name, manifest in zip(layers, each_layer(_complete), strict=True):
+        coverage[name] = manifest["coverage"]
+        notes = _notes(run.inputs, name, grid, manifest)
         for note in notes if grid == run.inputs.grid else ():
             log.warning(note)  # a cube that is built alone has no result to carry it
         run.inputs.check_coverage(name, grid, coverage[name], notes)
@@ -89,25 +107,31 @@ def cube_on(run: Run, cube: Cube, grid: Grid, layers: tuple[str, ...]) -> tuple[
 def use_items(run: Run, grid: Grid, names: Iterable[str]) -> tuple[dict[str, LayerItems], Outputs]:
     """Some layers' items, which from now on are kept, and are listed in the result."""
     founds = {name: run.inputs.items(name, grid) for name in names}
-    for found in founds.values():
-        found.freeze(run.store)
+    run.store.at_once(lambda found: found.freeze(run.store), founds.values())
     listed = {run.inputs.listing(name, grid): found.published for name, found in founds.items()}
     return founds, Outputs(items=listed)
 
 
 def layer_notes(inputs: Inputs, names: Iterable[str], grid: Grid) -> list[str]:
     """What the searches for some layers left out and, of those built, what reading found wrong."""
+    layers = [_layer(name, inputs.items(name, grid)) for name in names]
+    manifests = inputs.store.at_once(lambda layer: layer.read_manifest(inputs.store), layers)
+    pairs = zip(layers, manifests, strict=True)
+    return [
+        note for layer, manifest in pairs for note in _notes(inputs, layer.name, grid, manifest)
+    ]
+
+
+def _notes(inputs: Inputs, name: str, grid: Grid, manifest: dict[str, Any] | None) -> list[str]:
+    found = inputs.items(name, grid)
+    notes = list(found.notes)
+    if manifest:
+        notes += [fault.format(some(ids)) for fault, ids in manifest["faults"].items()]
+        notes += manifest["missing"]
+        notes += _seam_notes(_seams(found, manifest)) if grid == inputs.grid else []
     # A model's notes are carried to later years, so each says which year it is about.
-    year, notes = f" in {inputs.config.year}" if inputs.config.year else "", []
-    for name in names:
-        found = inputs.items(name, grid)
-        own, manifest = list(found.notes), _layer(name, found).read_manifest(inputs.store)
-        if manifest:
-            own += [fault.format(some(ids)) for fault, ids in manifest["faults"].items()]
-            own += manifest["missing"]
-            own += _seam_notes(_seams(found, manifest)) if grid == inputs.grid else []
-        notes += [f"Layer {name}{year}: {note}" for note in own]
-    return notes
+    year = f" in {inputs.config.year}" if inputs.config.year else ""
+    return [f"Layer {name}{year}: {note}" for note in notes]
 
 
 @dataclass(frozen=True)
@@ -163,9 +187,10 @@ def _records(layer: Layer, found: LayerItems) -> Records:
     }
 
 
-def _tile_tasks(run: Run, layer: Layer, found: LayerItems, records: Records) -> list[Task]:
+def _tile_tasks(
+    run: Run, layer: Layer, found: LayerItems, records: Records, finished: set[Tile]
+) -> list[Task]:
     grid = found.grid
-    finished = _finished_tiles(run, layer, grid, records)
 
     def task_for(tiles: list[Tile]) -> Task:
         corners = np.array([[(s.start, s.stop) for s in grid.window(tile)] for tile in tiles])
@@ -200,7 +225,7 @@ def _finished_tiles(run: Run, layer: Layer, grid: Grid, records: Records) -> set
     written = zip(absent, run.load(records[tile] for tile in absent), strict=True)
     lost = {tile for tile, record in written if record.valid_cells}
     if lost or len(recorded) < len(records):
-        store.remove(layer.manifest)
+        store.delete([layer.manifest] if layer.manifest in sizes else [])
         layer.create(store, grid)
     manifests = [
         path for path in sizes if lost and path.endswith(posixpath.basename(layer.manifest))
@@ -211,7 +236,7 @@ def _finished_tiles(run: Run, layer: Layer, grid: Grid, records: Records) -> set
         lost -= set(
             compress(shared, store.at_once(partial(_copy, store, other, layer, sizes), shared))
         )
-    store.at_once(store.remove, [records[tile].address for tile in lost])
+    store.delete(records[tile].address for tile in lost)
     return recorded - lost
 
 

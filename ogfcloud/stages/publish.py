@@ -18,7 +18,7 @@ from ogfcloud.io.cog import draft_folder, write_cog
 from ogfcloud.report.catalog import write_catalog
 from ogfcloud.report.page import write_report, write_styles
 from ogfcloud.report.tables import csv_path, to_csv
-from ogfcloud.result import Result
+from ogfcloud.result import Result, UnfinishedError
 
 _UNFINISHED = "cache/publishing.json"
 
@@ -65,10 +65,10 @@ def publish(run: Run, outputs: Outputs) -> Result:
 
 def _latest(run: Run) -> Result | None:
     """The study's latest result. A pointer to a deleted one is mended by publishing anew."""
-    pointer = run.store.read_json(LATEST)
-    if pointer and run.store.exists(f"{pointer['path']}/{SUMMARY}"):
+    try:
         return Series(run.config).latest()
-    return None
+    except UnfinishedError:
+        return None
 
 
 def _write_maps(run: Run, outputs: Outputs, folder: Path) -> None:
@@ -143,4 +143,4 @@ def _upload(run: Run, folder: Path, path: str) -> None:
     store.sync(path)
     store.write(f"{path}/{SUMMARY}", (folder / SUMMARY).read_bytes(), durable=True)
     store.sync(path)
-    store.remove(_UNFINISHED)
+    store.delete([_UNFINISHED])

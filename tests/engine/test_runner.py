@@ -14,6 +14,7 @@ import shapely
 import ogfcloud
 from ogfcloud import InputError
 from ogfcloud.core.fitting import train_model
+from ogfcloud.engine.bundles import SMALL_BYTES
 from ogfcloud.engine.cluster import connect
 from ogfcloud.engine.keys import digest
 from ogfcloud.engine.progress import Progress, read_status
@@ -63,6 +64,15 @@ def test_one_calls_failure_ends_the_others_and_their_threads(runner):
     assert runner.gather([double(0)])[0]["value"] == 0
 
 
+def test_small_answers_share_a_file_and_get_their_own_when_a_task_is_to_read_them(runner):
+    store = runner.store
+    with runner.answers.saving():
+        assert [found["value"] for found in runner.gather(map(double, range(3)))] == [0, 2, 4]
+    assert [name.partition("/")[0] for name in store.files("cache")] == ["answers"]
+    without_cluster = Runner(store, Progress(store, show=False), pytest.fail)
+    assert without_cluster.compute([double(2)])[0].load(store)["value"] == 4
+
+
 def test_a_tasks_address_follows_its_name_and_arguments_and_not_its_module():
     def moved(store, number): ...
 
@@ -79,9 +89,9 @@ def test_no_two_tasks_share_a_name():
 def test_tasks_in_flight_are_bounded_and_each_has_one_core(runner, monkeypatch):
     sizes, submit = [], runner.client.map
 
-    def watch(function, stores, tasks, **options):
-        sizes.append(len(tasks))
-        return submit(function, stores, tasks, **options)
+    def watch(function, stores, *arguments, **options):
+        sizes.append(len(stores))
+        return submit(function, stores, *arguments, **options)
 
     monkeypatch.setattr(runner.client, "map", watch)
     refs = runner.compute(map(double, range(40)))
@@ -120,6 +130,18 @@ def test_records_keep_their_values_and_can_be_read_in_part(tmp_path):
     expected = {"array": [1], "content": b"\0", "plain": {"d": 2}, "shapes": shapes}
     assert record == expected | {"by_name": arrays}
     assert vars(ref.load(store, "content", "by_name/b")) == {"content": b"\0", "by_name": {"b": 2}}
+
+
+def test_fields_beyond_the_first_request_are_read_and_checked_too(tmp_path):
+    store, large = Store(str(tmp_path)), np.arange(SMALL_BYTES)
+    ref = put(store, Sample(large, b"small", {}, None, None, {"b": large + 1, "a": large[:9]}))
+    found = ref.load(store, "by_name", "content")
+    assert (list(found.by_name), found.content) == (["b", "a"], b"small")
+    np.testing.assert_array_equal(found.by_name["b"], large + 1)
+    store.write(ref.address, store.read(ref.address)[:-1] + b"?")
+    assert ref.load(store, "content").content == b"small"
+    with pytest.raises(InputError, match="is damaged"):
+        ref.load(store, "by_name/b")
 
 
 def test_equal_values_have_equal_keys_and_different_ones_do_not():

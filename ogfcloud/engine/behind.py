@@ -1,0 +1,26 @@
+"""Writes that go on behind the computing."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from ogfcloud.engine.store import STORE_ERRORS
+
+
+@contextmanager
+def repeated(write: Callable[[], None], every_s: float) -> Iterator[None]:
+    """Call a function now and then during the block. What fails is left to its next turn."""
+    ended = threading.Event()
+
+    def repeat() -> None:
+        while not ended.wait(every_s):
+            with suppress(*STORE_ERRORS):
+                write()
+
+    thread = threading.Thread(target=repeat, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()
