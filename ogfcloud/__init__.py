@@ -1,5 +1,6 @@
 """Map old-growth forest from satellite data, and say how far the map can be trusted."""
 
+import gc
 import warnings
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -51,7 +52,13 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'ogfcloud' has no attribute {name!r}")
-    return getattr(import_module(f"ogfcloud.{_HOMES[name]}"), name)
+    collecting = gc.isenabled()
+    gc.disable()  # imports leave no garbage, and the search for it takes a fifth of their time
+    try:
+        return getattr(import_module(f"ogfcloud.{_HOMES[name]}"), name)
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def __dir__() -> list[str]:

@@ -1,5 +1,7 @@
 """The command line. Commands import the API when they run, which keeps `--help` instant."""
 
+import atexit
+import gc
 import json
 import signal
 import sys
@@ -39,6 +41,7 @@ def main() -> None:
     """Run a command, and show a user's mistake as one message."""
     # Kubernetes stops a pod with this signal. Unwinding frees the lease and deletes the cluster.
     before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    atexit.register(gc.freeze)  # or Python searches all the libraries for garbage as it ends
     try:
         app()
     except InputError as error:
@@ -186,7 +189,9 @@ def status(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Show how far the current or last run has come."""
-    found = ogfcloud.Study.from_file(study).status()
+    from ogfcloud.commands.status import status_of
+
+    found = status_of(study)
     if as_json:
         typer.echo(json.dumps(found, indent=2))
         return

@@ -12,6 +12,7 @@ from ogfcloud.commands.job import Job
 from ogfcloud.commands.package import unpack
 from ogfcloud.commands.plan import Plan, check_room, make_plan
 from ogfcloud.commands.prune import prune
+from ogfcloud.commands.status import status_of
 from ogfcloud.commands.update import find_news, publish_update
 from ogfcloud.commands.watch import Outlook, publish_alerts
 from ogfcloud.commands.webhook import announce, webhook_address
@@ -22,7 +23,6 @@ from ogfcloud.core.run import open_run
 from ogfcloud.core.series import Series
 from ogfcloud.engine.cluster import ClusterLike
 from ogfcloud.engine.lease import require_free
-from ogfcloud.engine.progress import read_status
 from ogfcloud.engine.storage_errors import explained
 from ogfcloud.engine.store import Store
 from ogfcloud.errors import InputError
@@ -47,8 +47,7 @@ class Study:
     @classmethod
     def from_file(cls, path: str | Path) -> "Study":
         """Read a study file, or the study.yaml in a folder."""
-        path = Path(path).expanduser()
-        return cls(read_config(path / "study.yaml" if path.is_dir() else path))
+        return cls(read_config(path))
 
     @classmethod
     def from_dict(cls, settings: dict[str, Any], folder: str | Path = ".") -> "Study":
@@ -256,8 +255,7 @@ class Study:
 
     def status(self) -> dict[str, Any]:
         """The state of the current or last run, and each stage's tasks done and in total."""
-        with explained(self._store):
-            return read_status(self._store, self.config.name)
+        return status_of(self.config)
 
     def __repr__(self) -> str:
         return f"Study({self.config.name!r}, output={self.config.output!r})"

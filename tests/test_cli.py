@@ -22,11 +22,6 @@ def call(monkeypatch, capsys):
     return run
 
 
-def test_help_loads_no_scientific_library():
-    code = "import sys, ogfcloud.cli; print({'numpy', 'dask', 'pydantic'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
-
-
 def test_plan_writes_nothing_and_bounds_the_fits_that_run_makes(tmp_path, call):
     study, file = tiny.write_study(tmp_path), tmp_path / "study.yaml"
     code, out, _ = call("plan", file)
@@ -106,3 +101,14 @@ def test_slips_in_python_name_the_remedy(tmp_path):
         study.cube(4)
     with pytest.raises(InputError, match="1 or more"):
         study.cube(workers=0)
+
+
+@pytest.mark.parametrize("command", ["status", "init", "--help"])
+def test_a_command_that_computes_nothing_loads_no_heavy_library(command, plain_result, tmp_path):
+    folder = plain_result.path.parents[2] if command == "status" else tmp_path / "new"
+    words = [sys.executable, "-X", "importtime", "-m", "ogfcloud", command, folder]
+    done = subprocess.run(words, capture_output=True, text=True, check=True)
+    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "typer" in loaded
+    assert not loaded & {"numpy", "dask", "pyproj", "s3fs"}  # all the others bring NumPy
+    assert command != "status" or done.stdout.startswith("finished")

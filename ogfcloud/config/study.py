@@ -1,6 +1,5 @@
 """The study file: its keys, their defaults, and the checks that need no data."""
 
-import os
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
@@ -21,12 +20,10 @@ from pydantic import (
 )
 
 from ogfcloud.config.analyses import AnalysisSettings, parse_analyses
-from ogfcloud.config.base import Kilometres, Location, Settings, Several, as_list
-from ogfcloud.config.file import read_study_file
+from ogfcloud.config.base import Kilometres, Settings, Several, as_list
 from ogfcloud.config.files import VectorPath
-from ogfcloud.engine.keys import digest
-from ogfcloud.errors import InputError, redact, suggest
-from ogfcloud.io.files import is_local
+from ogfcloud.config.identity import Identity, named_after, parse, read_as
+from ogfcloud.errors import suggest
 from ogfcloud.models.base import Model, SearchName
 from ogfcloud.models.classifier import KIND, Recipe
 from ogfcloud.models.registry import MODELS
@@ -164,14 +161,9 @@ def _parse_source(block: Any, info: ValidationInfo) -> Source:
     return SOURCES[kind].model_validate(block | {"source": kind}, context=info.context)
 
 
-class Config(Settings):
+class Config(Identity):
     """A whole study."""
 
-    name: str = "study"
-    """The report's title, and what tells the studies of one `output` apart. Default: the study
-    file's name, with its folder's unless `output` lies there."""
-    output: Location
-    """A folder or s3://bucket/prefix for the results and the cache."""
     year: int | None = Field(None, ge=1972, le=2100)
     """The year of the imagery, for dated sources."""
     seed: int = Field(42, ge=0, lt=2**31)
@@ -256,11 +248,6 @@ class Config(Settings):
         """Whether it has anything to map with. Otherwise it can only build a cube and watch."""
         return bool(self.parcels or self.presences)
 
-    @property
-    def is_named(self) -> bool:
-        """Whether `name` was given, and does not follow from where the study's file lies."""
-        return "name" in self.model_fields_set
-
     def kind_of(self, model: str) -> type[Model]:
         """The class behind one of `models`."""
         return self.recipes[model].kind if model in self.recipes else MODELS[model]
@@ -277,15 +264,6 @@ class Config(Settings):
     def holds_coordinates(self, layers: Iterable[str]) -> bool:
         """Whether a model could learn place itself from these layers."""
         return any(self.layers[name].source == "coordinates" for name in layers)
-
-    @field_validator("output")
-    @classmethod
-    def _check_output(cls, output: str) -> str:
-        if "://" in output and not re.fullmatch(r"s3://[^@?/]+(/[^?]*)?", output):
-            raise ValueError("give a folder or s3://bucket/prefix, with keys in AWS_* variables")
-        if Path(output).is_file():
-            raise ValueError(f"{output} is a file. Name a folder")
-        return output
 
     @model_validator(mode="before")
     @classmethod
@@ -377,49 +355,18 @@ def _differences(before: Any, now: Any, given: Any, key: str = "") -> Iterator[s
         yield from _differences(before.get(name), now.get(name), given.get(name), inner)
 
 
-def read_config(path: Path) -> Config:
-    """Read a study file. Its relative paths start at its own folder."""
-    config = parse_config(read_study_file(path), path.resolve().parent, origin=str(path))
-    return _named_after(config, str(path.parent.resolve() / path.stem))
+def read_config(path: str | Path) -> Config:
+    """Read a study file, or the study.yaml in a folder. Relative paths start at its folder."""
+    return read_as(Config, path)
 
 
 def config_from_dict(values: dict[str, Any], folder: Path) -> Config:
     """Check settings that have no file. Without a name, they are named after their ground's."""
     config = parse_config(values, folder, origin="study")
     ground = config.parcels or config.presences or config.area
-    return _named_after(config, ground.path) if ground else config
-
-
-def _named_after(config: Config, file: str) -> Config:
-    """Give a study without a name one that no other file on its output would get."""
-    if config.is_named:
-        return config
-    path, output = Path(redact(file)), Path(config.output)
-    name = f"{path.parent.name}/{path.name}"
-    if is_local(file) and is_local(config.output) and path.drive == output.drive:
-        # Relative to the output, so that both can move together. Other folders' names stay private.
-        *above, last = path.relative_to(os.path.commonpath([path.parent, output])).parts
-        name = name if above else last
-        name = f"{digest(above)[:6]}/{name}" if len(above) > 1 else name
-    values: dict[str, Any] = dict(config) | {"name": name}
-    return Config.model_construct(config.model_fields_set, **values)  # `name` stays unset
+    return named_after(config, ground.path) if ground else config
 
 
 def parse_config(values: dict[str, Any], folder: Path, *, origin: str) -> Config:
     """Check a study's settings, and name the first mistake."""
-    try:
-        return Config.model_validate(values, context={"folder": folder})
-    except ValidationError as error:
-        first = error.errors()[0]
-        key = ".".join(str(part) for part in first["loc"])
-        problem = {
-            "missing": "this key is missing. Add it",
-            "model_type": "expected `key: value` pairs",
-            "date_from_datetime_inexact": "write the day as in 2020-06-30",
-            "date_from_datetime_parsing": "write a real day, as in 2020-06-30",
-            "bool_parsing": f"give true or false, not {first['input']!r}",
-            "int_parsing": f"give a whole number, not {first['input']!r}",
-            "float_parsing": f"give a number such as 2.5, not {first['input']!r}",
-        }.get(first["type"], first["msg"].removeprefix("Value error, "))
-        ending = "" if problem.endswith((".", "?")) else "."
-        raise InputError(": ".join(filter(None, [origin, key, problem])) + ending) from None
+    return parse(Config, values, folder, origin=origin)

@@ -5,11 +5,6 @@ import hashlib
 import json
 from typing import Any
 
-import numpy as np
-import pandas as pd
-import shapely
-from geopandas import GeoSeries
-from odc.geo.geobox import GeoBox
 from pydantic import BaseModel
 
 from ogfcloud.parts import version_of
@@ -41,6 +36,13 @@ def _hash(content: bytes) -> str:
 
 
 def _plain(value: Any) -> Any:
+    # Not at the top, since `status` needs the key of a name only.
+    import numpy as np
+    import pandas as pd
+    import shapely
+    from geopandas import GeoSeries
+    from odc.geo.geobox import GeoBox
+
     match value:
         case bytes():
             return _hash(value)
