@@ -18,8 +18,9 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --create-home --uid 1000 jovyan
 COPY --from=build /opt/ogfcloud /opt/ogfcloud
-# The chart's pods can write only to /tmp.
+# The chart's pods can write only to /tmp. GKE mounts the GPU's driver, but adds it to no path.
 ENV PATH=/opt/ogfcloud/bin:$PATH \
+    LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \
     MPLCONFIGDIR=/tmp/matplotlib \
     NUMBA_CACHE_DIR=/tmp/numba \
     XDG_CACHE_HOME=/tmp/cache

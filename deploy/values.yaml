@@ -7,8 +7,9 @@ storage:
 
 worker:
   replicas: 4
-  cpus: 4
-  memory: 16Gi
+  # Leave the node about 1 CPU and a quarter of its memory.
+  cpus: 3
+  memory: 11Gi
 
 # To update a study every Monday, add --set-file studies.forest.file=study.yaml and:
 # studies:

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import json
 import signal
 import sys
@@ -42,6 +43,8 @@ def main() -> None:
     # Kubernetes stops a pod with this signal. Unwinding frees the lease and deletes the cluster.
     before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     atexit.register(gc.freeze)  # or Python searches all the libraries for garbage as it ends
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows has no letters such as ș
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except InputError as error:
@@ -98,7 +101,7 @@ def plan(
         float | None, typer.Option(min=0.1, help="A cluster worker's memory, to check against.")
     ] = None,
 ) -> None:
-    """Check the inputs and show the size of the work. Computes nothing."""
+    """Check the inputs, sample each layer, and show the size of the work. Writes nothing."""
     typer.echo(ogfcloud.Study.from_file(study).plan(worker_gb=worker_gb))
 
 

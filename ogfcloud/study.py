@@ -70,7 +70,7 @@ class Study:
         return ParcelInputs(self.config).parcels.frame
 
     def plan(self, *, worker_gb: float | None = None) -> Plan:
-        """Check the inputs and estimate the work. Computes and writes nothing.
+        """Check the inputs, read a sample of each layer, and estimate the work. Writes nothing.
 
         A run that cannot fit on this machine, or in workers of `worker_gb`, is refused.
         """

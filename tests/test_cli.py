@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -112,3 +113,10 @@ def test_a_command_that_computes_nothing_loads_no_heavy_library(command, plain_r
     assert "typer" in loaded
     assert not loaded & {"numpy", "dask", "pyproj", "s3fs"}  # all the others bring NumPy
     assert command != "status" or done.stdout.startswith("finished")
+
+
+def test_a_path_that_the_pipe_cannot_spell_is_still_printed(tmp_path):
+    command = [sys.executable, "-m", "ogfcloud", "init", tmp_path / "Făgăraș"]
+    env = os.environ | {"PYTHONIOENCODING": "cp1252"}
+    done = subprocess.run(command, env=env, capture_output=True, check=True)
+    assert b"F\\u0103g\\u0103ra\\u0219" in done.stdout

@@ -12,6 +12,8 @@ storage:
   # The address of a store other than Amazon's.
   endpoint: ""
   region: ""
+  # A ConfigMap that you made, whose key ca.crt holds the authority of that store's certificate.
+  caConfigMap: ""
 
 serviceAccount:
   annotations: {}
@@ -27,13 +29,15 @@ serviceAccount:
 studies: {}
 
 job:
-  # The name of a study to run once on installing, and again whenever its file changes.
+  # The name of a study to run once on installing, and again whenever its file or its pods change.
   study: ""
 
 # The process that leads a run: it reads the parcels, hands out tasks and writes the report.
 driver:
   cpus: 2
   memory: 8Gi
+  # Room on the node's disk for a job's local files, and for the largest road file, unzipped.
+  scratch: 12Gi
   # A run that takes longer is stopped. Running it again resumes it.
   deadlineHours: 72
   nodeSelector: {}
@@ -47,10 +51,11 @@ scheduler:
 
 worker:
   replicas: 4
-  # Also its threads, since a task takes one core. It asks for 2Gi of the node's disk for each, and 2Gi more.
-  cpus: 4
+  # These defaults fit what Kubernetes leaves of a node with 4 CPUs and 16 GB.
+  # Also its threads, since a task takes one core. It asks for 2Gi of the node's disk for each, and 4Gi more.
+  cpus: 3
   # `ogfcloud plan` estimates what a study needs.
-  memory: 16Gi
+  memory: 11Gi
   # 1 gives each worker an NVIDIA GPU.
   gpus: 0
   nodeSelector: {}
@@ -60,6 +65,7 @@ worker:
 idleTimeoutSeconds: 1800
 
 # A standing cluster at tcp://RELEASE-scheduler:8786, which stays until it is uninstalled.
+# An upgrade that changes its pods replaces it.
 cluster:
   enabled: false
   autoscaler:

@@ -113,7 +113,8 @@ class Cost(ABC):
         """The most that such a process keeps in the temporary folder."""
         stack = max(min(_scene_bytes(one) * one.depth, STACK_BYTES) for one in self._read)
         spooled = any(isinstance(one.source, AlphaEarth) for one in self._read)
-        return threads * stack + spooled * SPOOL_BYTES
+        excerpts = {one["href"]: one["bytes"] for found in self._read for one in found.excerpts}
+        return threads * stack + spooled * SPOOL_BYTES + sum(excerpts.values())
 
     @cached_property
     def _read(self) -> list[LayerItems]:

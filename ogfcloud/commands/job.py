@@ -63,16 +63,20 @@ class Job:
 
     def follow(self, *, progress: bool = True) -> Result:
         """Wait for the job's result, printing its progress. Interrupting this leaves it running."""
-        shown = None
+        shown = holdup = None
         with explained(self._store):
             while (seen := self._look())[0] in ("pending", "running"):
-                if progress and (line := self._describe(*seen)) != shown:
+                # The cluster goes with a driver that gives up waiting, and takes its reason along.
+                now = self._release.holdup(self.name)
+                holdup = holdup if now == "" else now
+                if progress and (line := self._describe(seen[0], seen[1] or now or "")) != shown:
                     print(shown := line, file=sys.stderr, flush=True)
                 time.sleep(_POLL_S)
             state, reason = seen
             if state == "finished":
                 return self._series.require_latest()
         if state == "failed":
+            reason += f". Before that, {holdup}" if holdup else ""
             raise InputError(f"The job {self.name} failed: {reason}. Submit it again to resume.")
         raise self._missing()
 
@@ -90,7 +94,7 @@ class Job:
         job = self._release.get("DaskJob", self.name)
         if job is None or "deletionTimestamp" in job["metadata"]:
             return "none", ""
-        if pod := self._release.pod(self.name, "job-runner"):
+        for pod in self._release.parts("pods", self.name, "job-runner"):
             return _STATES.get(pod["status"]["phase"], "pending"), obstacle(pod)
         status = job.get("status", {})
         if status.get("jobStatus") == "Successful":
@@ -102,7 +106,7 @@ class Job:
 
     def _describe(self, state: str, reason: str) -> str:
         status = read_status(self._store, self._series.config.name)
-        if state == status["state"] == "running" and status["stages"]:
+        if state == status["state"] == "running" and status["stages"] and not reason:
             stage, counts = list(status["stages"].items())[-1]
             return f"running: {stage}, {counts['done']:,} of {counts['total']:,} tasks"
         return f"{state}: {reason}" if reason else state

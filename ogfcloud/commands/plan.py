@@ -1,4 +1,4 @@
-"""What a run will read, fit and hold, worked out without doing any of it."""
+"""What a run will read, fit and hold, and whether a sample of each layer can be right."""
 
 import shutil
 import tempfile
@@ -6,14 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
+import shapely
 from dask.system import CPU_COUNT
 
 from ogfcloud.commands.cost import cost_of, pixel_bytes
 from ogfcloud.core.devices import check_own_gpu
 from ogfcloud.core.inputs import Inputs, ParcelInputs
 from ogfcloud.core.presence_inputs import PresenceInputs
+from ogfcloud.cube.probe import Probe, probe
 from ogfcloud.engine.cluster import LOCAL_MEMORY_BYTES
-from ogfcloud.errors import InputError
+from ogfcloud.errors import InputError, under_key
 from ogfcloud.io.files import is_local
 from ogfcloud.pipeline import StudyInputs, check
 from ogfcloud.report.notebook import facts_html
@@ -37,6 +39,8 @@ class Plan:
     """Known sites, which a presence-only study has in place of parcels."""
     layers: pd.DataFrame
     """Per layer: its source, bands, most columns of context, items, coverage and raw bytes."""
+    values: pd.DataFrame
+    """Per layer and band: the low, median and high value in a small window that was read."""
     fits: dict[str, int]
     """By stage."""
     read_bytes: float
@@ -54,10 +58,12 @@ class Plan:
     def __repr__(self) -> str:
         facts = (f"{name:<9}{text}" for name, text in self._facts().items())
         notes = (f"\n{note}" for note in self.notes)
-        return "\n".join([*facts, "", self._layers().to_string(index=False), *notes])
+        tables = (f"\n{one.to_string(index=False)}" for one in (self._layers(), self._values()))
+        return "\n".join([*facts, *tables, *notes])
 
     def _repr_html_(self) -> str:
-        return facts_html("Plan", self._facts(), table=self._layers(), notes=self.notes)
+        sample = facts_html("Values in a sample", {}, table=self._values(), notes=self.notes)
+        return facts_html("Plan", self._facts(), table=self._layers()) + sample
 
     def _facts(self) -> dict[str, str]:
         fits = ", ".join(f"{stage} {count:,}" for stage, count in self.fits.items())
@@ -79,6 +85,11 @@ class Plan:
         coverage = self.layers["coverage"].map("{:.1%}".format)
         return self.layers.assign(coverage=coverage, bytes=self.layers["bytes"].map(_size))
 
+    def _values(self) -> pd.DataFrame:
+        return self.values.map(
+            lambda cell: cell if isinstance(cell, str) else f"{float(f'{cell:.4g}'):,.10g}"
+        )
+
 
 def make_plan(inputs: StudyInputs, *, worker_gb: float | None) -> Plan:
     """Check a study's inputs and size it up. An output on S3 is taken to be meant for a cluster."""
@@ -92,6 +103,9 @@ def make_plan(inputs: StudyInputs, *, worker_gb: float | None) -> Plan:
         sites, labels, notes = 0, inputs.parcels.frame["label"], [*inputs.parcels.notes]
         notes += _buffers_too_wide(inputs)
     found = {name: inputs.items(name, grid) for name in inputs.config.predictors}
+    probes = _probe_layers(inputs)
+    notes += [f"Layer {name}: {note}" for name, one in probes.items() for note in one.notes]
+    values = pd.concat({name: one.ranges for name, one in probes.items()}, names=["layer"])
     cells = grid.area.area / grid.resolution_m**2
     layers = pd.DataFrame(
         {
@@ -113,6 +127,7 @@ def make_plan(inputs: StudyInputs, *, worker_gb: float | None) -> Plan:
         negatives=int((labels == 0).sum()),
         sites=sites,
         layers=layers,
+        values=values.reset_index("layer").reset_index(drop=True),
         fits=cost.fits,
         read_bytes=cost.read_bytes,
         stored_bytes=cost.stored_bytes,
@@ -122,6 +137,19 @@ def make_plan(inputs: StudyInputs, *, worker_gb: float | None) -> Plan:
         core_seconds=cost.core_seconds,
         notes=[*notes, *layer_notes(inputs, found, grid), *_ended(inputs)],
     )
+
+
+def _probe_layers(inputs: StudyInputs) -> dict[str, Probe]:
+    """Sample every layer that a run reads, where there are labels and so should be forest."""
+    if isinstance(inputs, PresenceInputs):
+        places = shapely.point_on_surface(inputs.sites)
+    else:
+        places = shapely.point_on_surface(inputs.parcels.training_shapes[inputs.imaged])
+    probes = {}
+    for name, found in inputs.first_items.items():
+        with under_key(f"layers.{name}"):
+            probes[name] = probe(found, places)
+    return probes
 
 
 def _buffers_too_wide(inputs: ParcelInputs) -> list[str]:

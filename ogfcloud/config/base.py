@@ -19,6 +19,7 @@ from pydantic import (
 )
 
 from ogfcloud.errors import redact, suggest
+from ogfcloud.io.access import require_readable_scheme
 from ogfcloud.io.files import is_local, normalise
 
 T = TypeVar("T")
@@ -30,6 +31,7 @@ def resolve_location(location: str, info: ValidationInfo) -> str:
         raise ValueError("give a path or a URL")
     if any(character < " " for character in location):  # as YAML reads "data\trees.tif"
         raise ValueError("between double quotation marks, write each backslash of a path as /")
+    require_readable_scheme(location)
     return normalise(
         location.removeprefix("file://"), (info.context or {}).get("folder", Path.cwd())
     )

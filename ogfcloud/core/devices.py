@@ -1,5 +1,6 @@
 """Which of a study's work goes to a GPU, and whether its models can run at all."""
 
+import logging
 from importlib.util import find_spec
 
 from ogfcloud.config.study import Config
@@ -7,8 +8,10 @@ from ogfcloud.core.series import Series
 from ogfcloud.engine.cluster import declare_gpu, workers_have_gpu
 from ogfcloud.engine.runner import Runner
 from ogfcloud.errors import InputError
-from ogfcloud.models.devices import ADD_TORCH, GpuLibrary, gpu_obstacle
+from ogfcloud.models.devices import ADD_TORCH, NO_GPU, GpuLibrary, gpu_obstacle
 from ogfcloud.models.registry import MODELS
+
+log = logging.getLogger(__name__)
 
 
 def check_models(config: Config) -> None:
@@ -93,11 +96,20 @@ class Devices:
         """Whether the workers have a GPU for a library. They are then ready to take its tasks."""
         if self._local:
             check_own_gpu(self._config)
-            if gpu_obstacle(library):
+            if obstacle := gpu_obstacle(library):
+                if obstacle != NO_GPU:
+                    log.warning("The CPU is used, since %s.", obstacle)
                 return False
             declare_gpu(self._runner.client)
             return True
-        found = workers_have_gpu(self._runner.client, library)
+        client = self._runner.client
+        try:
+            found = workers_have_gpu(client, library)
+        except InputError as error:
+            if self._config.device == "cuda":
+                raise
+            log.warning("%s Until then the CPU is used.", error)
+            return False
         if not found and self._config.device == "cuda":
             raise InputError(
                 "device is `cuda`, but no worker declares a GPU. Start some with "

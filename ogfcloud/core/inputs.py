@@ -69,6 +69,14 @@ class Inputs(ABC):
         """Each layer and grid whose `items` have been asked for."""
         return list(self._found)
 
+    @property
+    def first_items(self) -> dict[str, LayerItems]:
+        """Each of those layers on the first of its grids."""
+        found: dict[str, LayerItems] = {}
+        for (layer, _), items in self._found.items():
+            found.setdefault(layer, items)
+        return found
+
     @cached_property
     def context_layers(self) -> dict[str, Holds]:
         """The predictors that get context, and what each holds. A CNN has its patches instead."""

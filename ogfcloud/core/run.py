@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import TYPE_CHECKING
 
 from ogfcloud.core.devices import Devices
 from ogfcloud.core.inputs import Inputs
 from ogfcloud.cube.items import Item, LayerItems, TileItems, copy_to_store
+from ogfcloud.cube.probe import remote_window
 from ogfcloud.engine.bundles import forget_bundles
-from ogfcloud.engine.cluster import ClusterLike, connect
+from ogfcloud.engine.cluster import ClusterLike, check_workers_read, connect
 from ogfcloud.engine.formats import LATEST, read_versioned
 from ogfcloud.engine.keys import digest
 from ogfcloud.engine.lease import Lease
@@ -15,6 +18,9 @@ from ogfcloud.engine.progress import Progress
 from ogfcloud.engine.runner import Runner
 from ogfcloud.errors import InputError
 from ogfcloud.grid import Tile
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 
 class Run(Runner):
@@ -33,7 +39,9 @@ class Run(Runner):
         super().__init__(
             store,
             progress,
-            lambda: stack.enter_context(connect(cluster, workers, store, config.packages)),
+            lambda: self._checked(
+                stack.enter_context(connect(cluster, workers, store, config.packages))
+            ),
         )
         self.inputs = inputs
         self.config = config
@@ -54,6 +62,13 @@ class Run(Runner):
         if not self._local and key not in self._copies:
             self._copies[key] = copy_to_store(self.store, item)
         return self._copies.get(key, item)
+
+    def _checked(self, client: "Client") -> "Client":
+        """A cluster whose workers can read every layer, some of which are needed only hours on."""
+        for name, found in () if self._local else self.inputs.first_items.items():
+            if sample := remote_window(found):
+                check_workers_read(client, f"layers.{name}", partial(sample[0].read, sample[1]))
+        return client
 
 
 @contextmanager

@@ -20,10 +20,10 @@ from ogfcloud.engine.keys import digest
 from ogfcloud.engine.store import Store
 from ogfcloud.errors import ReadError, redact, some
 from ogfcloud.grid import Grid, Tile
-from ogfcloud.io.files import fingerprint, is_local, with_sidecars
+from ogfcloud.io.files import file_name, fingerprint, is_local, with_sidecars
 from ogfcloud.io.items import EXTRA_FILES
 from ogfcloud.io.remote import MissingFileError, map_requests
-from ogfcloud.sources.base import NOTES, Layout, Patch, Source
+from ogfcloud.sources.base import EXCERPT, NOTES, Layout, Patch, Source
 
 Item = dict[str, Any]
 
@@ -31,6 +31,7 @@ Item = dict[str, Any]
 _FOOTPRINT_SLACK_M = 1000
 _HALO_CELLS = 8  # more than a streamed tile reads around itself
 _GLANCE_CELLS = 256
+_EXCERPTS = "cache/excerpts"
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,11 @@ class LayerItems:
         return other
 
     @property
+    def excerpts(self) -> list[dict[str, Any]]:
+        """The `EXCERPT` of each item that has one."""
+        return [item["properties"][EXCERPT] for item in self.items if EXCERPT in item["properties"]]
+
+    @property
     def pixels(self) -> GeoBox | None:
         """The source's own pixels, if a grid could follow them."""
         return self.source.pixels([pystac.Item.from_dict(item) for item in self.items[:1]])
@@ -63,7 +69,7 @@ class LayerItems:
     @cached_property
     def footprint(self) -> shapely.Geometry:
         """The part of the grid's area that some item covers."""
-        return shapely.union_all(self._outlines).intersection(self.grid.area)
+        return shapely.union_all(self.outlines).intersection(self.grid.area)
 
     @property
     def coverage(self) -> float:
@@ -74,14 +80,14 @@ class LayerItems:
     def depth(self) -> float:
         """How many items cover a point of the area, on average."""
         window = self.grid.area.envelope
-        return shapely.area(shapely.intersection(self._outlines, window)).sum() / window.area
+        return shapely.area(shapely.intersection(self.outlines, window)).sum() / window.area
 
     @cached_property
     def by_tile(self) -> dict[Tile, list[int]]:
         """The positions of the items that can affect each tile."""
         halo_m = _HALO_CELLS * self.grid.resolution_m
         reach_m = self.source.reach_m + max(_FOOTPRINT_SLACK_M, halo_m)
-        index = shapely.STRtree(self._outlines)
+        index = shapely.STRtree(self.outlines)
         return {
             tile: sorted(index.query(self.grid.outline(tile), "dwithin", reach_m).tolist())
             for tile in self.grid.tiles
@@ -92,6 +98,7 @@ class LayerItems:
         """The items as a result shows them: with no folders or signatures, and with checksums."""
         items = copy.deepcopy(self.items)
         for item, fingerprints in zip(items, self._fingerprints, strict=True):
+            item["properties"].pop(EXCERPT, None)
             for key, asset in item["assets"].items():
                 asset.pop(EXTRA_FILES, None)
                 asset["ogfcloud:fingerprint"] = digest(fingerprints[key])
@@ -114,7 +121,13 @@ class LayerItems:
         return TileItems(self.source, self.layout, self.items, "").read(coarse).values[0]
 
     def freeze(self, store: Store) -> None:
-        """Keep a remote search's items, so that later runs use the same."""
+        """Keep any excerpts, and a remote search's items, so that later runs use the same."""
+        for excerpt in self.excerpts:
+            path = f"{_EXCERPTS}/{file_name(excerpt['href'])}"
+            if excerpt["href"] != store.url(path):
+                store.upload(Path(excerpt["href"]), path)
+                store.write_json(f"{path}.json", excerpt | {"href": None})
+                excerpt["href"] = store.url(path)
         if not self.source.keeps_items:
             return
         kept = _redacted(self.items)
@@ -139,7 +152,7 @@ class LayerItems:
         return map_requests(of, self.items)
 
     @cached_property
-    def _outlines(self) -> np.ndarray:
+    def outlines(self) -> np.ndarray:
         """Each item's footprint in the grid's CRS. One with none covers everything."""
         around = self.grid.area.envelope.buffer(self.source.reach_m + 2 * _FOOTPRINT_SLACK_M)
         # Cut to the neighbourhood first: a continent does not fit in one UTM zone.
@@ -192,7 +205,7 @@ def find_items(
         with suppress(MissingFileError):
             if "files" not in kept or kept["files"] == found.files_key:
                 return found
-    items = [_plain(item) for item in source.search(grid, year)]
+    items = [_plain(item) for item in source.search_beside(store.url(_EXCERPTS), grid, year)]
     said = [note for item in items for note in item["properties"].pop(NOTES, ())]
     if kept:
         return offered(_same_as(kept["features"], items), kept["notes"])
@@ -203,7 +216,7 @@ def copy_to_store(store: Store, item: Item) -> Item:
     """Copy an item's local files to the store, for workers that share no disk with the driver."""
     item = copy.deepcopy(item)
     for asset in item["assets"].values():
-        if not is_local(asset["href"]):
+        if not is_local(asset["href"]) or EXCERPT in item.get("properties", ()):
             continue
         datasets = [asset["href"], *filter(is_local, asset.pop(EXTRA_FILES, []))]
         root = os.path.commonpath([Path(dataset).parent for dataset in datasets])

@@ -5,12 +5,13 @@ import logging
 import threading
 import uuid
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
 from importlib.metadata import version
 
 import dask
+import xgboost
 from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster, Worker, fire_and_forget
 from distributed.client import ClosedClientError
@@ -33,8 +34,6 @@ LOCAL_MEMORY_BYTES = MEMORY_LIMIT
 """What this process may use, within a container's limit if it has one."""
 WORKER_WAIT_S = 600
 NUDGE_S = 30
-# A worker with other versions of these would give other numbers under the same cache keys.
-_MUST_MATCH = ("ogfcloud", "xgboost")
 # Dask's profiler samples all threads' frames. Python 3.11 can deadlock if it collects garbage then.
 _NO_PROFILER = {"distributed.worker.profile.enabled": False}
 GPU_RESOURCE = {"GPU": 1}
@@ -97,6 +96,16 @@ def workers_have_gpu(client: Client, library: GpuLibrary) -> bool:
                 "Put that right, or set `device: cpu`."
             )
     return True
+
+
+def check_workers_read(client: Client, what: str, read: Callable[[], object]) -> None:
+    """Refuse workers that cannot make a read which the driver can."""
+    for worker, problem in client.run(_try_read, read, on_error="return").items():
+        if problem:
+            raise InputError(
+                f"Worker {worker} cannot read {what}. {problem} Workers use their own keys and "
+                "network, not the driver's."
+            )
 
 
 async def _declare(dask_worker: Worker) -> None:
@@ -167,8 +176,11 @@ def _check_workers(client: Client, store: Store, packages: Iterable[str]) -> Non
     try:
         first.result(timeout=WORKER_WAIT_S)
     except TimeoutError:
-        raise InputError(f"The cluster has had no worker for {WORKER_WAIT_S} s. Add one.") from None
-    _check_versions(client, [*_MUST_MATCH, *packages])
+        raise InputError(
+            f"The cluster has had no worker for {WORKER_WAIT_S} s. Add one, or find why none "
+            "starts: on Kubernetes, `ogfcloud follow` and `kubectl describe pod` say so."
+        ) from None
+    _check_versions(client, ["ogfcloud", "xgboost", *packages])
     probe = f"cache/probe/{uuid.uuid4().hex}"
     store.write(f"{probe}/driver", b"")
     try:
@@ -181,15 +193,30 @@ def _check_workers(client: Client, store: Store, packages: Iterable[str]) -> Non
 
 
 def _check_versions(client: Client, packages: list[str]) -> None:
+    """A worker with other versions would give other numbers under the same cache keys."""
     for package in packages:
         # `version` is in the standard library, so this also runs where ogfcloud is missing.
-        for worker, theirs in client.run(version, package, on_error="return").items():
-            if theirs != version(package):
+        ask = _xgboost_version if package == "xgboost" else version
+        for worker, theirs in client.run(ask, package, on_error="return").items():
+            if theirs != ask(package):
                 found = theirs if isinstance(theirs, str) else "none"
                 raise InputError(
-                    f"Worker {worker} needs {package} {version(package)}, and has {found}. "
+                    f"Worker {worker} needs {package} {ask(package)}, and has {found}. "
                     "Use one environment for the driver and the workers."
                 )
+
+
+def _xgboost_version(_: str) -> str:
+    """The same release is also installed as xgboost-cpu and xgboost-cu12."""
+    return xgboost.__version__
+
+
+async def _try_read(read: Callable[[], object]) -> str | None:
+    try:
+        await asyncio.to_thread(read)
+    except Exception as error:  # raised here, Dask would log the read's addresses with it
+        return str(error) or type(error).__name__
+    return None
 
 
 async def _try_store(store: Store, probe: str) -> str | None:

@@ -1,5 +1,6 @@
 """Clusters and jobs on Kubernetes, copied from the template that the Helm chart installs."""
 
+import logging
 import os
 import time
 import uuid
@@ -24,6 +25,7 @@ POD_WAIT_S = 600
 _DASK = "kubernetes.dask.org/v1"
 _DASK_KINDS = ("DaskCluster", "DaskJob", "DaskWorkerGroup")
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+_log = logging.getLogger(__name__)
 
 
 class Release:
@@ -77,12 +79,39 @@ class Release:
         with self._explained(), suppress(self._kr8s.NotFoundError):
             self._object(kind, name).delete(propagation_policy="Foreground")
 
-    def pod(self, cluster: str, component: str) -> Manifest | None:
-        """A cluster's "scheduler" or "job-runner", if it has one."""
+    def parts(self, kind: str, cluster: str, component: str) -> list[Manifest]:
+        """The "pods" or "deployments" of a cluster's "scheduler", "worker" or "job-runner"."""
         labels = {"dask.org/cluster-name": cluster, "dask.org/component": component}
         with self._explained():
-            pods = list(self._api.get("pods", namespace=self.namespace, label_selector=labels))
-        return pods[0].to_dict() if pods else None
+            found = self._api.get(kind, namespace=self.namespace, label_selector=labels)
+            return [one.to_dict() for one in found]
+
+    def holdup(self, cluster: str) -> str | None:
+        """Why a cluster has no scheduler or no worker: empty if nothing says, None if it has."""
+        for component in ("scheduler", "worker"):
+            pods = self.parts("pods", cluster, component)
+            if not any(map(_is_ready, pods)):
+                # A pod that a quota or a policy forbids is never made, and only its owner says so.
+                reasons = map(obstacle, pods or self.parts("deployments", cluster, component))
+                reason = next(filter(None, reasons), "")
+                return reason and f"no {component} has started: {reason}"
+        return None
+
+    def wait_for_pods(self, cluster: str) -> None:
+        """Wait for a scheduler and a worker. An obstacle is told at once, but may yet pass."""
+        reasons = [""]
+
+        def started() -> bool:
+            if (reason := self.holdup(cluster)) and reason not in reasons:
+                _log.warning("So far %s. Waiting up to %d s.", reason, POD_WAIT_S)
+                reasons.append(reason)
+            return reason is None
+
+        if not wait_until(started, POD_WAIT_S):
+            raise InputError(
+                f"After {POD_WAIT_S} s, {reasons[-1] or 'the cluster has not started'}. Check the "
+                "chart's image, and that its `cpus` and `memory` fit your nodes."
+            )
 
     def wait_for_operator(self, cluster: str) -> None:
         """Wait until a new cluster owns its workers. Deleted sooner, it would leave them behind."""
@@ -130,12 +159,7 @@ def kubernetes_cluster(workers: int | None, store: Store) -> Iterator[Client]:
     try:
         # KubeCluster could do this much too, but would wait for ever on a pod that cannot start.
         release.wait_for_operator(name)
-        if not wait_until(lambda: _is_ready(release.pod(name, "scheduler")), POD_WAIT_S):
-            raise InputError(
-                f"The scheduler did not start in {POD_WAIT_S} s: "
-                f"{obstacle(release.pod(name, 'scheduler')) or 'no reason is given'}. "
-                "Check the chart's image and resources."
-            )
+        release.wait_for_pods(name)
         with (
             operator.KubeCluster.from_name(name, namespace=release.namespace, quiet=True) as found,
             Client(found.scheduler_address, set_as_default=False) as client,
@@ -151,18 +175,26 @@ def require_shared(store: Store) -> None:
         raise InputError(f"Pods cannot see {store.root}. Set `output` to s3://bucket/prefix.")
 
 
-def obstacle(pod: Manifest | None) -> str:
-    """What Kubernetes says of a pod that cannot start or has failed. Empty if nothing."""
-    status = pod["status"] if pod else {}
-    containers = status.get("containerStatuses", [])
-    states = [state for container in containers for state in container["state"].values()]
-    unmet = [one for one in status.get("conditions", []) if one["status"] == "False"]
+def obstacle(pod: Manifest) -> str:
+    """What Kubernetes says of a pod or deployment that cannot start or has failed, if anything."""
+    status = pod.get("status", {})
+    states = [
+        state
+        for container in status.get("containerStatuses", [])
+        for when in ("lastState", "state")  # a pod that keeps crashing says why only in the first
+        for state in container.get(when, {}).values()
+    ]
+    unmet = [
+        one
+        for one in status.get("conditions", [])
+        if (one["type"], one["status"]) in [("PodScheduled", "False"), ("ReplicaFailure", "True")]
+    ]
     for part in (status, *states, *unmet):
         lines = part.get("message", "").strip().splitlines()
         if part.get("reason") == "OOMKilled":
             return "it ran out of memory, so raise its `memory` in the chart"
         if lines:
-            return lines[-1].removeprefix("Error: ").rstrip(".")
+            return lines[-1].removeprefix("Error: ").partition(" preemption: ")[0].rstrip(".")
     return ""
 
 
@@ -176,6 +208,6 @@ def wait_until(condition: Callable[[], object], seconds: float) -> bool:
     return True
 
 
-def _is_ready(pod: Manifest | None) -> bool:
-    conditions = pod["status"].get("conditions", []) if pod else []
+def _is_ready(pod: Manifest) -> bool:
+    conditions = pod["status"].get("conditions", [])
     return any((one["type"], one["status"]) == ("Ready", "True") for one in conditions)

@@ -6,10 +6,10 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
+from functools import cached_property
 from itertools import count
 from threading import Lock
 from typing import Any, Self, TypeVar
-from urllib.parse import urlsplit
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 import numpy as np
@@ -20,8 +20,10 @@ from rasterio.errors import RasterioError, RasterioIOError
 from rasterio.session import DummySession
 
 from ogfcloud.errors import InputError, ReadError, redact
-from ogfcloud.io.files import file_name, is_local, is_tiff
+from ogfcloud.io.access import refusal, require_readable_scheme
+from ogfcloud.io.files import file_name, is_local, is_tiff, members
 from ogfcloud.io.remote import WEB, retrying
+from ogfcloud.io.s3 import GdalSession
 
 T = TypeVar("T")
 
@@ -147,18 +149,29 @@ class GdalFile:
         except _FAILURES as error:
             reason = _redact_gdal(str(error.__cause__ or error)).rstrip(". ")
         # Raised out here so that the original, which may hold a signature, is not chained to it.
-        raise ReadError(
-            f"Cannot read {self.href}: {reason}. Check that it is a complete raster file and that "
-            "you have access to it, then run again."
+        remedy = refusal(self.address(), reason) or (
+            "Check that it is a whole raster file and that you have access to it, then run again."
         )
+        raise ReadError(f"Cannot read {self.href}: {reason}. {remedy}")
 
     def address(self) -> str:
         """Where the file can be read now."""
         return self._sign(self.href)
 
+    @cached_property
+    def _on_s3(self) -> bool:
+        """Looking for keys can take seconds, so it is done only for files that need them."""
+        require_readable_scheme(self.href)
+        is_vrt = file_name(self.href).suffix.lower() == ".vrt"
+        return any(
+            one.startswith("s3://")
+            for one in [self.href, *(members(self.address()) if is_vrt else ())]
+        )
+
     def _attempt(self, action: Callable[[rasterio.DatasetReader], T]) -> T:
         options = _gdal_options(self.href, sidecars=self._sidecars)
-        with rasterio.Env(session=DummySession(), **options, **({} if self._lone else _FORGETFUL)):
+        session = GdalSession() if self._on_s3 else DummySession()
+        with rasterio.Env(session=session, **options, **({} if self._lone else _FORGETFUL)):
             try:
                 with _strictly():
                     self._dataset = self._dataset or self._open()
@@ -251,15 +264,6 @@ def _gdal_path(address: str, member: str | None = None) -> str:
 def _gdal_options(href: str, *, sidecars: bool) -> dict[str, Any]:
     """A local file gets those for remote ones too, because a VRT may name any."""
     listing = {} if is_local(href) else {"GDAL_DISABLE_READDIR_ON_OPEN": sidecars or "EMPTY_DIR"}
-    options = _REMOTE_OPTIONS | listing
-    if not (
-        endpoint := os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
-    ):
-        return options
-    # GDAL finds the keys in the usual variables itself, but has its own names for the endpoint.
-    parts = urlsplit(endpoint)
-    return options | {
-        "AWS_S3_ENDPOINT": parts.netloc + parts.path.rstrip("/"),
-        "AWS_HTTPS": "YES" if parts.scheme == "https" else "NO",
-        "AWS_VIRTUAL_HOSTING": "FALSE",
-    }
+    # Python's own clients heed this variable, and rasterio's wheels hide it from GDAL.
+    trusted = {"GDAL_CURL_CA_BUNDLE": file} if (file := os.getenv("SSL_CERT_FILE")) else {}
+    return _REMOTE_OPTIONS | listing | trusted

@@ -1,98 +1,128 @@
-"""A file of lines, made ready once in each process so that every tile can read it by bounds."""
+"""Excerpts: the lines of large files around one area, cut out once and then read by bounds."""
 
-from dataclasses import dataclass
+import atexit
+import re
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from itertools import pairwise, product
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from threading import Lock
 
 import geopandas as gpd
 import numpy as np
 import pyogrio
-from cachetools import LRUCache
+import pyproj
+import shapely
 
 from ogfcloud.io import vectors
-from ogfcloud.io.crs import Bounds
-from ogfcloud.io.datasets import Dataset, find_dataset
+from ogfcloud.io.crs import DEGREES, Bounds
+from ogfcloud.io.datasets import find_dataset, on_disk
+from ogfcloud.io.files import file_name, is_local
+from ogfcloud.io.remote import download
+from ogfcloud.io.shapes import box_in
 
 _GEOFABRIK_LAYERS = ("gis_osm_roads_free", "gis_osm_roads_free_1")
+_SQUARE_M = 150_000  # of an indexed file, read at once
+_BAND = "band"
+_BLOCK_SIZE = re.compile(rb"\x18([\x80-\xff]*[\x00-\x7f])\Z")  # ends a block's header
+
+_on_this_machine: dict[str, Path] = {}
+_making = Lock()
 
 
-@dataclass(frozen=True)
-class Lines:
-    """A layer of a local GeoPackage that has a spatial index."""
+def line_batches(
+    location: str, crs: str, bounds: Bounds, *, layer: str | None, file_crs: str | None
+) -> Iterator[gpd.GeoDataFrame]:
+    """A file's shapes that reach into a box, a part at a time. Some may come twice.
 
-    location: str
-    """The file that the user named."""
-    vector: vectors.OpenVector
-    classes: frozenset[str] | None
-    """The values of `fclass`, trimmed and in lower case. None if there is no such column."""
-    folder: TemporaryDirectory[str]
-    """Holds any copy, and removes it when this object goes."""
-
-    def read(self, crs: str, bounds: Bounds, classes: frozenset[str] | None = None) -> np.ndarray:
-        """The shapes that reach into a box, in its CRS; if `classes` are given, only theirs."""
-        where = None
-        if classes is not None:
-            if not classes & (self.classes or set()):
-                return np.empty(0, object)
-            where = f"lower(trim(fclass)) IN ({', '.join(map(repr, sorted(classes)))})"
-        with vectors.explained(self.location):
-            frame = self.vector.read(crs, bounds, where=where)
-        return vectors.to_clean_shapes(frame, self.location, crs).geometry.to_numpy()
+    OpenStreetMap's classes are in the column `fclass`, if the file has them.
+    """
+    raw = file_name(location).suffix.lower() == ".pbf"
+    frames = _ways(location, crs, bounds) if raw else _rows(location, crs, bounds, layer, file_crs)
+    with vectors.explained(location):
+        for frame in frames:
+            clean = vectors.to_clean_shapes(frame, location, crs)
+            lines = clean[["geometry"]]
+            if column := next((name for name in clean if name.lower() == "fclass"), None):
+                lines = lines.assign(fclass=clean[column].astype("string").str.strip().str.lower())
+            yield lines
 
 
-_ready: LRUCache[tuple[object, ...], Lines] = LRUCache(64)
-_preparing = Lock()
+def _ways(location: str, crs: str, bounds: Bounds) -> Iterator[gpd.GeoDataFrame]:
+    """The highways of OpenStreetMap's own format, which can only be read from end to end."""
+    # GDAL would keep its index of the nodes in the working folder, which in a pod is read-only.
+    pyogrio.set_gdal_config_options({"CPL_TMPDIR": tempfile.gettempdir()})
+    box = box_in(pyproj.CRS(DEGREES), None, crs, bounds)
+    chosen = {"layer": "lines", "columns": ["highway"], "where": "highway IS NOT NULL", "bbox": box}
+    with on_disk(location) as path:
+        _require_whole(path)
+        extent = pyogrio.read_info(path, layer="lines")["total_bounds"]
+        if extent is not None and not shapely.box(*extent).intersects(shapely.box(*box)):
+            return
+        with pyogrio.open_arrow(path, **chosen, use_pyarrow=True) as (_, batches):
+            for batch in batches:
+                frame = gpd.GeoDataFrame.from_arrow(batch).set_crs(DEGREES, allow_override=True)
+                yield frame.rename(columns={"highway": "fclass"})
 
 
-def open_lines(
-    location: str,
-    fingerprint: str,
-    layer: str | None,
-    crs: str,
-    bounds: Bounds,
-    *,
-    file_crs: str | None = None,
-) -> Lines:
-    """Download, unzip and index a file as need be. Only lines that reach `bounds` will be read."""
-    key = location, fingerprint, layer, crs, bounds, file_crs
-    with _preparing:
-        if key not in _ready:
-            with vectors.explained(location):
-                _ready[key] = _prepare(location, layer, crs, bounds, file_crs)
-        return _ready[key]
+def _require_whole(pbf: Path) -> None:
+    """Follow a file's chain of blocks. GDAL ends without an error where a download broke off."""
+    with pbf.open("rb") as file:
+        while length := int.from_bytes(file.read(4)):
+            if not (size := _BLOCK_SIZE.search(file.read(min(length, 2**16)))):
+                break
+            file.seek(sum((byte & 127) << 7 * k for k, byte in enumerate(size[1])), 1)
+        if length or file.tell() != pbf.stat().st_size:
+            raise OSError("it is cut short, or is no PBF file of OpenStreetMap")
 
 
-def _prepare(
-    location: str, layer: str | None, crs: str, bounds: Bounds, file_crs: str | None
-) -> Lines:
-    folder = TemporaryDirectory(prefix="ogfcloud-")
-    dataset = find_dataset(location, Path(folder.name), layer=layer, usual=_GEOFABRIK_LAYERS)
-    if not _is_indexed(dataset):
-        frame = vectors.read_dataset(
-            dataset, location, crs, bounds, encoding=vectors.ANY_TEXT, file_crs=file_crs
-        )
-        folder.cleanup()
-        folder, file_crs = TemporaryDirectory(prefix="ogfcloud-"), None
-        dataset = _write_indexed(vectors.to_clean_shapes(frame, location, crs), Path(folder.name))
-    vector, classes = vectors.open_vector(dataset, location, file_crs=file_crs), None
-    if "fclass" in map(str.lower, vector.info["fields"]):
-        table = str(dataset.layer).replace('"', '""')
-        query = f'SELECT DISTINCT lower(trim(fclass)) AS name FROM "{table}"'
-        names = pyogrio.read_dataframe(dataset.path, sql=query, read_geometry=False)["name"]
-        classes = frozenset(names.dropna())
-    return Lines(location, vector, classes, folder)
+def _rows(
+    location: str, crs: str, bounds: Bounds, layer: str | None, file_crs: str | None
+) -> Iterator[gpd.GeoDataFrame]:
+    with tempfile.TemporaryDirectory(prefix="ogfcloud-") as folder:
+        dataset = find_dataset(location, Path(folder), layer=layer, usual=_GEOFABRIK_LAYERS)
+        info = dataset.suffix == ".gpkg" and pyogrio.read_info(dataset.path, layer=dataset.layer)
+        if info and info["capabilities"]["fast_spatial_filter"]:
+            vector = vectors.open_vector(dataset, location, file_crs=file_crs)
+            yield from (vector.read(crs, square) for square in _squares(bounds))
+        else:
+            yield vectors.read_dataset(
+                dataset, location, crs, bounds, encoding=vectors.ANY_TEXT, file_crs=file_crs
+            )
 
 
-def _is_indexed(dataset: Dataset) -> bool:
-    if dataset.suffix != ".gpkg":
-        return False
-    info = pyogrio.read_info(dataset.path, layer=dataset.layer)
-    return info["capabilities"]["fast_spatial_filter"]
+def _squares(bounds: Bounds) -> list[Bounds]:
+    west, south, east, north = bounds
+    across, up = (
+        pairwise(np.linspace(first, last, int((last - first) // _SQUARE_M) + 2))
+        for first, last in [(west, east), (south, north)]
+    )
+    return [(x[0], y[0], x[1], y[1]) for x, y in product(across, up)]
 
 
-def _write_indexed(frame: gpd.GeoDataFrame, folder: Path) -> Dataset:
-    dataset = Dataset(folder / "lines.gpkg", "lines")
-    kept = [column for column in frame if column.lower() == "fclass"][:1]
-    frame[[*kept, "geometry"]].to_file(dataset.path, layer=dataset.layer, geometry_type="Unknown")
-    return dataset
+def local_excerpt(name: str, make: Callable[[Path], object]) -> Path:
+    """An excerpt in the temporary folder. It is made only once in a process, and ends with it."""
+    with _making:
+        if not (name in _on_this_machine and _on_this_machine[name].exists()):
+            folder = tempfile.mkdtemp(prefix="ogfcloud-")
+            atexit.register(shutil.rmtree, folder, ignore_errors=True)
+            make(Path(folder, name))
+            _on_this_machine[name] = Path(folder, name)
+        return _on_this_machine[name]
+
+
+def add_lines(excerpt: Path, lines: gpd.GeoSeries, bands: np.ndarray) -> None:
+    """Add some lines to an excerpt, each with the number of the band that counts it."""
+    frame = gpd.GeoDataFrame({_BAND: bands.astype(np.int16)}, geometry=lines.array)
+    frame.to_file(excerpt, layer="lines", mode="a" if excerpt.exists() else "w", index=False)
+
+
+def read_lines(excerpt: str, band: int, bounds: Bounds) -> np.ndarray:
+    """The lines of one band that reach into a box."""
+    path = Path(excerpt)
+    if not is_local(excerpt):
+        path = local_excerpt(file_name(excerpt).name, lambda target: download(excerpt, target))
+    with vectors.explained(excerpt):
+        found = pyogrio.raw.read(path, bbox=bounds, where=f"{_BAND} = {band}")[2]
+    return shapely.from_wkb(found)

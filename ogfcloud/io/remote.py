@@ -19,6 +19,7 @@ from fsspec.utils import merge_offset_ranges
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential
 
 from ogfcloud.errors import ReadError
+from ogfcloud.io.access import refusal, require_readable_scheme
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -95,6 +96,7 @@ def file_system(location: str) -> tuple[fsspec.AbstractFileSystem, str]:
     """The file system of a location, which remembers no listing, and the path in it."""
     if location.startswith(WEB):
         return fsspec.filesystem("http", **_web_options()), requests.utils.requote_uri(location)
+    require_readable_scheme(location)
     return fsspec.url_to_fs(location, use_listings_cache=False)
 
 
@@ -179,8 +181,10 @@ def attempt(location: str, action: Callable[[], T]) -> T:
             reason = str(error).rstrip(".")
         if isinstance(error, PermissionError) or status in (400, 401, 403, 405, 409):
             kind = RefusedError
+        remedy = refusal(location, f"{reason} {getattr(error, 'certificate_error', '')}")
     # Raised out here so that the original, which may hold a signature, is not chained to it.
-    raise kind(f"Cannot read {location}: {reason}. Check the path, and your access to it.")
+    remedy = remedy or "Check the path, and your access to it."
+    raise kind(f"Cannot read {location}: {reason}. {remedy}")
 
 
 def retrying(may_pass: Callable[[BaseException], bool]) -> Retrying:

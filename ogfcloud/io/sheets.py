@@ -12,6 +12,7 @@ from bs4 import UnicodeDammit
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
 from ogfcloud.errors import InputError, ReadError, some, suggest
+from ogfcloud.io.access import require_readable_scheme
 from ogfcloud.io.files import file_name
 from ogfcloud.io.names import plain_text
 
@@ -82,6 +83,7 @@ def read_sheet(
     """
     location = str(location)
     key = Header.naming(key) if isinstance(key, str) else key
+    require_readable_scheme(location)
     try:
         filesystem, path = fsspec.url_to_fs(location)
         content = filesystem.cat_file(path)

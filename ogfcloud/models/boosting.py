@@ -1,6 +1,5 @@
 """Gradient-boosted trees: XGBoost grows them and `TreeScorer` applies them."""
 
-import json
 import math
 from collections.abc import Sequence
 from functools import cached_property
@@ -14,7 +13,7 @@ from optuna.distributions import IntDistribution as Int
 
 from ogfcloud.errors import InputError
 from ogfcloud.models.base import Model, Parameters, SearchName, as_shares
-from ogfcloud.models.devices import device
+from ogfcloud.models.devices import device, device_of
 from ogfcloud.models.scorer import TreeScorer
 from ogfcloud.threads import cores
 
@@ -143,8 +142,7 @@ class BoostedTrees(Model[np.ndarray]):
 
 def _check_device(booster: xgboost.Booster) -> None:
     """XGBoost falls back on the CPU, whose other trees would be kept under the GPU's key."""
-    used = json.loads(booster.save_config())["learner"]["generic_param"]["device"]
-    if not used.startswith(device()):
+    if not device_of(booster).startswith(device()):
         raise InputError("XGBoost cannot use the GPU. Update its driver, or set `device: cpu`.")
 
 

@@ -44,14 +44,14 @@ layers:
     source: roads
     path:
       - inputs/romania-latest-free.gpkg.zip
-      - inputs/ukraine-latest-free.gpkg.zip
-      - inputs/slovakia-latest-free.gpkg.zip
-      - inputs/poland-latest-free.gpkg.zip
-      - inputs/hungary-latest-free.gpkg.zip
-      - inputs/czech-republic-latest-free.gpkg.zip
-      - inputs/serbia-latest-free.gpkg.zip
-  # The paper's version is a beta that may not cover the range; `plan` says so if it does not. For
-  # the worldwide 1.1, write {source: tessera}. The licence is stated as CC0, CC BY and CC BY-SA.
+      - inputs/ukraine-latest.osm.pbf
+      - inputs/slovakia-latest.osm.pbf
+      - inputs/poland-latest.osm.pbf
+      - inputs/hungary-latest.osm.pbf
+      - inputs/czech-republic-latest.osm.pbf
+      - inputs/serbia-latest.osm.pbf
+  # The paper's version. It exists here for 2020 only, and its provider will remove the NPY tiles.
+  # The lasting choice is {source: tessera}. The licence is stated as CC0, CC BY and CC BY-SA.
   tessera: {source: tessera, format: npy, version: "2.0", variant: 2B-L~beta1}
   forest: {source: worldcover, product: tree_cover, year: 2020}
 

@@ -43,7 +43,8 @@ layers:
   # season 1 of 2020 for tiles 34TGR and 35TLL, and write {source: phenology, path: inputs/hrvpp}.
   phenology: {source: phenology, collection: sentinel-2-c1-l2a}
   alphaearth: {source: alphaearth}
-  # The paper's version. Its providers state the licence variously as CC0, CC BY and CC BY-SA.
+  # The paper's version. It exists here for 2020 only, and its provider will remove the NPY tiles.
+  # The lasting choice is {source: tessera}. The licence is stated as CC0, CC BY and CC BY-SA.
   tessera: {source: tessera, format: npy, version: "2.0", variant: 2B-L~beta1}
   coordinates: {source: coordinates}
 

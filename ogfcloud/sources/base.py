@@ -23,6 +23,12 @@ from ogfcloud.io.warp import Resampling
 NOTES = "ogfcloud:notes"
 """Item property: sentences on what a search left out. They are taken off before items are keyed."""
 
+EXCERPT = "ogfcloud:excerpt"
+"""Item property: the `href` and `bytes` of a small file that is read in place of large assets.
+
+A run keeps the file in the store, with the rest of the property beside it in NAME.json.
+"""
+
 Fault = tuple[str, str]
 """What is wrong with some pixels, as a sentence with {} for the items, and one such item's id."""
 
@@ -170,6 +176,10 @@ class Source(Settings, ABC):
     def pixels(self, items: Sequence[pystac.Item]) -> GeoBox | None:
         """The pixels of the first item, if a grid could follow them."""
         return None
+
+    def search_beside(self, excerpts: str, grid: Grid, year: int | None) -> list[pystac.Item]:
+        """`search`, given the folder in which earlier runs have kept any `EXCERPT`."""
+        return self.search(grid, year)
 
     @abstractmethod
     def search(self, grid: Grid, year: int | None) -> list[pystac.Item]:

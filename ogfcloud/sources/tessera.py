@@ -22,7 +22,7 @@ from ogfcloud.io.files import file_name
 from ogfcloud.io.items import EDGE_M, annual_item, area_in_degrees, data_assets
 from ogfcloud.io.rasters import RasterFile
 from ogfcloud.io.remote import exists, map_requests
-from ogfcloud.sources.base import Layout, require_year
+from ogfcloud.sources.base import Layout, add_note, require_year
 from ogfcloud.sources.embedding import PIXEL_M, PUBLIC_BUCKET, Embedding, Piece
 from ogfcloud.sources.tessera_zarr import find_squares, open_square
 
@@ -32,6 +32,9 @@ _CORRUPT = (
     "The provider's scales are corrupt in {}: they lie outside 0 to 1. Those pixels are left "
     "unmapped. Another `version` or `format` may have them."
 )
+_ON_REQUEST = "Version 2 is made only on request: for the Carpathians, only for 2020."
+_WITHDRAWN = "The provider has announced that it will remove the NPY tiles."
+_LASTING = "The lasting choice is `{source: tessera}`: the worldwide 1.1, which needs a new model."
 
 _SPACE = "ogfcloud:space"
 _ATTRIBUTION = (
@@ -98,8 +101,10 @@ class Tessera(Embedding):
         if not items:
             raise NoImageryError(
                 f"{place} has no finished data of {year} in the study area. Check `year`, "
-                "`version` and `variant`."
+                f"`version` and `variant`. {self._warning(space)}".strip()
             )
+        if self.format == "npy" and self.url == Tessera.model_fields["url"].default:
+            add_note(items, self._warning(space))
         for item in items:
             item.properties[_SPACE] = f"tessera {space}"
         return items
@@ -119,6 +124,11 @@ class Tessera(Embedding):
             return codes, np.where((scale > 0) & (scale < 1), scale, np.float32(np.nan))
 
         return Piece(piece.geobox, read, piece.faults)
+
+    def _warning(self, space: str) -> str:
+        """Why the provider may not have a dataset, now or later."""
+        reasons = [_ON_REQUEST] * space.startswith("2.") + [_WITHDRAWN] * (self.format == "npy")
+        return " ".join([*reasons, _LASTING]) if reasons else ""
 
     def _dataset(self) -> _Dataset:
         offered = [dataset for dataset in _DATASETS if getattr(dataset, self.format)]

@@ -29,7 +29,7 @@ from ogfcloud.io.rasters import Band, RasterFile
 from ogfcloud.io.remote import read_bytes
 from ogfcloud.io.stac import period
 from ogfcloud.io.warp import Image, warp_mosaic
-from ogfcloud.sources.base import Layout, Patch, Source, Years, require_year
+from ogfcloud.sources.base import Layout, Patch, Source, Years, add_note, require_year
 
 _VERSIONS = {2020: "v100", 2021: "v200"}
 _YEARS = min(_VERSIONS), max(_VERSIONS)
@@ -40,12 +40,17 @@ _TREES = 10
 
 @dataclass(frozen=True)
 class _File:
-    """One of the files that every tile has."""
+    """One of the files of a tile."""
 
     folder: str
     bands: dict[str, str]
     """Our names, in the file's usual order, each with a pattern that finds its description."""
     decoding: Band
+
+    @property
+    def column(self) -> str:
+        """The index's column of its addresses, without the year. The map has none."""
+        return "_".join(self.folder.removeprefix("esa-worldcover-").split("/")[:2])
 
 
 _COMPOSITES = {
@@ -113,10 +118,15 @@ class WorldCover(Source):
 
     def search(self, grid: Grid, year: int | None) -> list[pystac.Item]:
         year = require_year(self.source, self.year or year, _YEARS)
-        corners = self._corners(area_in_degrees(grid, self.reach_m + EDGE_M))
-        items = [item for corner in corners if (item := self._item(*corner, grid, year))]
+        tiles = self._tiles(area_in_degrees(grid, self.reach_m + EDGE_M), year)
+        whole = [corner for corner, lacking in tiles.items() if not lacking]
+        items = [item for corner in whole if (item := self._item(*corner, grid, year))]
+        gaps = some(f"{_name(*at)} (no {some(lacks)})" for at, lacks in tiles.items() if lacks)
         if not any(meets(item, area_in_degrees(grid)) for item in items):
-            raise InputError(f"WorldCover at {self.url} has no land in the study area. Check both.")
+            what = f"only incomplete tiles, {gaps}," if gaps else "no land"
+            raise InputError(f"WorldCover at {self.url} has {what} in the study area. Check both.")
+        if gaps:
+            add_note(items, f"Tiles that the provider has only in part are left unmapped: {gaps}.")
         return items
 
     def layout(self, items: Sequence[pystac.Item], grid: Grid, year: int | None) -> Layout:
@@ -143,23 +153,28 @@ class WorldCover(Source):
                 parts.append(warp_mosaic(images, geobox))
         return Patch(np.concatenate(parts))
 
-    def _corners(self, area: shapely.Geometry) -> list[tuple[int, int]]:
-        """The south-west corners of the tiles over an area. The index says which are land."""
+    def _tiles(self, area: shapely.Geometry, year: int) -> dict[tuple[int, int], list[str]]:
+        """The files that the index lacks of each land tile in an area, by its south-west corner."""
         href = f"{self.url.rstrip('/')}/{_INDEX}"
         try:
-            land = gpd.read_file(io.BytesIO(read_bytes(href)), columns=[], mask=area)
+            land = gpd.read_file(io.BytesIO(read_bytes(href)), mask=area)
         except DataSourceError:
             raise ReadError(f"{href} is not WorldCover's tile index. Check `url`.") from None
         side = 1 if self.product == "composites" else 3
         middles = shapely.get_coordinates(shapely.centroid(land.geometry.to_numpy()))
-        return sorted({(int(x), int(y)) for x, y in middles // side * side})
+        columns = {key: f"{kind.column}_{year}" for key, kind in self._files.items()}
+        lacking = [
+            [key for key, name in columns.items() if name in row and "://" not in str(row[name])]
+            for row in land.to_dict("records")
+        ]
+        corners = [(int(x), int(y)) for x, y in middles // side * side]
+        return dict(sorted(zip(corners, lacking, strict=True)))
 
     def _item(self, west: int, south: int, grid: Grid, year: int) -> pystac.Item | None:
-        row = f"{'S' if south < 0 else 'N'}{abs(south):02}"
-        column = f"{'W' if west < 0 else 'E'}{abs(west):03}"
-        name, assets = f"ESA_WorldCover_10m_{year}_{_VERSIONS[year]}_{row}{column}", {}
+        tile = _name(west, south)
+        name, assets = f"ESA_WorldCover_10m_{year}_{_VERSIONS[year]}_{tile}", {}
         for key, kind in self._files.items():
-            folder = kind.folder.format(year=year, version=_VERSIONS[year], row=row)
+            folder = kind.folder.format(year=year, version=_VERSIONS[year], row=tile[:3])
             assets[key] = pystac.Asset(f"{self.url.rstrip('/')}/{folder}/{name}_{key}.tif")
         for (key, asset), file in zip(
             assets.items(), inspect([*assets.values()], grid), strict=True
@@ -170,6 +185,10 @@ class WorldCover(Source):
             ]
         outline = footprint(file.geobox, grid)
         return None if outline.is_empty else annual_item(name, outline, year, assets)
+
+
+def _name(west: int, south: int) -> str:
+    return f"{'NS'[south < 0]}{abs(south):02}{'EW'[west < 0]}{abs(west):03}"
 
 
 def _bands(file: RasterFile, kind: _File) -> list[Band]:

@@ -58,6 +58,20 @@ def test_a_worker_that_declares_a_gpu_it_lacks_is_named(client):
         cluster.workers_have_gpu(client, "xgboost")
 
 
+@without_gpu
+@pytest.mark.parametrize("remote", [False, True])
+def test_auto_takes_the_cpu_if_a_gpu_is_seen_but_no_tree_can_be_fitted_there(
+    tmp_path, client, monkeypatch, caplog, remote
+):
+    monkeypatch.setattr(devices, "_count_gpus", lambda: 1)
+    declare_on_one(client)
+    study = tiny.write_study(tmp_path, device="auto", validation={"trials": 1})
+    study.run(client if remote else None, until="validate", progress=False)
+    assert tiny.computed(study)["validate"]
+    assert "CPU is used" in caplog.text
+    assert "CUDA" in caplog.text
+
+
 def test_cuda_on_a_cluster_without_gpus_is_refused(tmp_path, client):
     pytest.importorskip("torch")
     with pytest.raises(InputError, match="no worker declares a GPU"):

@@ -63,6 +63,12 @@ def test_a_worker_with_another_version_is_refused(theirs, tmp_path, monkeypatch)
         pass
 
 
+def test_xgboost_may_be_installed_under_another_name(theirs, tmp_path, monkeypatch):
+    monkeypatch.setattr(cluster, "version", lambda name: {"ogfcloud": "1"}[name])
+    with cluster.connect(theirs, None, Store(str(tmp_path))) as client:
+        assert client.nthreads()
+
+
 def test_a_wait_for_workers_and_an_unused_count_are_told(theirs, tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(cluster, "WORKER_WAIT_S", 0.1)
     theirs.scale(0)

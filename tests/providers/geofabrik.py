@@ -1,8 +1,10 @@
-"""A simulated Geofabrik extract: a zipped GeoPackage of several layers, in degrees."""
+"""Simulated Geofabrik extracts: a zipped GeoPackage of several layers, and a PBF file."""
 
 from zipfile import ZIP_DEFLATED, ZipFile
 
 import geopandas as gpd
+import osmium
+from osmium.osm.mutable import Node, Way
 
 
 def write_extract(folder, base_url, roads, *, country="romania"):
@@ -18,3 +20,16 @@ def write_extract(folder, base_url, roads, *, country="romania"):
         archive.writestr("README", "Simulated data.")
     package.unlink()
     return {"source": "roads", "path": f"{base_url}/{name}"}
+
+
+def write_pbf(path, lines, tags):
+    """Write a GeoSeries of lines, each with its dictionary of tags, by OpenStreetMap's library."""
+    lines, header = lines.to_crs(4326), osmium.io.Header()
+    header.add_box(osmium.osm.Box(*lines.total_bounds))
+    points = lines.reset_index(drop=True).get_coordinates().reset_index(names="way")
+    with osmium.SimpleWriter(str(path), header=header) as writer:
+        for point in points.itertuples():
+            writer.add_node(Node(id=point.Index + 1, location=(point.x, point.y)))
+        for way, nodes in points.groupby("way").groups.items():
+            writer.add_way(Way(id=way + 1, nodes=(nodes + 1).tolist(), tags=tags[way]))
+    return path

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from s3fs import S3FileSystem
 
+from tests import tiny
 from tests.services import catalog, hub, kubernetes, storage
 
 
@@ -15,6 +16,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.is_relative_to(Path(__file__).parent):
             item.add_marker("services")
+            if "kube" in item.fixturenames:
+                item.add_marker("pods")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -31,6 +34,20 @@ def minio(tmp_path_factory):
         yield S3FileSystem(
             key=key, secret=secret, endpoint_url=storage.MINIO, use_listings_cache=False
         )
+
+
+@pytest.fixture(scope="session")
+def private_store(tmp_path_factory):
+    """The certificate of a MinIO that nobody trusts, with the tiny study's files in s3://mine."""
+    folder = tmp_path_factory.mktemp("private")
+    with storage.run_minio(folder, storage.PRIVATE):
+        key, secret = storage.KEYS.values()
+        client = {"endpoint_url": storage.PRIVATE, "verify": str(folder / "public.crt")}
+        files = S3FileSystem(key=key, secret=secret, client_kwargs=client)
+        files.mkdir("mine")
+        tiny.write_study(folder / "tiny")
+        files.put_file(str(folder / "tiny/height.tif"), "mine/height.tif")
+        yield folder / "public.crt"
 
 
 @pytest.fixture
@@ -85,7 +102,7 @@ def stac(_stac_server):
 def control_plane(tmp_path_factory):
     """etcd, the API server, the controllers and the Dask operator, with pods as processes."""
     folder = tmp_path_factory.mktemp("kubernetes")
-    with kubernetes.run_control_plane(folder, hide=tmp_path_factory.getbasetemp()) as plane:
+    with kubernetes.run_control_plane(folder) as plane:
         yield plane
 
 

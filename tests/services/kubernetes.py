@@ -68,14 +68,14 @@ class Namespace:
         self._scope = [f"--kubeconfig={plane.admin}", f"--namespace={self.name}"]
 
     def install(self, **values):
-        """Install or upgrade the chart with one small worker. A dict in `values` updates its block.
+        """Install or upgrade the chart with one worker. A dict in `values` updates its block.
 
         This process and its children then act as the chart's service account.
         """
         defaults = {
             "image": {"repository": "unused"},
             "storage": {"existingSecret": "keys", "endpoint": storage.MINIO},
-            "worker": {"replicas": 1, "cpus": 2},
+            "worker": {"replicas": 1},
         }
         merged = values | {key: block | values.get(key, {}) for key, block in defaults.items()}
         self.helm("upgrade", "--install", RELEASE, CHART, "--values=-", input=json.dumps(merged))
@@ -164,7 +164,7 @@ def open_namespace(plane, monkeypatch):
 
 
 @contextmanager
-def run_control_plane(folder, *, hide):
+def run_control_plane(folder):
     plane = ControlPlane(folder)
     call("openssl", "genrsa", "-out", folder / "accounts.key", "2048")
     (folder / "tokens.csv").write_text(f"{plane.admin_token},admin,1,system:masters\n")
@@ -187,6 +187,7 @@ def run_control_plane(folder, *, hide):
             "--advertise-address=127.0.0.1",
             "--endpoint-reconciler-type=none",
             "--secure-port=16443",
+            "--kubelet-preferred-address-types=InternalIP",
             "--cert-dir=certs",
             "--token-auth-file=tokens.csv",
             "--authorization-mode=RBAC",
@@ -206,11 +207,17 @@ def run_control_plane(folder, *, hide):
             f"--controllers={_CONTROLLERS}",
         )
         start(
+            "kube-scheduler",
+            f"--kubeconfig={plane.admin}",
+            "--secure-port=0",
+            "--leader-elect=false",
+        )
+        start(
             *("kopf", "run", "--module=dask_kubernetes.operator.controller"),
             *("--all-namespaces", "--standalone"),
             env={"KUBECONFIG": operator},
         )
-        plane.pods = stack.enter_context(run_kubelet(plane, hide=hide))
+        plane.pods = stack.enter_context(run_kubelet(plane))
         yield plane
 
 

@@ -1,8 +1,16 @@
 # Tests against real servers. Needs Linux and micromamba. PYTEST_ARGS chooses tests.
-.PHONY: test-services
+.PHONY: test-services .image/wheel
 
-test-services: .venv/.tools .services/conda/.done .services/python/.done
-	tests/services/isolated $(BIN)/pytest -q -m services $(or $(PYTEST_ARGS),tests/services)
+SERVICE_TESTS = $(or $(PYTEST_ARGS),tests/services)
+NONE_CHOSEN := [ $$? = 5 ]
+
+# The tests with pods run on the image's stack, and so do their drivers, whose versions must match.
+# ogfcloud is imported before pytest can put the checkout ahead of the wheel.
+test-services: .venv/.tools .services/conda/.done .services/python/.done .image/wheel
+	tests/services/isolated $(BIN)/pytest -q -m 'services and not pods' $(SERVICE_TESTS) || $(NONE_CHOSEN)
+	VENV=.image/venv tests/services/isolated env NUMBA_CACHE_DIR=$(CURDIR)/.image/numba python -P \
+		-c 'import ogfcloud, pytest, sys; sys.exit(pytest.main())' \
+		-q -m pods $(SERVICE_TESTS) || $(NONE_CHOSEN)
 
 .services/conda/.done: tests/services/conda.txt
 	rm -rf $(@D)
@@ -14,3 +22,16 @@ test-services: .venv/.tools .services/conda/.done .services/python/.done
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
 	$(BIN)/uv pip install --quiet --python $(@D)/bin/python --compile-bytecode --requirement $<
 	touch $@
+
+# What deploy/Dockerfile installs, on its Python, with the tools that the tests import.
+IMAGE_PYTHON := $(shell sed -n 's/^FROM python:\([0-9.]*\).* AS build/\1/p' deploy/Dockerfile)
+IMAGE_EXTRAS := $(shell sed -n 's/^ARG EXTRAS=//p' deploy/Dockerfile)
+
+.image/python-$(IMAGE_PYTHON): | $(BIN)/uv
+	micromamba create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge python=$(IMAGE_PYTHON)
+	$(BIN)/uv venv --quiet --clear --python $@/bin/python .image/venv
+
+.image/wheel: | .image/python-$(IMAGE_PYTHON)
+	$(BIN)/uv pip install --quiet --python .image/venv/bin/python --compile-bytecode \
+		--constraint constraints.txt --requirement deploy/requirements.txt \
+		--reinstall-package ogfcloud '.[$(IMAGE_EXTRAS)]' hypothesis pytest

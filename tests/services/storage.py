@@ -9,15 +9,18 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Lock
 
 import requests
+from botocore.session import Session
 
-from tests.services.processes import answers, running
+from tests.services.processes import answers, call, running
 
 MINIO = "http://127.0.0.1:19000"
+PRIVATE = "https://127.0.0.1:19002"
 PROXY = "http://127.0.0.1:19001"
 KEYS = {"AWS_ACCESS_KEY_ID": "testkey", "AWS_SECRET_ACCESS_KEY": "testsecret123"}
 
 
-def run_minio(folder):
+def run_minio(folder, url=MINIO):
+    """For an https address, its own certificate is `folder`/public.crt."""
     env = {
         "MINIO_ROOT_USER": KEYS["AWS_ACCESS_KEY_ID"],
         "MINIO_ROOT_PASSWORD": KEYS["AWS_SECRET_ACCESS_KEY"],
@@ -25,8 +28,32 @@ def run_minio(folder):
         "MINIO_BROWSER": "off",
         "MINIO_CALLHOME_ENABLE": "off",
     }
-    command = ["minio", "server", "data", "--address", MINIO.removeprefix("http://"), "--quiet"]
-    return running(command, folder, env=env, ready=lambda: answers(f"{MINIO}/minio/health/cluster"))
+    if url.startswith("https"):
+        files = "-keyout", folder / "private.key", "-out", folder / "public.crt"
+        names = "-subj", "/CN=store", "-addext", "subjectAltName=IP:127.0.0.1"
+        call("openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", *files, *names)
+    command = ["minio", "server", "data", "--address", url.partition("//")[2], "--certs-dir=."]
+    trusted = {"verify": str(folder / "public.crt")}
+    return running(
+        command, folder, env=env, ready=lambda: answers(f"{url}/minio/health/cluster", **trusted)
+    )
+
+
+def keys_limited_to(folder):
+    """The variables of temporary keys that can list a bucket, and use only one s3:// folder."""
+    arn = folder.replace("s3://", "arn:aws:s3:::")
+    rules = [
+        {"Effect": "Allow", "Action": ["s3:*"], "Resource": [f"{arn}/*"]},
+        {"Effect": "Allow", "Action": ["s3:ListBucket"], "Resource": [arn.partition("/")[0]]},
+    ]
+    service = Session().create_client("sts", "us-east-1", None, True, None, MINIO, *KEYS.values())
+    policy = json.dumps({"Version": "2012-10-17", "Statement": rules})
+    role = {"RoleArn": "arn:minio:iam:::role/any", "RoleSessionName": "test", "Policy": policy}
+    keys = service.assume_role(**role)["Credentials"]
+    names = [*KEYS, "AWS_SESSION_TOKEN"]
+    return dict(
+        zip(names, map(keys.get, ["AccessKeyId", "SecretAccessKey", "SessionToken"]), strict=True)
+    )
 
 
 class Faults:

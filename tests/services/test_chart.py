@@ -2,12 +2,15 @@
 
 import json
 import subprocess
+from pathlib import Path
 
 import pytest
 import yaml
 
 import ogfcloud
+from tests.services.kubelet import image_settings
 from tests.services.kubernetes import CHART, RELEASE
+from tests.services.processes import call
 
 STUDY = {"file": "output: s3://forest/a", "schedule": "0 3 * * *"}
 
@@ -32,7 +35,35 @@ def test_only_workers_ask_for_gpus_and_all_pods_have_limits_and_the_packages_ver
     assert "--resources=GPU=1" in containers[0]["args"]
     assert all({"cpu", "memory"} <= one.keys() for one in limits)
     assert containers[0]["resources"]["requests"]["ephemeral-storage"] == "10Gi"
+    assert containers[2]["resources"]["requests"]["ephemeral-storage"] == "12Gi"
     assert {container["image"] for container in containers} == {f"image:{ogfcloud.__version__}"}
+
+
+@pytest.mark.parametrize(
+    ("change", "replaced"),
+    [
+        ({"image": {"repository": "image", "tag": "next"}}, {"DaskCluster", "DaskJob"}),
+        ({"worker": {"memory": "24Gi"}}, {"DaskCluster", "DaskJob"}),
+        ({"driver": {"memory": "24Gi"}}, {"DaskJob"}),
+        ({"worker": {"replicas": 9}}, {"DaskJob"}),
+        ({"networkPolicy": {"hubNamespace": "hub"}}, set()),
+    ],
+)
+def test_what_the_operator_would_not_change_gets_a_new_name(change, replaced):
+    values = {"cluster": {"enabled": True}, "studies": {"a": STUDY}, "job": {"study": "a"}}
+    old, new = (
+        {kind: one["metadata"]["name"] for kind, one in objects(**values | more).items()}
+        for more in ({}, change)
+    )
+    assert {kind for kind in old if old[kind] != new[kind]} == replaced
+
+
+def test_the_image_finds_the_gpus_driver_where_gke_mounts_it():
+    mount = 'mount -t tmpfs none /usr/local; mkdir -p $0; cp $1 $0/libcuda.so.1; shift; exec "$@"'
+    stand_in = next(Path("/usr/lib").glob("*/libz.so.1"))
+    load = ["/usr/bin/env", "python", "-c", "import ctypes; ctypes.CDLL('libcuda.so.1')"]
+    inside = ["sh", "-ec", mount, "/usr/local/nvidia/lib64", stand_in, *load]
+    call("unshare", "--mount", *inside, env=image_settings())
 
 
 def test_the_network_policy_covers_the_releases_pods_and_admits_no_whole_namespace():

@@ -3,19 +3,30 @@
 import json
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
 
+import ogfcloud
 from ogfcloud import InputError, Study
+from ogfcloud.core import run
+from ogfcloud.engine import kubernetes
 from ogfcloud.engine.cluster import connect
 from ogfcloud.engine.lease import current_holder
 from ogfcloud.engine.store import Store
 from tests import tiny
 from tests.commands import scenes
+from tests.servers import serve
 from tests.services import storage
 from tests.services.kubernetes import move_to_bucket
-from tests.services.processes import call, wait_for
+from tests.services.processes import answers, call, wait_for
+
+INSIDE = """[
+    (os := __import__("os")).getuid(),
+    [*map(os.access, ["/var/tmp", ".", __import__("sys").prefix, "/tmp"], [os.W_OK] * 4)],
+    __import__("ogfcloud").__file__,
+]"""
 
 
 def test_installing_the_chart_gives_the_local_result(kube, minio, bucket, tmp_path, plain_result):
@@ -111,30 +122,94 @@ def test_following_a_job_that_fails_gives_its_reason(kube, bucket, tmp_path):
     assert study.submit().state == "pending"
 
 
-def test_a_cluster_whose_driver_is_killed_deletes_itself(kube, bucket):
-    kube.install(idleTimeoutSeconds=5)
+def test_workers_trust_a_private_store_and_must_reach_each_source_first(
+    kube, private_store, set_aws, tmp_path
+):
+    kube.kubectl("create", "configmap", "authority", f"--from-file=ca.crt={private_store}")
+    store = {"endpoint": storage.PRIVATE, "caConfigMap": "authority"}
+    kube.install(cluster={"enabled": True}, storage=store)
+    set_aws(AWS_ENDPOINT_URL=storage.PRIVATE, AWS_CA_BUNDLE=str(private_store))
+    address = f"tcp://ogfcloud-scheduler.{kube.name}:8786"
+    layers = {"height": {"source": "raster", "path": "s3://mine/height.tif"}}
+    study = tiny.write_study(tmp_path, output="s3://mine/out", layers=layers)
+    wait_for(lambda: answers("http://127.0.0.1:8787/health"))
+    cube = study.cube(address, progress=False)
+    assert np.array_equal(cube["height"][0], tiny.make_height()[1:-1, 1:-1])
+
+    with serve(tmp_path) as server:
+        layers = {"far": {"source": "raster", "path": f"{server.url}/noise.tif"}}
+        study = tiny.write_study(tmp_path, output="s3://mine/far", layers=layers)
+        check = run.check_workers_read
+
+        def check_behind_a_firewall(*arguments):
+            server.fail("noise", 404)
+            check(*arguments)
+
+        with (
+            mock.patch.object(run, "check_workers_read", check_behind_a_firewall),
+            pytest.raises(InputError, match=r"Worker .* cannot read layers\.far\. .*404"),
+        ):
+            study.run(address, progress=False)
+    assert tiny.computed(study) == {}
+
+
+def test_pods_that_cannot_start_give_their_own_reason_at_once(
+    kube, control_plane, bucket, tmp_path, monkeypatch, caplog
+):
+    kube.install(worker={"cpus": 4, "memory": "16Gi"}, driver={"nodeSelector": {"pool": "none"}})
+    job, release = tiny.write_study(tmp_path, output=bucket).submit(), kubernetes.Release()
+    wait_for(lambda: "no worker" in (release.holdup(job.name) or ""))
+    monkeypatch.setattr(kubernetes, "POD_WAIT_S", 1)
+    with pytest.raises(InputError, match=r"no worker has started: .*Insufficient cpu.*fit your"):
+        release.wait_for_pods(job.name)
+    assert "So far no worker has started: 0/8 nodes are available" in caplog.text
+
+    kube.kubectl("delete", "serviceaccount", "ogfcloud")
+    monkeypatch.setenv("KUBECONFIG", control_plane.admin)
+    monkeypatch.setenv("OGFCLOUD_RELEASE", f"{kube.name}/ogfcloud")
+    kube.kubectl("delete", "pods", "--selector=dask.org/component=worker")
+    wait_for(lambda: "is forbidden" in (kubernetes.Release().holdup(job.name) or ""))
+
+
+def test_a_laptop_reaches_its_cluster_which_ends_if_the_laptop_is_lost(kube, bucket):
+    kube.install(idleTimeoutSeconds=10)
     code = f"""
 import os
+from dask_kubernetes.operator import networking
 from ogfcloud.engine import kubernetes, store
-with kubernetes.kubernetes_cluster(1, store.Store("{bucket}")):
-    os._exit(7)
+async def unknown_name(**_): return False
+networking._is_service_available = unknown_name
+with kubernetes.kubernetes_cluster(1, store.Store("{bucket}")) as client:
+    assert "localhost" in client.scheduler.address
+    os._exit(client.submit(int, "7").result())
 """
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 7
+    assert subprocess.run([sys.executable, "-P", "-c", code], timeout=180).returncode == 7
     assert kube.get("daskclusters")
     kube.wait_for_no_cluster()
 
 
-def test_a_standing_cluster_grows_from_nothing_and_sees_no_local_file(kube, bucket, tmp_path):
+def test_a_standing_cluster_grows_from_nothing_and_follows_an_upgrade(kube, bucket, tmp_path):
     autoscaler = {"enabled": True, "minimum": 0, "maximum": 1}
-    kube.install(cluster={"enabled": True, "autoscaler": autoscaler}, worker={"cpus": 3})
+    kube.install(cluster={"enabled": True, "autoscaler": autoscaler}, worker={"cpus": 2})
     wait_for(lambda: kube.get("daskworkergroups"))
     wait_for(lambda: kube.get("daskworkergroups")[0]["spec"]["worker"]["replicas"] == 0)
     wait_for(lambda: [pod.name for pod in kube.pods() if "-worker-" in pod.name] == [])
     address = f"tcp://ogfcloud-scheduler.{kube.name}:8786"
     with connect(address, None, Store(bucket)) as client:
-        assert list(client.nthreads().values()) == [3]
+        assert list(client.nthreads().values()) == [2]
+        [inside] = client.run(eval, INSIDE).values()
+        assert inside == [1000, [False, False, False, True], ogfcloud.__file__]
         with pytest.raises(InputError, match="sees other files there"):
             tiny.write_study(tmp_path).run(client, progress=False)
+
+    [before] = kube.get("daskclusters")
+    kube.install(cluster={"enabled": True}, worker={"cpus": 1})
+    wait_for(lambda: not [one for one in kube.pods() if before["metadata"]["name"] in one.name])
+    with connect(address, None, Store(bucket)) as client:
+        assert list(client.nthreads().values()) == [1]
+    service = json.loads(kube.kubectl("get", "service/ogfcloud-scheduler", "--output=json"))
+    selector = ",".join(map("=".join, service["spec"]["selector"].items()))
+    assert kube.kubectl("get", "pods", f"--selector={selector}", "--output=name").count("pod/") == 1
     kube.helm("uninstall", "ogfcloud")
     kube.wait_for_no_cluster()
 

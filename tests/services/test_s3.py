@@ -1,5 +1,6 @@
 """A study whose output is on MinIO."""
 
+import json
 import subprocess
 
 import pytest
@@ -10,6 +11,7 @@ from ogfcloud.engine import lease
 from ogfcloud.engine.store import Store
 from tests import tiny
 from tests.engine.race import count_winners
+from tests.services import storage
 
 
 def test_a_run_gives_the_local_result_and_a_rerun_computes_nothing(bucket, tmp_path, plain_result):
@@ -99,3 +101,42 @@ def test_keys_that_are_put_right_work_without_a_restart(bucket, set_aws, monkeyp
         study.status()
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "testsecret123")
     assert study.status()["state"] == "not started"
+
+
+PRIVATE_HEIGHT = {"height": {"source": "raster", "path": "s3://mine/height.tif"}}
+
+
+def test_a_private_stores_authority_reaches_the_rasters(private_store, set_aws, tmp_path):
+    study = tiny.write_study(tmp_path, layers=PRIVATE_HEIGHT)
+    set_aws(AWS_ENDPOINT_URL=storage.PRIVATE, AWS_MAX_ATTEMPTS="1")
+    with pytest.raises(InputError, match="AWS_CA_BUNDLE"):
+        study.plan()
+    set_aws(AWS_CA_BUNDLE=str(private_store))
+    assert 15 < study.plan().values["median"][0] < 25
+
+
+def test_the_aws_config_file_alone_serves_rasters_too(private_store, set_aws, tmp_path, caplog):
+    key, secret = storage.KEYS.values()
+    keys = {"Version": 1, "AccessKeyId": key, "SecretAccessKey": secret}
+    (tmp_path / "keys.json").write_text(json.dumps(keys))
+    (tmp_path / "config").write_text(
+        f"[profile forest]\nendpoint_url = {storage.PRIVATE}\nca_bundle = {private_store}\n"
+        f"credential_process = cat {tmp_path}/keys.json\n"
+    )
+    set_aws(
+        AWS_CONFIG_FILE=str(tmp_path / "config"),
+        AWS_PROFILE="forest",
+        **dict.fromkeys(storage.KEYS),
+    )
+    caplog.set_level("DEBUG", "rasterio")
+    assert 15 < tiny.write_study(tmp_path, layers=PRIVATE_HEIGHT).plan().values["median"][0] < 25
+    assert secret not in caplog.text
+
+
+def test_keys_that_may_not_read_a_layer_are_named_by_plan(minio, bucket, set_aws, tmp_path):
+    tiny.write_study(tmp_path)
+    minio.put_file(str(tmp_path / "height.tif"), f"{bucket}/height.tif")
+    set_aws(**storage.keys_limited_to(f"{bucket}/out"))
+    layers = {"height": {"source": "raster", "path": f"{bucket}/height.tif"}}
+    with pytest.raises(InputError, match=r"layers\.height: .*lack the permission.*s3:GetObject"):
+        tiny.write_study(tmp_path, output=f"{bucket}/out", layers=layers).plan()

@@ -3,6 +3,7 @@ import pytest
 import zarr
 
 from ogfcloud.errors import InputError, ReadError
+from ogfcloud.sources.embedding import PUBLIC_BUCKET
 from ogfcloud.sources.tessera import Tessera
 from tests.providers.tessera import PAPER, write_tiles, write_zarr
 from tests.sources.rasters import frozen
@@ -84,3 +85,12 @@ def test_tiles_are_placed_by_older_masks_but_never_without_one(tmp_path):
     (masks / "grid_24.05_45.55.tiff").unlink()
     with pytest.raises(ReadError, match=r"grid_24\.05_45\.55\.tiff is missing"):
         read(source, make_grid())
+
+
+def test_the_providers_tiles_and_its_version_2_come_with_the_lasting_choice(tmp_path):
+    write_tiles(tmp_path / PUBLIC_BUCKET / "tessera/tessera", "", BOUNDS, 2020, position)
+    source = Tessera(format="npy", public_endpoint=tmp_path)
+    [note] = source.search(make_grid(), 2020)[0].properties["ogfcloud:notes"]
+    assert "will remove the NPY tiles" in note
+    with pytest.raises(InputError, match=r"only for 2020.* lasting choice is `{source: tessera}`"):
+        source.search(make_grid(), 2021)

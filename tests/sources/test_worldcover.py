@@ -1,3 +1,4 @@
+import geopandas as gpd
 import numpy as np
 import pytest
 import rasterio
@@ -91,6 +92,19 @@ def test_sea_is_a_gap_but_a_listed_tile_that_is_missing_is_an_error(tmp_path):
     next(tmp_path.rglob("*NDVI.tif")).unlink()
     with pytest.raises(ReadError, match="N45E024_NDVI"):
         layer.search(small_grid(), 2020)
+
+
+@pytest.mark.parametrize("blank", [None, ""])
+def test_a_tile_that_the_index_has_only_in_part_is_a_named_gap(tmp_path, blank):
+    layer, index = source(tmp_path), next(tmp_path.rglob("*.fgb"))
+    tiles = gpd.read_file(index)
+    tiles.loc[tiles["tile"] == "N45E024", "s1_vvvhratio_2020"] = blank
+    tiles.to_file(index)
+    next(tmp_path.rglob("*N45E024_S1VVVHratio.tif")).unlink()
+    items = layer.search(small_grid(), 2020)
+    assert len(items) == 3
+    assert "N45E024 (no S1VVVHratio)" in items[0].properties["ogfcloud:notes"][0]
+    assert 0.5 < read(layer, small_grid(), 2020)[1].valid().mean() < 1
 
 
 def test_buckets_are_read_without_keys_and_with_retries(server, tmp_path, monkeypatch):

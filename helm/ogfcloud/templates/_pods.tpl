@@ -30,6 +30,9 @@ volumes:
   {{- if eq .role "driver" }}
   - {name: studies, configMap: {name: "{{ .root.Release.Name }}-studies"}}
   {{- end }}
+  {{- with $values.storage.caConfigMap }}
+  - {name: authority, configMap: {name: {{ quote . }}}}
+  {{- end }}
 {{- end }}
 
 {{/* What every container has. Takes the same. It ends in the list `env`, which callers extend. */}}
@@ -50,8 +53,10 @@ resources:
     cpu: {{ quote $own.cpus }}
     memory: {{ $own.memory }}
     {{- if and (eq $.role "worker") (eq . "requests") }}
-    {{- /* Each thread keeps up to 2 GiB of scenes in /tmp, and the process 1.5 GiB of blocks. */}}
-    ephemeral-storage: {{ add 2 (mul 2 $own.cpus) }}Gi
+    {{- /* Each thread keeps up to 2 GiB of scenes in /tmp, and the process blocks and roads. */}}
+    ephemeral-storage: {{ add 4 (mul 2 $own.cpus) }}Gi
+    {{- else if and $own.scratch (eq . "requests") }}
+    ephemeral-storage: {{ $own.scratch }}
     {{- end }}
     {{- with $own.gpus }}
     nvidia.com/gpu: {{ quote . }}
@@ -61,6 +66,9 @@ volumeMounts:
   - {name: scratch, mountPath: /tmp}
   {{- if eq .role "driver" }}
   - {name: studies, mountPath: /run/studies, readOnly: true}
+  {{- end }}
+  {{- if $values.storage.caConfigMap }}
+  - {name: authority, mountPath: /run/authority, readOnly: true}
   {{- end }}
 {{- if and $values.storage.existingSecret (ne .role "scheduler") }}
 envFrom:
@@ -72,6 +80,9 @@ env:
   - {name: DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED, value: "False"}
   {{- with $values.storage.endpoint }}
   - {name: AWS_ENDPOINT_URL, value: {{ quote . }}}
+  {{- end }}
+  {{- if $values.storage.caConfigMap }}
+  - {name: AWS_CA_BUNDLE, value: /run/authority/ca.crt}
   {{- end }}
   {{- with $values.storage.region }}
   - {name: AWS_DEFAULT_REGION, value: {{ quote . }}}

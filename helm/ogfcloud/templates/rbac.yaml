@@ -19,6 +19,13 @@ rules:
   - apiGroups: [""]
     resources: [pods, services]
     verbs: [get, list]
+  # A driver outside the cluster reaches its scheduler so.
+  - apiGroups: [""]
+    resources: [pods/portforward]
+    verbs: [get, create]
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [list]
   - apiGroups: [kubernetes.dask.org]
     resources: [daskjobs]
     verbs: [get, create, delete]

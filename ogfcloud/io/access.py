@@ -1,0 +1,71 @@
+"""Why an address cannot be read, as far as the address and the refusal tell."""
+
+import re
+from datetime import UTC, datetime, timedelta
+from urllib.parse import parse_qsl, urlsplit
+
+import fsspec
+
+from ogfcloud.errors import InputError
+
+_REFUSED = re.compile(r"\b(40[13]|409)\b|access ?denied|forbidden|permission denied", re.IGNORECASE)
+_OTHER_CLOUDS = {
+    ("gs", "gcs"): "https://storage.googleapis.com/BUCKET/PATH",
+    ("az", "abfs", "abfss"): "https://ACCOUNT.blob.core.windows.net/CONTAINER/PATH",
+}
+
+
+def require_readable_scheme(location: str) -> None:
+    """Refuse a kind of address that nothing here can open."""
+    scheme, mark, _ = location.partition("://")
+    try:
+        fsspec.get_filesystem_class(scheme if mark else "file")
+    except (ImportError, ValueError):
+        web = next((url for names, url in _OTHER_CLOUDS.items() if scheme in names), "https://")
+        raise InputError(
+            f"{scheme}:// addresses cannot be read. Give a path, s3://, or the file's {web} "
+            "address, signed if it is private."
+        ) from None
+
+
+def expiry(address: str) -> datetime | None:
+    """When the signature of an address on S3, Google's storage, Azure or CloudFront ends.
+
+    >>> str(expiry("https://host/a.tif?X-Amz-Date=20240501T120000Z&X-Amz-Expires=3600"))
+    '2024-05-01 13:00:00+00:00'
+    >>> str(expiry("https://host/a.tif?se=2024-05-01T13%3A00%3A00Z&sig=x"))
+    '2024-05-01 13:00:00+00:00'
+    """
+    query = {key.lower(): value for key, value in parse_qsl(urlsplit(address).query)}
+    try:
+        for maker in ("x-amz", "x-goog"):
+            if start := query.get(f"{maker}-date"):
+                return _moment(start) + timedelta(seconds=int(query[f"{maker}-expires"]))
+        if "sig" in query:
+            return _moment(query["se"])
+        return datetime.fromtimestamp(int(query["expires"]), UTC)
+    except (KeyError, OSError, OverflowError, ValueError):
+        return None
+
+
+def refusal(address: str, reason: str) -> str | None:
+    """The cause and the remedy, if a read failed for want of access."""
+    if re.search(r"ExpiredToken|token has expired", reason):
+        return "The temporary keys have expired. Renew them, and run again."
+    if "certificate" in reason.lower():
+        variable = "AWS_CA_BUNDLE" if address.startswith("s3://") else "SSL_CERT_FILE"
+        return f"The server's certificate is not trusted. Name its authority in {variable}."
+    if not _REFUSED.search(reason) and not (expiry(address) and "400" in reason):
+        return None
+    if (end := expiry(address)) and end < datetime.now(UTC):
+        return f"Its signature expired at {end:%Y-%m-%d %H:%M} UTC. Sign the address anew."
+    if address.startswith("s3://"):
+        return "These keys lack the permission to read it. Allow s3:GetObject, or use other keys."
+    if "://" in address:
+        return "You lack the permission to read it. Give a public or a signed address."
+    return "You lack the permission to read it. Change the file's owner or mode."
+
+
+def _moment(text: str) -> datetime:
+    moment = datetime.fromisoformat(text)
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)

@@ -1,0 +1,126 @@
+"""`plan` reads a sample of every layer, and names the cause of what would stop or spoil a run."""
+
+from datetime import UTC, datetime, timedelta
+
+import numpy as np
+import pytest
+import rasterio
+from rasterio.warp import transform_bounds
+
+from ogfcloud import InputError
+from ogfcloud.io import remote
+from tests import tiny
+from tests.providers.sentinel2 import write_scene
+from tests.servers import serve
+from tests.sources.optical import flat, june
+from tests.sources.rasters import catalog
+
+EXTENT = tiny.WEST - 100, tiny.NORTH - 3300, tiny.WEST + 4900, tiny.NORTH + 100
+BOUNDS = transform_bounds(tiny.CRS, 4326, *EXTENT)
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    monkeypatch.setattr(remote, "FIRST_WAIT_S", 0)
+    with serve(tmp_path) as running:
+        yield running
+
+
+def plan_with(folder, **layer):
+    return tiny.write_study(folder, year=2020, layers={"new": layer}).plan()
+
+
+def test_the_range_of_every_band_is_shown_and_nothing_is_written(tmp_path):
+    plan = tiny.write_study(tmp_path).plan()
+    values = plan.values.set_index("layer")
+    assert values.index.tolist() == ["height", "noise", "noise"]
+    assert 15 < values.loc["height", "low"] < 20 < values.loc["height", "median"] < 22
+    assert f"{values.loc['height', 'high']:.4g}" in repr(plan)
+    assert not plan.notes
+    assert not (tmp_path / "out").exists()
+
+
+def test_heights_in_decimetres_are_a_wrong_scale(tmp_path):
+    metres = 100 + 0.4 * tiny.STEP * np.indices((64, 96))[0].astype("float32") % 700
+    tiny.write_study(tmp_path)
+    tiny.write_raster(tmp_path / "dem.tif", metres * 10)
+    with pytest.raises(InputError, match=r"layers\.new: slope_deg is about 7.* The scale is wrong"):
+        plan_with(tmp_path, source="terrain", path="dem.tif")
+    assert not plan_with(tmp_path, source="terrain", path="dem.tif", scale=0.1).notes
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({}, "red is about 1.3e+03, and reflectance lies between -0.01 and 1.2. The scale is"),
+        ({"scale": 1e-8}, "as no ground does. The scale is wrong"),
+        ({"scale": 1e-4}, "reflect 0.13 of red light, and forest about 0.03. The offset is"),
+        ({"scale": 1e-4, "offset": -0.2}, "red is about -0.07, and"),
+        ({"scale": 1e-4, "offset": -0.1}, None),
+    ],
+)
+def test_a_users_reflectance_gets_a_note_until_it_is_decoded(tmp_path, settings, cause):
+    tiny.write_study(tmp_path)
+    tiny.write_raster(
+        tmp_path / "s.tif", np.ones((64, 96), "uint16") * np.uint16([[[1300]], [[4000]]])
+    )
+    with rasterio.open(tmp_path / "s.tif", "r+") as file:
+        file.descriptions = "red", "nir"
+    notes = plan_with(tmp_path, source="raster", path="s.tif", **settings).notes
+    assert [cause in note for note in notes] == ([True] if cause else [])
+
+
+@pytest.mark.parametrize(
+    ("values", "cause"),
+    [
+        ({"red": -0.03, "nir": 0.2}, r"red is about -0\.03.* The offset is wrong"),
+        ({"red": -0.07, "nir": 0.2}, r"it is empty at all .* may misstate the offset of 1000"),
+        ({"red": 0.03, "nir": 0.3, "scl": 9}, r"it is empty at all 32 places .* cloud mask"),
+    ],
+)
+def test_scenes_that_cannot_be_right_are_refused(tmp_path, values, cause):
+    scene = write_scene(tmp_path, str(tmp_path), BOUNDS, june(1), flat(**values))
+    settings = {"catalog": catalog(tmp_path, [scene]), "bands": ["red", "nir"]}
+    with pytest.raises(InputError, match=cause):
+        plan_with(tmp_path, source="sentinel2", **settings)
+
+
+def test_a_layer_with_values_under_few_parcels_is_not_empty(tmp_path):
+    tiny.write_study(tmp_path)
+    height = tiny.make_height()
+    height[:, 8:] = np.nan
+    tiny.write_raster(tmp_path / "edge.tif", height)
+    assert "new" in set(plan_with(tmp_path, source="raster", path="edge.tif").values["layer"])
+
+
+@pytest.mark.parametrize("after", [0, 3])
+@pytest.mark.parametrize(
+    ("query", "cause"),
+    [
+        ("X-Amz-Date=20240501T120000Z&X-Amz-Expires=60&X-Amz-Signature=secret", "2024-05-01 12:01"),
+        ("se=2024-05-01T13%3A00%3A00Z&sig=secret", "signature expired at 2024-05-01 13:00 UTC"),
+        ("se=2999-01-01&sig=secret", "You lack the permission to read it"),
+    ],
+)
+def test_a_refusal_has_its_cause_and_no_secret(tmp_path, server, query, cause, after):
+    server.fail(r"height\.tif\?", 403, after=after)
+    with pytest.raises(InputError, match=f"layers.new: .*{cause}") as refusal:
+        plan_with(tmp_path, source="raster", path=f"{server.url}/height.tif?{query}")
+    assert "secret" not in str(refusal.value)
+
+
+def test_a_signature_that_may_not_outlast_the_run_is_noted(tmp_path, server):
+    end = datetime.now(UTC) + timedelta(hours=2)
+    path = f"{server.url}/height.tif?Expires={end.timestamp():.0f}&Signature=secret"
+    [note] = plan_with(tmp_path, source="raster", path=path).notes
+    assert f"signature expires at {end:%Y-%m-%d}" in note
+
+
+@pytest.mark.parametrize(
+    ("scheme", "remedy"), [("gs", "storage.googleapis.com"), ("az", "blob.core"), ("htps", "s3://")]
+)
+def test_other_clouds_are_refused_with_the_address_to_use(tmp_path, scheme, remedy):
+    with pytest.raises(InputError, match=f"{scheme}:// addresses cannot be read.*{remedy}"):
+        tiny.write_study(tmp_path, parcels={"path": f"{scheme}://bucket/parcels.gpkg"})
+    with pytest.raises(InputError, match=remedy):
+        remote.version(f"{scheme}://bucket/an-asset.tif")
