@@ -31,7 +31,9 @@ Signer = Callable[[str], str]
 """Turns an asset's address into one that can be read now. Called again at each attempt."""
 
 _FAILURES = (RasterioError, CPLE_BaseError)
-_HOPELESS = re.compile(r"response code: (400|404|410)|specified \w+ does not exist|not defined")
+_HOPELESS = re.compile(
+    r"response code: (400|404|410)|specified \w+ does not exist|not defined|Access ?Denied"
+)
 _PARTLY_READ = re.compile(r"IO error during|Can ?not read (offset|TIFF)|code\S* .*\b(429|5\d\d)'?$")
 _REMOTE_OPTIONS = {
     "GDAL_HTTP_MAX_RETRY": 0,
