@@ -45,3 +45,9 @@ def clock(function: Callable[[], Any]) -> tuple[Any, float]:
     """A function's answer and its wall time in seconds."""
     start = time.perf_counter()
     return function(), time.perf_counter() - start
+
+
+def at_most(title: str, figure: float, goal: float, unit: str) -> None:
+    """Print a figure beside the most that it should be."""
+    verdict = "" if figure <= goal else ": MISSED"
+    print(f"{title}: {figure:,.3g}{unit} (goal {goal:g} at most{verdict})", flush=True)
