@@ -26,7 +26,7 @@ _DEPARTURE = 0.25
 """Labels that depart from an account misjudge about this share of the forest."""
 _KINDS = np.linspace(0, 1, 5)
 """Kinds of forest, by how far their scores lie from other forest's (0) to old-growth's (1)."""
-_MIXTURE_BINS = 12
+_MIXTURE_BINS, _MIXTURES = 12, 100
 
 
 class Evidence(NamedTuple):
@@ -103,9 +103,9 @@ def resample(
 def unlabelled_share(found: Histograms) -> tuple[np.ndarray, Evidence]:
     """The low, best and high share of old-growth in the unlabelled forest, and the evidence.
 
-    The range is the 95% interval of the account by class, which holds for random labels too. As
-    clear cases become likely, it opens to all that they allow: from none, to all the forest that
-    scores like the labelled old-growth.
+    The range is the 95% interval of the account by class. As random labels become likely, it
+    narrows to that of prediction-powered inference. As clear cases do, it opens to all that they
+    allow: from none, to all the forest that scores like the labelled old-growth.
     """
     labelled = found.labelled_share[0]
     mix = found.other[0] + labelled * (found.old[0] - found.other[0])
@@ -119,10 +119,23 @@ def unlabelled_share(found: Histograms) -> tuple[np.ndarray, Evidence]:
     lead = max(evidence.clear_cases - evidence.by_class, 0)
     weights = evidence.random, 1 - evidence.random - lead, lead
     best = np.dot(weights, [summed, by_class.mean(), _unmix(found).mean() if lead else 0])
-    low = np.quantile(np.nan_to_num(counts, nan=0), 0.025) * (1 - 2 * evidence.clear_cases)
-    high = np.quantile(np.nan_to_num(counts, nan=1), 0.975)
+    if_random = found.labelled_share + found.excess(found.labelled_share, expit(log_odds))
+    # The tests easily miss a slight preference for one class, so chance alone must convince twice.
+    low, high = _ends(if_random.clip(0, 1), counts, trust=evidence.random**2)
+    low *= 1 - 2 * evidence.clear_cases
     high += evidence.clear_cases * (_ceiling(found) - high)
     return np.array([np.clip(low, 0, best), best, max(high, best)]), evidence
+
+
+def _ends(if_random: np.ndarray, counts: np.ndarray, *, trust: float) -> tuple[float, float]:
+    """The middle 95% of a mix of two accounts' replicates. A count of NaN may be anything."""
+    weights = np.repeat([trust, 1 - trust], len(counts))
+
+    def end(quantile: float) -> float:
+        both = np.r_[if_random, np.nan_to_num(counts, nan=round(quantile))]
+        return np.quantile(both, quantile, weights=weights, method="inverted_cdf")
+
+    return end(0.025), end(0.975)
 
 
 def _ranks(shares: np.ndarray) -> np.ndarray:
@@ -172,13 +185,13 @@ def _log_bayes_factor(excess: np.ndarray, effect: float) -> float:
 
 
 def _unmix(found: Histograms) -> np.ndarray:
-    """Each replicate's share of old-growth in the mix of `_KINDS` that fits best."""
+    """For some replicates, the share of old-growth in the mix of `_KINDS` that fits best."""
     edges = np.quantile(found.quantiles(_KINDS), np.arange(1, _MIXTURE_BINS) / _MIXTURE_BINS)
 
     def binned(values: np.ndarray, ranks: np.ndarray) -> np.ndarray:
         return np.diff(np.interp(edges, values, ranks, 0, 1), prepend=0, append=1)
 
-    seen = np.array([binned(found.log_odds, _ranks(row)) for row in found.unlabelled])
+    seen = np.array([binned(found.log_odds, _ranks(row)) for row in found.unlabelled[:_MIXTURES]])
     noise, shares = np.sqrt(seen[0] + 0.005), []
     for row, unlabelled in enumerate(seen):
         kinds = np.array([binned(kind, _QUANTILES) for kind in found.quantiles(_KINDS, row)])

@@ -155,3 +155,15 @@ def test_the_range_covers_a_known_mix_of_two_normal_classes(share):
     assert ((low < 0) & (high > 0)).sum() >= 19
     assert abs(best.mean()) < 0.1 * share + 0.005
     assert np.median(high) < 0.1
+
+
+def test_random_labels_give_under_twice_the_binomial_range_even_with_weak_scores():
+    rng, found, rows = np.random.default_rng(2), [], np.arange(5000)
+    for seed in range(10):
+        old = rng.random(5000) < 0.04
+        labels, log_odds = np.where(rows < 800, old, np.nan), 1.5 * rng.normal(1.5 * old)
+        histograms = resample(log_odds, labels, np.ones(5000), rows % 500, seed=seed)
+        found.append(unlabelled_share(histograms)[0] - old[800:].mean())
+    low, _, high = np.transpose(found)
+    assert ((low < 0) & (high > 0)).sum() >= 9
+    assert np.median(high - low) < 2 * 2 * 1.96 * np.sqrt(0.04 * 0.96 / 800)
