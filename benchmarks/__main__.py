@@ -11,6 +11,7 @@ NAMES = [
     "carpathians",
     "searches",
     "context",
+    "hectares",
     "refits",
     "bootstrap",
     "autocorrelation",

@@ -18,6 +18,7 @@ from scipy.stats import sem
 from sklearn.metrics import average_precision_score
 
 import ogfcloud
+from benchmarks.hectares import USUAL, labelled, read_norway, whole_study
 from ogfcloud.demo import write_demo
 from ogfcloud.parcels.pixels import centre_pixels
 from ogfcloud.survey.design import rank_parcels
@@ -148,34 +149,11 @@ def on_the_demo(folder: Path) -> None:
 
 def on_norway(data: Path, folder: Path) -> None:
     """Under each labelling, set surveys against the usual design with twice the sites."""
-    stands, rng = gpd.read_file(data / "stands.gpkg"), np.random.default_rng(0)
-    old, young = stands["age"] >= 120, stands["age"].between(1, 80)
-
-    def some(among: pd.Series, count: int) -> np.ndarray:
-        return stands.index.isin(rng.choice(stands.index[among], count, replace=False))
-
-    labellings = {
-        "Every clear case": old | young,
-        "2,000 at random": some(old | ~old, 2000),
-        "150 old and 600 young": some(old, 150) | some(young, 600),
-    }
-    bands = ["H_dm", "V_m3ha", "B_m2ha", "N", "Species"]
-    settings = {
-        "output": "out",
-        "grid": {"crs": "EPSG:25832", "resolution_m": 16},
-        "parcels": {
-            "path": "a.gpkg",
-            "label": {"column": "kind", "positive": "old", "negative": "other"},
-        },
-        "layers": {name: {"source": "raster", "path": data / f"{name}.tif"} for name in bands},
-        "validation": {"trials": 1, "buffers_km": 0, "max_trees": 80, "pixels_per_parcel": 8},
-        "map": {"area_replicates": 0},
-    }
-    for title, labelled in labellings.items():
-        kinds = old.map({True: "old", False: "other"}).where(labelled)
-        stands[["geometry"]].assign(kind=kinds).to_file(folder / "a.gpkg")
-        parcels = ogfcloud.Study.from_dict(settings, folder).run(progress=False).parcels
-        design = design_sample(parcels.assign(truth=old), cell_ha=0.0256, sites=NORWAY_SITES)
+    settings, stands, _ = read_norway(data, folder)
+    for title in ("All old and young", "2,000 at random", "150 old, 600 young"):
+        _, known, _ = next(labelled(stands, USUAL[title], 1))
+        parcels = whole_study(settings, stands, known).run(progress=False).parcels
+        design = design_sample(parcels.assign(truth=stands.old), cell_ha=0.0256, sites=NORWAY_SITES)
         coverage(title, design)
         for sites in (NORWAY_SITES, 2 * NORWAY_SITES):
             usual = simulate(three_strata(design, sites), interval="jeffreys", count=100)
