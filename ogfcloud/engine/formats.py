@@ -68,6 +68,9 @@ def read_summary(result: Store) -> Any:
     summary = read_versioned(result, SUMMARY)
     if summary and summary["format"] == 1:
         summary["settings"] |= {} if "presences" in summary["settings"] else {"context": False}
+        for layer in summary["settings"]["layers"].values():
+            if layer.get("categorical") is False:  # which was then the default
+                layer["categorical"] = None
         summary |= {"inputs": {}, "origin": {"key": None, "year": None}}
         summary |= _hectares_of_format_1(summary) if "old_growth_ha" in summary else {}
     return summary
