@@ -25,7 +25,7 @@ RASTERISING = threading.Lock()  # rasterio swaps the process's warning filters w
 
 @dataclass(frozen=True)
 class Grid:
-    """The cells that cover an area, with edges on multiples of the resolution.
+    """The cells that cover an area, with edges at multiples of the resolution from `origin_m`.
 
     >>> grid = Grid("EPSG:3035", 10, shapely.box(4321003, 3210001, 4321048, 3210020))
     >>> tuple(grid.geobox.shape), grid.tiles
@@ -37,6 +37,8 @@ class Grid:
     area: shapely.Geometry
     """The ground of interest, in the grid's CRS."""
     tile_size: int = 512
+    origin_m: tuple[float, float] = (0.0, 0.0)
+    """The easting and northing of a corner of any cell."""
 
     def __post_init__(self) -> None:
         _check_distortion(self.crs, self.area)
@@ -50,12 +52,13 @@ class Grid:
     @cached_property
     def geobox(self) -> GeoBox:
         """Shape, transform and CRS of the whole grid."""
-        step = self.resolution_m
+        step, (x, y) = self.resolution_m, self.origin_m
+        edges = np.subtract(self.area.bounds, (x, y, x, y)).tolist()
         # Rounding keeps an edge that is on the lattice, up to float noise, from adding a cell.
-        west, south, east, north = (round(edge / step, 6) for edge in self.area.bounds)
+        west, south, east, north = (round(edge / step, 6) for edge in edges)
         left, top = math.floor(west), math.ceil(north)
         shape = max(top - math.floor(south), 1), max(math.ceil(east) - left, 1)
-        return GeoBox(shape, Affine(step, 0, left * step, 0, -step, top * step), self.crs)
+        return GeoBox(shape, Affine(step, 0, x + left * step, 0, -step, y + top * step), self.crs)
 
     @cached_property
     def tiles(self) -> list[Tile]:
@@ -68,6 +71,15 @@ class Grid:
         shapely.prepare(self.area)
         overlap = shapely.intersects(self.area, boxes) & ~shapely.touches(self.area, boxes)
         return list(zip(rows[overlap].tolist(), columns[overlap].tolist(), strict=True))
+
+    def origin_of(self, pixels: GeoBox) -> tuple[float, float] | None:
+        """The `origin_m` at which cells would be a raster's pixels. None if they cannot be."""
+        a, b, west, d, e, north = pixels.transform[:6]
+        sizes = np.abs([a, b, d, e]) / self.resolution_m
+        if pixels.crs != self.geobox.crs or not np.allclose(sizes, [1, 0, 0, 1], 0, 1e-9):
+            return None
+        x, y = (round(edge % self.resolution_m, 4) % self.resolution_m for edge in (west, north))
+        return x, y
 
     @property
     def cell_ha(self) -> float:

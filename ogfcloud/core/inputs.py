@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -36,7 +37,9 @@ class Inputs(ABC):
     @cached_property
     def grid(self) -> Grid:
         """The study's grid."""
-        return self._grid_over(self._area or self._default_area(), self.config.grid.resolution_m)
+        settings, area = self.config.grid, self._area or self._default_area()
+        plain = Grid(settings.crs, settings.resolution_m, area, settings.tile_size)
+        return replace(plain, origin_m=settings.origin_m or self._own_origin(plain))
 
     @cached_property
     def aoa_grid(self) -> Grid:
@@ -171,7 +174,18 @@ class Inputs(ABC):
             return file.ground(self.config.grid.crs) if file else None
 
     def _grid_over(self, area: shapely.Geometry, resolution_m: float) -> Grid:
-        return Grid(self.config.grid.crs, resolution_m, area, self.config.grid.tile_size)
+        return replace(self.grid, resolution_m=resolution_m, area=area)
+
+    def _own_origin(self, grid: Grid) -> tuple[float, float]:
+        """Where no predictor is shifted, if all that have pixels like the grid's agree on it."""
+        found = set()
+        for layer in self.config.predictors:
+            if grid.origin_m in found:  # whatever the others say, which may cost a request
+                break
+            pixels = self.items(layer, grid).pixels
+            found |= {grid.origin_of(pixels)} if pixels else set()
+        origins = list(filter(None, found))
+        return origins[0] if len(origins) == 1 else grid.origin_m
 
 
 class ParcelInputs(Inputs):

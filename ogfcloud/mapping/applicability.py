@@ -1,7 +1,7 @@
 """The area of applicability: where the predictors resemble those that a model was trained on."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from copy import copy
 from typing import Any, Self
 
@@ -22,6 +22,7 @@ from ogfcloud.mapping.band_table import (
     image_bands,
     image_rows,
     is_image,
+    positions,
 )
 from ogfcloud.mapping.nearest import NearestRows
 from ogfcloud.mapping.spread import mean_pair_distance, moments
@@ -29,6 +30,8 @@ from ogfcloud.threads import limit_cores, map_slices
 
 _RULES = ("whisker", "fence")
 _FORMAT_VERSION = 1
+_CLASSES = "classes_of_band_"
+_MOST_CLASSES = 256
 
 
 class Applicability(TransformerMixin, BaseEstimator):
@@ -51,6 +54,9 @@ class Applicability(TransformerMixin, BaseEstimator):
         capped at the largest training DI, as in the R package CAST 1.1.
     seed
         Seeds the estimate of the mean distance, which is exact up to 5,000 distinct rows.
+    categorical
+        The bands that hold class codes, by position or name. Any two classes are equally far
+        apart. A class that training never saw has a DI of at least `threshold_` + 1.
     device
         Where to search, such as ``"cuda"``, which needs PyTorch. It is as exact there.
 
@@ -87,11 +93,13 @@ class Applicability(TransformerMixin, BaseEstimator):
         threshold: str = "whisker",
         seed: int = 42,
         *,
+        categorical: Sequence[int | str] = (),
         device: str = "cpu",
     ) -> None:
         self.weights = weights
         self.threshold = threshold
         self.seed = seed
+        self.categorical = categorical
         self.device = device
 
     def fit(self, X: Any, y: Any = None, *, folds: ArrayLike | None = None) -> Self:
@@ -116,15 +124,18 @@ class Applicability(TransformerMixin, BaseEstimator):
         check_complete(table)
         weights = band_weights(self.weights, table)
         fold_codes = _fold_codes(folds, table.length)
-        rows, first, inverse = table.distinct(np.flatnonzero(weights))
+        self._names, self._weights = table.names, weights
+        self._classes = _classes_in(table, self.categorical)
+        rows, self._first, inverse = table.distinct(np.flatnonzero(weights))
         if (rows.min(axis=0) == rows.max(axis=0)).all():
             raise InputError(
                 "The training rows are all the same in the bands that have weight, so there is no "
                 "distance to compare with. Give rows that differ, or weight a band that varies."
             )
+        rows, bands = self._columns(rows)
         centre, deviation = moments(rows, np.bincount(inverse))
-        scale = weights[weights > 0] / deviation
-        self._names, self._weights, self._first = table.names, weights, first
+        # A band of classes varies by as much as its columns do together.
+        scale = weights[bands] / np.sqrt(np.bincount(bands, deviation**2))[bands]
         self._search = self._prepare_search(rows, scale)
         mean = mean_pair_distance(rows, inverse, centre, scale, seed=self.seed)
         self.mean_distance_, self.mean_distance_error_ = mean
@@ -178,12 +189,24 @@ class Applicability(TransformerMixin, BaseEstimator):
         def search(rows: slice) -> None:
             values = table.read(rows)
             valid = np.isfinite(values).all(axis=1)
-            distance, nearest = self._search.query(values[valid][:, self._weights > 0])
-            di[rows][valid] = distance / self.mean_distance_
+            distance, nearest = self._search.query(self.coordinates(values[valid]))
+            least = np.where(self.unseen(values[valid]), self.threshold_ + 1, 0)
+            di[rows][valid] = np.maximum(distance / self.mean_distance_, least)
             index[rows][valid] = self._first[nearest]
 
         map_slices(search, table.length, CHUNK_ROWS)
         return di, index
+
+    def coordinates(self, rows: np.ndarray) -> np.ndarray:
+        """The unscaled columns in which distances between (row, band) values are measured."""
+        return self._columns(rows[:, self._weights > 0])[0]
+
+    def unseen(self, rows: np.ndarray) -> np.ndarray:
+        """A mask of the (row, band) values that hold a class which training never saw."""
+        unseen = np.zeros(len(rows), bool)
+        for band, codes in self._classes.items():
+            unseen |= ~np.isin(rows[:, band], codes)
+        return unseen
 
     @property
     def n_features_in_(self) -> int:
@@ -206,6 +229,7 @@ class Applicability(TransformerMixin, BaseEstimator):
             "mean_distance": self.mean_distance_,
             "mean_distance_error": self.mean_distance_error_,
         }
+        state |= {f"{_CLASSES}{band}": codes for band, codes in self._classes.items()}
         return {name: np.asarray(value) for name, value in state.items()}
 
     @classmethod
@@ -219,11 +243,25 @@ class Applicability(TransformerMixin, BaseEstimator):
         aoa = cls(arrays["weights"], arrays["rule"].item(), arrays["seed"].item(), device=device)
         aoa._names, aoa._weights = arrays["names"].tolist(), arrays["weights"]
         aoa._first = arrays["first"]
+        stored = (name for name in arrays if name.startswith(_CLASSES))
+        aoa._classes = {int(name.removeprefix(_CLASSES)): arrays[name] for name in stored}
+        aoa.categorical = tuple(aoa._classes)
         aoa._search = aoa._prepare_search(arrays["rows"], arrays["scale"])
         aoa.train_di_, aoa.threshold_ = arrays["train_di"], arrays["threshold"].item()
         aoa.mean_distance_ = arrays["mean_distance"].item()
         aoa.mean_distance_error_ = arrays["mean_distance_error"].item()
         return aoa
+
+    def _columns(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Give each class of the weighted bands a column of 0 and 1. Also: each column's band."""
+        bands = np.flatnonzero(self._weights)
+        if not self._classes:
+            return rows, bands
+        parts = [
+            values[:, None] == self._classes[band] if band in self._classes else values[:, None]
+            for band, values in zip(bands, rows.T, strict=True)
+        ]
+        return np.hstack(parts, dtype=rows.dtype), bands.repeat([part.shape[1] for part in parts])
 
     def _check_bands(self, bands: int) -> None:
         if bands != self.n_features_in_:
@@ -274,6 +312,24 @@ def outlier_threshold(di: np.ndarray, rule: str) -> float:
     lower, upper = np.quantile(di, [0.25, 0.75])
     fence = upper + 1.5 * (upper - lower)
     return float(di[di <= fence].max() if rule == "whisker" else min(fence, di.max()))
+
+
+def _classes_in(table: BandTable, categorical: Sequence[int | str]) -> dict[int, np.ndarray]:
+    """The codes that the training rows hold in each band of classes."""
+    names = [band for band in categorical if isinstance(band, str)]
+    bands = {*positions(names, table.names, "The training columns"), *categorical} - set(names)
+    classes = {}
+    for band in sorted(map(int, bands)):
+        if not 0 <= band < table.bands:
+            raise InputError(f"categorical: there is no band {band}. Use 0 to {table.bands - 1}.")
+        parts = (slice(start, start + CHUNK_ROWS) for start in range(0, table.length, CHUNK_ROWS))
+        classes[band] = np.unique(np.hstack([np.unique(table.read(p)[:, band]) for p in parts]))
+        if len(classes[band]) > _MOST_CLASSES:
+            raise InputError(
+                f"Band {table.labels[band]} holds {len(classes[band]):,} classes; the limit is "
+                f"{_MOST_CLASSES}. Merge some, or set `categorical: false` if it is a measure."
+            )
+    return classes
 
 
 def _nearest_in_block(block: np.ndarray, aoa: Applicability) -> np.ndarray:

@@ -66,7 +66,7 @@ def local_point_density(
     centre, limit = state["rows"][0], (aoa.threshold_ * aoa.mean_distance_) ** 2 * (1 - _TIE)
 
     def scaled(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        points = np.subtract(values[:, used], centre, dtype=np.float64) * state["scale"]
+        points = np.subtract(aoa.coordinates(values), centre, dtype=np.float64) * state["scale"]
         return points, np.einsum("ij,ij->i", points, points)
 
     def count(part: slice) -> np.ndarray:
@@ -83,7 +83,7 @@ def local_point_density(
             if query is None:
                 near &= groups[part, None] != groups[block]
             counts += np.count_nonzero(near, axis=1)
-        return np.where(valid, counts * (limit > 0), np.nan)
+        return np.where(valid, counts * (limit > 0) * ~aoa.unseen(values), np.nan)
 
     with single_threaded_blas():
         return np.concatenate([[], *map_slices(count, asked.length, _QUERY_ROWS)])

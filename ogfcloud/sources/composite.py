@@ -21,7 +21,7 @@ from ogfcloud.errors import InputError, NoImageryError, ReadError, some, suggest
 from ogfcloud.features.series import quantiles
 from ogfcloud.grid import Grid
 from ogfcloud.io.files import is_local
-from ogfcloud.io.items import BAND_NAMES, inspect, open_asset
+from ogfcloud.io.items import BAND_NAMES, inspect, open_asset, open_files
 from ogfcloud.io.rasters import Band
 from ogfcloud.io.remote import sign_planetary_computer
 from ogfcloud.io.scenes import MASK, PLANES, SceneReader, solar_day
@@ -178,6 +178,10 @@ class Composite(Source):
             attribution=self.attribution or attribution(items),
             year=year,
         )
+
+    def pixels(self, items: Sequence[pystac.Item]) -> GeoBox | None:
+        with open_files(items[:1], items[0].properties[PLANES][0][0], sign=self.sign) as [file]:
+            return file.geobox
 
     def scene_reader(self, item: pystac.Item, layout: Layout) -> SceneReader:
         """A reader of this item and of the others of its search."""

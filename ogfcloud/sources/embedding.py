@@ -73,6 +73,10 @@ class Embedding(Source):
         codebook = tuple(self.codebook.tolist()) if coded else None
         return Layout(tuple(bands), (ORIGIN,), codebook, space, attribution)
 
+    def pixels(self, items: Sequence[pystac.Item]) -> GeoBox:
+        with ExitStack() as stack:
+            return self.open(items[0], PIXEL_M, stack).geobox
+
     def read(self, items: Sequence[pystac.Item], layout: Layout, geobox: GeoBox) -> Patch:
         method = self._method(geobox.transform.a)
         cell_m = geobox.transform.a if method == "average" else PIXEL_M

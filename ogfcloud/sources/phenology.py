@@ -86,6 +86,12 @@ class Phenology(Sentinel2Scenes):
             return Layout(BANDS, attribution=self.attribution or CREDIT, year=year)
         return super().layout(items, grid, year)
 
+    def pixels(self, items: Sequence[pystac.Item]) -> GeoBox | None:
+        if not self.path:
+            return super().pixels(items)
+        with open_files(items[:1], "AMPL") as [file]:
+            return file.geobox
+
     def read(self, items: Sequence[pystac.Item], layout: Layout, geobox: GeoBox) -> Patch:
         if self.path:
             return Patch(read_tiles(items, geobox))

@@ -15,7 +15,7 @@ from pydantic import Field, model_validator
 from ogfcloud.config.base import Location, Several
 from ogfcloud.errors import InputError, some
 from ogfcloud.grid import Grid
-from ogfcloud.io.items import BAND_NAMES, CLASS_BANDS, inspect, open_files, unique_names
+from ogfcloud.io.items import BAND_NAMES, CLASS_BANDS, inspect, unique_names
 from ogfcloud.io.positions import pixel_size_m
 from ogfcloud.io.rasters import Band, RasterFile, refuse_zero_block
 from ogfcloud.io.remote import public_url, sign_planetary_computer
@@ -104,10 +104,6 @@ class Stac(Composite):
         for position, codes in classes.items():
             values[position] = codes
         return values
-
-    def pixels(self, items: Sequence[pystac.Item]) -> GeoBox:
-        with open_files(items[:1], items[0].properties[PLANES][0][0], sign=self.sign) as [file]:
-            return file.geobox
 
     def layout(self, items: Sequence[pystac.Item], grid: Grid, year: int | None) -> Layout:
         layout = super().layout(items, grid, year)

@@ -153,7 +153,9 @@ def fit_reference(
             f"resolution; the limit is {MAX_LOST_ROWS:.0%}. Choose one nearer to grid.resolution_m."
         )
     samples = np.repeat(np.arange(len(taken), dtype=np.int32), taken)[kept]
-    aoa = Applicability(weights, rule, seed=fit.seed, device=device())
+    layouts = [layer.layout for layer in fit.table.layers]
+    classes = np.flatnonzero([name in one.categorical for one in layouts for name in one.bands])
+    aoa = Applicability(weights, rule, seed=fit.seed, categorical=classes.tolist(), device=device())
     aoa.fit(train if kept.all() else train[kept], folds=folds[samples])
     content = io.BytesIO()
     np.savez(content, allow_pickle=False, labels=fit.labels[samples], **aoa.to_arrays())

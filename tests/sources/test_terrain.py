@@ -104,7 +104,7 @@ def test_recorded_tiles_are_metres_at_a_public_address(real_data, monkeypatch, n
     monkeypatch.setattr(terrain, "inspect", lambda assets, *_, **__: [file] * len(assets))
     [item] = [one for one in Terrain(catalog=path).search(grid, 2020) if one.id == recorded["id"]]
     assert item.assets["data"].href.startswith(f"https://{host}")
-    assert declared_band(item, "data") in (Band(), Band(scale=1, offset=0, unit="meter"))
+    assert declared_band(item, "data") in (Band(), Band(unit="meter"))
     assert all(key.startswith("ogfcloud:") for key in item.properties.keys() - {"datetime"})
 
 
