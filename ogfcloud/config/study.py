@@ -51,7 +51,7 @@ class GridSettings(Settings):
     resolution_m: float = Field(gt=0)
     """The side of a pixel."""
     origin_m: tuple[float, float] | None = Field(None, exclude_if=lambda origin: origin is None)
-    """A corner of any pixel. Default: that of the layers with pixels like these, else [0, 0]."""
+    """A corner of any pixel. Default: that of the first layer with such pixels, else [0, 0]."""
     tile_size: int = Field(512, ge=16, le=4096)
     """The side of a tile in pixels. It sets each task's memory and changes no value."""
 

@@ -177,15 +177,9 @@ class Inputs(ABC):
         return replace(self.grid, resolution_m=resolution_m, area=area)
 
     def _own_origin(self, grid: Grid) -> tuple[float, float]:
-        """Where no predictor is shifted, if all that have pixels like the grid's agree on it."""
-        found = set()
-        for layer in self.config.predictors:
-            if grid.origin_m in found:  # whatever the others say, which may cost a request
-                break
-            pixels = self.items(layer, grid).pixels
-            found |= {grid.origin_of(pixels)} if pixels else set()
-        origins = list(filter(None, found))
-        return origins[0] if len(origins) == 1 else grid.origin_m
+        """That of the first predictor whose pixels could be the cells, which spares it a blur."""
+        own = (self.items(layer, grid).pixels for layer in self.config.predictors)
+        return next(filter(None, map(grid.origin_of, filter(None, own))), grid.origin_m)
 
 
 class ParcelInputs(Inputs):

@@ -222,10 +222,10 @@ def copy_to_store(store: Store, item: Item) -> Item:
         root = os.path.commonpath([Path(dataset).parent for dataset in datasets])
         contents = [(Path(one).name, fingerprint(one, with_members=False)) for one in datasets]
         folder = f"cache/inputs/{digest(contents)}"
-        if not store.exists(f"{folder}.json"):
-            for file in (file for dataset in datasets for file in with_sidecars(dataset)):
-                store.upload(file, f"{folder}/{file.relative_to(root).as_posix()}")
-            store.write_json(f"{folder}.json", {"complete": True})
+        stored = store.sizes(folder)
+        for file in (file for dataset in datasets for file in with_sidecars(dataset)):
+            if stored.get(name := file.relative_to(root).as_posix()) != file.stat().st_size:
+                store.upload(file, f"{folder}/{name}")
         asset["href"] = store.url(f"{folder}/{Path(asset['href']).relative_to(root).as_posix()}")
     return item
 

@@ -13,18 +13,13 @@ from zipfile import ZipFile
 import pyogrio
 
 from ogfcloud.errors import InputError, some, suggest
-from ogfcloud.io.files import file_name, is_local
+from ogfcloud.io.files import file_name, is_local, sidecars
 from ogfcloud.io.names import plain_text
-from ogfcloud.io.remote import download, exists
+from ogfcloud.io.remote import download, map_requests
 
 _PARQUET = (".parquet", ".geoparquet")
 _ARCHIVES = (".zip", ".kmz", ".shz")
-_PARTS = {
-    ".shp": (".shx", ".dbf", ".prj", ".cpg"),
-    ".tab": (".dat", ".dbf", ".id", ".ind", ".map"),
-    ".mif": (".mid",),
-    ".gml": (".xsd",),
-}
+_IN_PARTS = (".shp", ".tab", ".mif", ".gml")
 _MEMBER = re.compile(
     r"(?!__MACOSX/|(?:.*/)?\._).*?\.(?:(?:shp|gpkg|geojson|fgb|kml|gml|gpx|tab|mif)$|gdb(?=/|$))",
     re.IGNORECASE,
@@ -92,11 +87,7 @@ def _fetch(location: str, scratch: Path) -> Path:
         return Path(location)
     path = scratch / (file_name(location).name or "download")
     download(location, path)
-    address, mark, query = location.partition("?")
-    for part in _PARTS.get(path.suffix.lower(), ()):
-        suffix = part.upper() if path.suffix.isupper() else part
-        if exists(beside := address.removesuffix(path.suffix) + suffix + mark + query):
-            download(beside, path.with_suffix(suffix))
+    map_requests(lambda part: download(part, scratch / file_name(part)), sidecars(location))
     return path
 
 
@@ -108,7 +99,7 @@ def _members(path: Path, *, zipped: bool) -> list[str]:
         if len(names) == 1:
             return names
     elif path.is_dir() and path.suffix.lower() != ".gdb":
-        names = [file.name for file in path.iterdir() if file.suffix.lower() in _PARTS]
+        names = [file.name for file in path.iterdir() if file.suffix.lower() in _IN_PARTS]
     else:
         return []
     return sorted({match[0] for name in names if (match := _MEMBER.match(name))})

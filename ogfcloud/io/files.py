@@ -18,16 +18,15 @@ from ogfcloud.io.remote import (
     version,
 )
 
-# The endings of files that GDAL reads beside one, by that one's own ending.
+# The endings of files that GDAL reads beside one, by that one's own ending, for which * stands.
 _SIDECARS = {
     ".csv": ".csvt .prj",
     ".gml": ".gfs .xsd",
     ".mif": ".mid",
     ".shp": ".cpg .dbf .prj .shx",
     ".tab": ".dat .dbf .id .ind .map",
-    ".tif": ".tif.aux.xml .tif.msk .tfw",
-    ".tiff": ".tiff.aux.xml .tiff.msk .tfw",
-}
+} | dict.fromkeys((".tif", ".tiff"), "*.aux.xml *.msk .tfw")
+_SIDECARS |= dict.fromkeys((".asc", ".bil", ".img", ".jp2", ".nc"), "*.aux.xml .hdr .prj")
 # On disk, where a look costs nothing, these are tried too, after any file's name or its stem.
 _LOCAL_SIDECARS = ".aux .aux.xml .cpg .dbf .hdr .msk .msk.ovr .ovr .prj .shx .tfw .wld .xml"
 _MEMBER_TAGS = {"SourceFilename", "SourceDataset", "SrcDataSource"}
@@ -69,7 +68,7 @@ def normalise(location: str, folder: Path) -> str:
 def sidecars(location: str) -> list[str]:
     """The files beside one that GDAL reads with it. Names are tried, for a folder can be huge."""
     name = file_name(location)
-    endings = _SIDECARS.get(name.suffix.lower(), "").split()
+    endings = _SIDECARS.get(name.suffix.lower(), "").replace("*", name.suffix).split()
     if not is_local(location):
         path, mark, query = location.partition("?")
         stem, upper = path.removesuffix(name.suffix), name.suffix.isupper()
@@ -154,23 +153,11 @@ def _named_in(vrt: str, window: tuple[slice, slice] | None) -> Iterator[str]:
     except ElementTree.ParseError as error:
         raise ReadError(f"Cannot read {vrt} as a VRT: {error}. Build it again.") from None
     for source in root.iter():
-        if window and (place := source.find("DstRect")) is not None:
-            x, y, width, height = (
-                float(place.get(k, 0)) for k in ("xOff", "yOff", "xSize", "ySize")
-            )
-            rows, columns = window
-            if (
-                y > rows.stop
-                or y + height < rows.start
-                or x > columns.stop
-                or x + width < columns.start
-            ):
-                continue
+        if window and (place := source.find("DstRect")) is not None and _is_off(place, window):
+            continue
         for tag in (tag for tag in source if tag.tag in _MEMBER_TAGS and tag.text):
             name = location_of(str(tag.text).strip())
-            relative = {key.lower(): value for key, value in tag.items()}.get(
-                "relativetovrt"
-            ) == "1"
+            relative = ("relativetovrt", "1") in ((k.lower(), value) for k, value in tag.items())
             if not is_local(name):
                 yield name
             elif relative and not is_local(vrt):  # urljoin knows only the web's schemes
@@ -178,9 +165,15 @@ def _named_in(vrt: str, window: tuple[slice, slice] | None) -> Iterator[str]:
                 name = quote(name) if vrt.startswith(WEB) else name
                 yield scheme + urljoin(f"http://{rest}", name).removeprefix("http")
             else:
-                yield os.path.normpath(
-                    (Path(vrt).resolve().parent if relative else Path.cwd()) / name
-                )
+                folder = Path(vrt).resolve().parent if relative else Path.cwd()
+                yield os.path.normpath(folder / name)
+
+
+def _is_off(place: ElementTree.Element, window: tuple[slice, slice]) -> bool:
+    """Whether a VRT puts a member wholly outside some rows and columns."""
+    starts, sizes = ([float(place.get(axis + k, 0)) for axis in "yx"] for k in ("Off", "Size"))
+    edges = zip(starts, sizes, window, strict=True)
+    return any(start > span.stop or start + size < span.start for start, size, span in edges)
 
 
 def _offered(location: str) -> bool:

@@ -287,7 +287,7 @@ def _inspect(asset: pystac.Asset, grid: Grid, sign: Signer, wanted: Sequence[int
             "files, and name the copy."
         )
     if file_name(href).suffix.lower() == ".vrt":
-        others = members(href, window_near(file.geobox, grid))
+        others = members(href, None if file.header.turn else window_near(file.geobox, grid))
     else:
         others = [name for name in map(location_of, names[1:]) if name != sign(href)]
     fields |= {EXTRA_FILES: others} if others else {}

@@ -17,8 +17,11 @@ from ogfcloud.io.gdal import GdalFile, band_name, crs_of
 from ogfcloud.io.positions import pixel_size_m
 from ogfcloud.io.warp import COARSER, Image, Method, Resampling, default_method
 
-USUAL_FILLS = (-9999, -32768, -32767, 65535, -(2**31), 1 - 2**31, 2**31 - 1, 2**32 - 1)
-"""Missing in any file, as are floats beyond 1e36 such as NetCDF's: exports often lose the tag."""
+USUAL_FILLS = (-9999, -99999, -32768, -32767, 65535, -(2**31), 1 - 2**31, 2**32 - 1)
+"""Missing in any file, since exports often lose the tag.
+
+So are the largest int16 and int32, and floats beyond 1e19, such as NetCDF's.
+"""
 
 _FEET_M = dict.fromkeys(("ft", "foot", "feet", "international foot"), 0.3048)
 _FEET_M |= dict.fromkeys(
@@ -106,7 +109,7 @@ class RasterFile(GdalFile):
         stored, masked = self.read_stored([band.index for band in bands], rows, columns)
         out = np.empty(stored.shape, np.float32)
         for band, values, plane in zip(bands, stored, out, strict=True):
-            largest = 1e36 if band.usual_fills else 1e38
+            largest = 1e19 if band.usual_fills else 1e38
             to_physical(values, self.fills(band), largest, *self.linear(band), plane)
         if masked.any():
             out[:, masked] = np.nan
@@ -115,7 +118,8 @@ class RasterFile(GdalFile):
     def fills(self, band: Band) -> np.ndarray:
         """The stored values that mean missing in a band."""
         named = [one for one in (band.nodata, self._own(band).nodata) if one is not None]
-        fills = np.hstack([*named, USUAL_FILLS if band.usual_fills else ()])
+        usual = (*USUAL_FILLS, 32767 if self.dtype == np.int16 else 2**31 - 1)
+        fills = np.hstack([*named, usual if band.usual_fills else ()])
         with np.errstate(over="ignore", invalid="ignore"):
             stored = fills.astype(self.dtype)
         return stored if self.dtype.kind == "f" else stored[stored == fills]

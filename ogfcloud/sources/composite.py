@@ -154,7 +154,9 @@ class Composite(Source):
         )
         found = self.select(self._not_excluded(self._in_season(found)))
         inputs = list(dict.fromkeys(self.inputs(found)))
-        items = self.order(self._complete(with_bands(found, inputs, self.catalog), inputs))
+        series = {item.collection_id for item in with_bands(found, inputs, self.catalog)}
+        items = [item for item in found if item.collection_id in series]
+        items = self.order(self._complete(items, inputs))
         if not any(dates) and len(years := sorted({days(item)[0].year for item in items})) > 1:
             raise InputError(
                 f"{self.catalog} has items of {some(years)}, which would be mixed. Add `year` to "
@@ -180,7 +182,8 @@ class Composite(Source):
         )
 
     def pixels(self, items: Sequence[pystac.Item]) -> GeoBox | None:
-        with open_files(items[:1], items[0].properties[PLANES][0][0], sign=self.sign) as [file]:
+        key = items[0].properties[PLANES][0][0]
+        with excludable(items[0].id), open_files(items[:1], key, sign=self.sign) as [file]:
             return file.geobox
 
     def scene_reader(self, item: pystac.Item, layout: Layout) -> SceneReader:

@@ -233,10 +233,12 @@ class FineSource(Source):
         self._check_windows(grid)
         return Layout(tuple(self.bands), attribution=self.attribution)
 
-    def read(self, items: Sequence[pystac.Item], layout: Layout, geobox: GeoBox) -> Patch:
+    def pixels(self, items: Sequence[pystac.Item]) -> GeoBox:
         shape, transform, crs = items[0].properties[_LATTICE]
-        lattice = GeoBox(tuple(shape), Affine(*transform), crs)
-        halo = self._halo(geobox)
+        return GeoBox(tuple(shape), Affine(*transform), crs)
+
+    def read(self, items: Sequence[pystac.Item], layout: Layout, geobox: GeoBox) -> Patch:
+        lattice, halo = self.pixels(items), self._halo(geobox)
         images: tuple[list[Image], list[Image]] = [], []
         with open_files(items) as files:
             for item, file in zip(items, files, strict=True):

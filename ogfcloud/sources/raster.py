@@ -39,7 +39,8 @@ from ogfcloud.sources.base import (
 
 _INDEXES = "ogfcloud:indexes"  # of each of the layer's bands in an item's file, or None
 _BAND_IN_NAME = re.compile(
-    r"(?<![a-z0-9])(b\d\d?a?|blue|green|red|nir\d*|swir\d*|[hv][hv])(?![a-z0-9])", re.IGNORECASE
+    r"(?<![a-z0-9])(b(?:and_?)?\d\d?a?|blue|green|red|nir\d*|swir\d*|[hv][hv])(?![a-z0-9])",
+    re.IGNORECASE,
 )
 
 Numbers = dict[str, int]

@@ -121,6 +121,10 @@ class Terrain(Source):
         credit = " ".join([self.attribution, *notices]).strip() or attribution(items)
         return Layout(BANDS, attribution=credit)
 
+    def pixels(self, items: Sequence[pystac.Item]) -> GeoBox:
+        with open_files(items[:1], sign=self.sign) as [file]:
+            return file.geobox
+
     def read(self, items: Sequence[pystac.Item], layout: Layout, geobox: GeoBox) -> Patch:
         native = _covering(Affine(*items[0].properties[_NATIVE]), geobox)
         method = default_method(pixel_size_m(native), geobox.transform.a, whole_numbers=False)
