@@ -1,8 +1,8 @@
-"""An annual composite of 60 simulated Sentinel-2 dates, from loopback HTTP to Zarr.
+"""An annual composite of 60 simulated Sentinel-2 dates, from HTTP 30 ms away to Zarr.
 
 Run ``python -m benchmarks.composite [--quick]``. As the providers' files do, these have full blocks
 of 1,024 pixels, whose edges are not the grid's. Ours reads the windows that a run would. The rival
-loads the whole grid at once, so it fetches nothing twice.
+loads the whole grid at once, so it fetches nothing twice, and its best number of threads counts.
 """
 
 import argparse
@@ -10,31 +10,33 @@ import copy
 import json
 import tempfile
 import warnings
-from collections.abc import Callable
 from dataclasses import replace
 from datetime import date, timedelta
 from functools import partial
 from pathlib import Path
 from uuid import uuid4
 
+import dask
 import numpy as np
 import odc.stac
 import pystac
 import shapely
 import xarray as xr
 
-from benchmarks.timing import compare
+from benchmarks.proxy import Proxy, remote
+from benchmarks.timing import clock, report
 from ogfcloud.cube.layer import Layer
 from ogfcloud.engine.store import Store
 from ogfcloud.grid import Grid
 from ogfcloud.sources.sentinel2 import Sentinel2
 from tests.providers.cogs import utm_geobox
 from tests.providers.sentinel2 import write_scene
-from tests.servers import Server, serve
+from tests.servers import serve
 
 BANDS = ["blue", "green", "red", "nir"]
 YEAR = 2020
 DAYS = [date(YEAR, 1, 10) + timedelta(6 * k) for k in range(60)]
+THREADS = 4, 8, 16, 32
 DISTINCT = 7  # scenes that are written; the dates take turns to link to their files
 
 
@@ -63,7 +65,7 @@ def linked_year(folder: Path, url: str, scenes: list[dict], overcast: float) -> 
     return items
 
 
-def with_odc(items: list[pystac.Item], grid: Grid, path: Path) -> None:
+def with_odc(items: list[pystac.Item], grid: Grid, path: Path, threads: int) -> None:
     """The usual recipe: load lazily, mask, and reduce over time on Dask's threads."""
     odc.stac.configure_rio(cloud_defaults=True)
     # A new query keeps GDAL from reusing what it learnt in the last repeat.
@@ -81,26 +83,16 @@ def with_odc(items: list[pystac.Item], grid: Grid, path: Path) -> None:
     ndvi = (bands.nir - bands.red) / (bands.nir + bands.red)
     levels = ndvi.quantile([0.1, 0.5, 0.9], "time").astype("float32")
     composite = bands.median("time").assign(ndvi=levels, clear_count=clear.sum("time"))
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings(action="ignore"), dask.config.set(num_workers=threads):
         composite.to_zarr(path, mode="w", consolidated=False)
 
 
-def counted(server: Server, traffic: dict[str, str], name: str, work: Callable) -> Callable:
-    def run() -> None:
-        server.reset()
-        work()
-        log = server.requests()
-        traffic[name] = f"{len(log):,} requests, {sum(r['bytes'] for r in log) / 1e6:.1f} MB"
-
-    return run
-
-
-def measure(folder: Path, server: Server, items: list[dict], grid: Grid, title: str) -> None:
+def measure(folder: Path, proxy: Proxy, items: list[dict], grid: Grid, overcast: float) -> None:
     (folder / "items.json").write_text(json.dumps(items))
     store, source = Store(str(folder)), Sentinel2(catalog=str(folder / "items.json"), bands=BANDS)
     found = source.search(grid, YEAR)
     layer, theirs = Layer("s2", "ours", source.layout(found, grid, YEAR)), folder / "theirs.zarr"
-    parsed, traffic = [pystac.Item.from_dict(item) for item in items], dict[str, str]()
+    parsed = [pystac.Item.from_dict(item) for item in items]
 
     def ours() -> None:
         layer.create(store, grid)
@@ -110,22 +102,20 @@ def measure(folder: Path, server: Server, items: list[dict], grid: Grid, title: 
             layer.write(store, squares.window(square), patch)
         store.write_json(layer.manifest, {})
 
-    def check(*_: None) -> None:
-        own, other = layer.to_xarray(store, grid), xr.open_zarr(theirs, consolidated=False)
-        expected = [*(other[name] for name in BANDS), *other.ndvi.transpose("quantile", ...)]
-        np.testing.assert_allclose(own, expected, atol=1e-6)
-        np.testing.assert_array_equal(own.s2_clear_count, other.clear_count)
-
-    compare(
-        f"Composite of {len(items)} dates, {title}",
-        counted(server, traffic, "ogfcloud", ours),
-        "odc-stac and xarray",
-        counted(server, traffic, "odc-stac", lambda: with_odc(parsed, grid, theirs)),
-        check,
-        goal=3,
-        repeats=2,
+    ours()  # compiles
+    proxy.traffic()
+    ours_s, own_traffic = clock(ours)[1], proxy.traffic()
+    rival_s, threads, traffic = min(
+        (clock(partial(with_odc, parsed, grid, theirs, count))[1], count, proxy.traffic())
+        for count in THREADS
     )
-    print(" ", "; ".join(f"{name}: {text}" for name, text in traffic.items()))
+    own, other = layer.to_xarray(store, grid), xr.open_zarr(theirs, consolidated=False)
+    expected = [*(other[name] for name in BANDS), *other.ndvi.transpose("quantile", ...)]
+    np.testing.assert_allclose(own, expected, atol=1e-6)
+    np.testing.assert_array_equal(own.s2_clear_count, other.clear_count)
+    title = f"Composite of {len(items)} dates, {overcast:.0%} overcast"
+    report(title, ours_s, f"odc-stac on {threads} threads", rival_s, goal=3 if overcast else 2)
+    print(f"  ours: {own_traffic}; odc-stac: {traffic}")
 
 
 def main(quick: bool) -> None:
@@ -133,12 +123,12 @@ def main(quick: bool) -> None:
     bounds = (24.5, 45.5, 24.5 + side / 3900, 45.5 + side / 5550)  # about twice as wide as the grid
     pixels = utm_geobox(bounds, 10)[side // 4 :, side // 4 :][:side, :side]
     grid = Grid("EPSG:32635", 10, shapely.box(*pixels.boundingbox))
-    with tempfile.TemporaryDirectory() as name, serve(name) as server:
+    with tempfile.TemporaryDirectory() as name, serve(name) as server, remote(server.url) as proxy:
         folder = Path(name)
-        scenes = [write_scene(folder, server.url, bounds, day, simulate) for day in DAYS[:DISTINCT]]
+        scenes = [write_scene(folder, proxy.url, bounds, day, simulate) for day in DAYS[:DISTINCT]]
         for overcast in (0.4,) if quick else (0, 0.4):
-            items = linked_year(folder, server.url, scenes, overcast)
-            measure(folder, server, items, grid, f"{overcast:.0%} overcast, {side} pixels across")
+            items = linked_year(folder, proxy.url, scenes, overcast)
+            measure(folder, proxy, items, grid, overcast)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Whole runs on real data. They check the pipeline; neither set has true old-growth labels."""
+"""Whole runs on real data. They check the pipeline; no set has true old-growth labels."""
 
 import numpy as np
 import pytest
@@ -79,3 +79,32 @@ def test_norway_runs_through_the_tuned_kernels_with_the_skill_of_plain_xgboost(
     assert rows[TreeScorer] > 5 * tiny.read_map(result, "probability").count()
     with rasterio.open(result.path / "dissimilarity.tif") as raster:
         assert rows[Applicability] == np.count_nonzero(raster.read_masks())
+
+
+def test_romania_and_ontario_need_no_word_on_fills_bands_or_datums(real_data, tmp_path):
+    romania = {
+        "year": 2018,
+        "grid": {"crs": "EPSG:3035", "resolution_m": 10},
+        "parcels": {
+            "path": "cells.gpkg",
+            "label": {"column": "label_2018", "positive": "old", "negative": "other"},
+        },
+        "layers": {"a": {"source": "sentinel2", "catalog": "items.json"}},
+    }
+    ontario = {
+        "grid": {"crs": "EPSG:26917", "resolution_m": 20},
+        "parcels": {
+            "path": "inventory_polygons.shp",
+            "label": {"column": "NUTRIENTS", "positive": "rich", "negative": ["poor", "medium"]},
+        },
+        "layers": {"a": {"source": "raster", "path": "mraster.tif"}},
+    }
+    scenes, lidar = (
+        Study.from_dict(settings | {"output": tmp_path / name}, real_data / name).cube(
+            progress=False
+        )["a"]
+        for name, settings in (("romania", romania), ("ontario", ontario))
+    )
+    assert 0.6 < scenes.sel(a_band="ndvi_p90").min(skipna=False) < 1
+    with rasterio.open(real_data / "ontario/mraster.tif") as raster:
+        np.testing.assert_array_equal(lidar, raster.read())

@@ -132,12 +132,11 @@ def measure_cases(
     rows, (drawn, taken) = cases.rows.load(store), fit.rows(store)
     train, owners = fit.table.stack(store).rows(drawn), np.flatnonzero(fit.weights).repeat(taken)
     aoa = load_reference(store, reference, "cpu")[0]
-    state = aoa.to_arrays()
-    used = state["weights"] > 0
+    scale = aoa.to_arrays()["scale"]
     for some, kept in cases.splits:
         known = train[kept[owners]]
-        nearest, _ = NearestRows(known[:, used], state["scale"]).query(rows[some][:, used])
-        table.loc[some, "dissimilarity"] = nearest / aoa.mean_distance_
+        nearest, _ = NearestRows(aoa.coordinates(known), scale).query(aoa.coordinates(rows[some]))
+        table.loc[some, "dissimilarity"] = aoa.index_at(nearest, rows[some])
         table.loc[some, "point_density"] = local_point_density(aoa, known, rows[some])
     return table
 

@@ -47,6 +47,10 @@ def find_news(config: Config, previous: Result) -> News | None:
     _check_year(config, previous)
     if saved and "context" not in config.model_fields_set:  # its default has not always been on
         config = config.model_copy(update={"context": previous.summary["settings"]["context"]})
+    origin_m = previous.summary["settings"]["grid"].get("origin_m")
+    if saved and origin_m and not config.grid.origin_m:  # grids have not always followed a layer
+        grid = config.grid.model_copy(update={"origin_m": tuple(origin_m)})
+        config = config.model_copy(update={"grid": grid})
     # Parcels that have only moved, as to a bucket for a schedule, are known by their content.
     edits = [key for key in config.edits(previous.summary["settings"]) if key != "parcels.path"]
     narrowed = _only_stored_layers(config, saved) if saved else config

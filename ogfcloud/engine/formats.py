@@ -71,6 +71,7 @@ def read_summary(result: Store) -> Any:
         for layer in summary["settings"]["layers"].values():
             if layer.get("categorical") is False:  # which was then the default
                 layer["categorical"] = None
+        summary["settings"]["grid"]["origin_m"] = [0.0, 0.0]
         summary |= {"inputs": {}, "origin": {"key": None, "year": None}}
         summary |= _hectares_of_format_1(summary) if "old_growth_ha" in summary else {}
     return summary

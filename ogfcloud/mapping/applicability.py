@@ -190,8 +190,7 @@ class Applicability(TransformerMixin, BaseEstimator):
             values = table.read(rows)
             valid = np.isfinite(values).all(axis=1)
             distance, nearest = self._search.query(self.coordinates(values[valid]))
-            least = np.where(self.unseen(values[valid]), self.threshold_ + 1, 0)
-            di[rows][valid] = np.maximum(distance / self.mean_distance_, least)
+            di[rows][valid] = self.index_at(distance, values[valid])
             index[rows][valid] = self._first[nearest]
 
         map_slices(search, table.length, CHUNK_ROWS)
@@ -200,6 +199,10 @@ class Applicability(TransformerMixin, BaseEstimator):
     def coordinates(self, rows: np.ndarray) -> np.ndarray:
         """The unscaled columns in which distances between (row, band) values are measured."""
         return self._columns(rows[:, self._weights > 0])[0]
+
+    def index_at(self, distance: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """The DI of (row, band) values that lie at these distances from the training data."""
+        return np.maximum(distance / self.mean_distance_, (self.threshold_ + 1) * self.unseen(rows))
 
     def unseen(self, rows: np.ndarray) -> np.ndarray:
         """A mask of the (row, band) values that hold a class which training never saw."""

@@ -112,3 +112,17 @@ def test_an_image_with_other_bands_is_refused_before_it_is_computed(image):
         aoa.dissimilarity(lazy[:2].drop_vars("band"))
     with pytest.raises(InputError, match="dimension `band`"):
         aoa.dissimilarity(image.rename(band="layer"))
+
+
+@pytest.mark.parametrize("weight", [0, 1])
+def test_class_codes_have_no_order_and_an_unseen_class_is_outside(weight):
+    def assess(codes):
+        train = TRAIN.assign(cover=np.resize(codes[:3], len(TRAIN)))
+        aoa = Applicability([1, 1, 1, weight], categorical=["cover"]).fit(train)
+        asked = TRAIN.assign(cover=np.resize(codes, len(TRAIN)))
+        return Applicability.from_arrays(aoa.to_arrays()).dissimilarity(asked), aoa.threshold_
+
+    di, threshold = assess([1, 2, 3, 4])
+    np.testing.assert_allclose(assess([900, 10, 20, 15])[0], di)
+    assert (di[3::4] > threshold).all()
+    assert (di[:3] == 0).all()

@@ -107,3 +107,11 @@ def read_tiles(source, grid, share_band=""):
         if near := [item for item in items if meets(item, reach)]:
             values[:, *grid.window(tile)] = source.read(near, layout, box).values
     return values
+
+
+def item_of(name, day, **assets):
+    """An item that lies everywhere. Each asset is an address, or its fields."""
+    assets = {key: one if isinstance(one, dict) else {"href": one} for key, one in assets.items()}
+    when = day if isinstance(day, dict) else {"datetime": f"{day}T09:00:00Z"}
+    basics = {"type": "Feature", "stac_version": "1.1.0", "geometry": None, "links": []}
+    return basics | {"id": name, "properties": when, "assets": assets}

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import xarray as xr
 import zarr
 
 from ogfcloud.errors import InputError, ReadError
@@ -94,3 +95,15 @@ def test_the_providers_tiles_and_its_version_2_come_with_the_lasting_choice(tmp_
     assert "will remove the NPY tiles" in note
     with pytest.raises(InputError, match=r"only for 2020.* lasting choice is `{source: tessera}`"):
         source.search(make_grid(), 2021)
+
+
+@pytest.mark.parametrize(("version", "chunks"), [(2, {"band": 50, "y": 70}), (3, {"x": 33})])
+def test_a_copy_in_any_layout_reads_as_the_store(store, tmp_path, version, chunks):
+    copy = tmp_path / "copy" / PAPER
+    zarr.open_group(copy, mode="w", zarr_format=version)
+    for zone in "utm34", "utm35":
+        part = xr.open_zarr(store / zone, consolidated=False, mask_and_scale=False).sel(time=[2020])
+        part = part.drop_encoding().transpose(..., "band").chunk(-1).chunk(chunks)
+        part.to_zarr(copy / zone, zarr_format=version, consolidated=False)
+    expected = read(Tessera(url=store), make_grid())
+    np.testing.assert_array_equal(read(Tessera(url=copy), make_grid()), expected)
