@@ -89,7 +89,7 @@ def test_romania_and_ontario_need_no_word_on_fills_bands_or_datums(real_data, tm
             "path": "cells.gpkg",
             "label": {"column": "label_2018", "positive": "old", "negative": "other"},
         },
-        "layers": {"a": {"source": "sentinel2", "catalog": "items.json"}},
+        "layers": {"a": {"source": "sentinel2", "catalog": "items.json", "bands": ["red", "nir"]}},
     }
     ontario = {
         "grid": {"crs": "EPSG:26917", "resolution_m": 20},
