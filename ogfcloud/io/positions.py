@@ -50,6 +50,11 @@ def anchor(geobox: GeoBox) -> tuple[Lattice, int, int]:
     return Lattice(str(geobox.crs), linear @ phase), first_row, first_column
 
 
+def are_aligned(one: GeoBox, other: GeoBox) -> bool:
+    """Whether two rasters have the same pixels wherever they meet."""
+    return anchor(one)[0].transform == anchor(other)[0].transform and one.crs == other.crs
+
+
 def pixel_size_m(geobox: GeoBox, latitude: float | None = None) -> float:
     """The side of a square as large as a pixel; for degrees, at the raster's middle by default."""
     crs = geobox.crs.proj  # type: ignore[union-attr]

@@ -47,24 +47,24 @@ class ScratchFile:
 class DayStack(ScratchFile):
     """A (day, input, y, x) float32 array, written by day and read by row."""
 
-    def __init__(self, days: int, inputs: int, width: int) -> None:
+    def __init__(self, inputs: int, width: int) -> None:
         super().__init__()
-        self._days, self._row_shape = days, (inputs, width)
+        self._row_shape = inputs, width
         self._starts: dict[int, int] = {}
-        self.row_bytes = 4 * days * inputs * width
-        """The size of one row, with all days."""
+
+    @property
+    def days(self) -> list[int]:
+        """The days that have any value, in order."""
+        return sorted(self._starts)
 
     def write(self, day: int, observation: np.ndarray) -> None:
-        """Keep one day's (input, y, x). A day with no value takes no room."""
+        """Keep one day's (input, y, x). A day with no value is left out."""
         if not np.isnan(observation).all():
             self._starts[day] = self.append(observation.astype("f4", copy=False).swapaxes(0, 1))
 
     def read(self, rows: slice) -> np.ndarray:
-        """All days of some rows."""
-        stack = np.empty((self._days, rows.stop - rows.start, *self._row_shape), np.float32)
-        for day, by_row in enumerate(stack):
-            if day in self._starts:
-                self.read_into(by_row, self._starts[day] + rows.start * by_row[0].nbytes)
-            else:
-                by_row.fill(np.nan)
+        """Some rows of all `days`."""
+        stack = np.empty((len(self._starts), rows.stop - rows.start, *self._row_shape), np.float32)
+        for day, by_row in zip(self.days, stack, strict=True):
+            self.read_into(by_row, self._starts[day] + rows.start * by_row[0].nbytes)
         return stack.swapaxes(1, 2)

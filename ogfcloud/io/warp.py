@@ -10,7 +10,7 @@ from affine import Affine
 from odc.geo.geobox import GeoBox
 
 from ogfcloud.features import resample
-from ogfcloud.io.positions import Lattice, Positions, anchor, locate, pixel_size_m
+from ogfcloud.io.positions import Lattice, Positions, anchor, are_aligned, locate, pixel_size_m
 
 Resampling = Literal["nearest", "bilinear", "average", "mode"]
 Method = Literal[Resampling, "surface", "share"]
@@ -113,6 +113,8 @@ def warp(image: Image, window: GeoBox, locator: Locator = locate) -> np.ndarray:
     """
     fill = np.nan if image.dtype == "float32" else 0
     out = np.full((image.bands, *window.shape), fill, image.dtype)
+    if are_aligned(image.geobox, window):
+        return _copy(image, window, out)
     for part in parts(image.geobox, window, image.method, image.bands * out.itemsize, locator):
         part.resample(image.read(*part.source), out)
     return out
@@ -213,6 +215,18 @@ class Patchwork:
         for k in np.flatnonzero((lows < highs).all(axis=1)).tolist():
             own = spans(lows[k] - self._starts[k], highs[k] - self._starts[k])
             yield k, own, spans(lows[k] - start, highs[k] - start)
+
+
+def _copy(image: Image, window: GeoBox, out: np.ndarray) -> np.ndarray:
+    """Fill a window whose cells are an image's pixels, which no method would change."""
+    top, left = np.subtract(anchor(window)[1:], anchor(image.geobox)[1:]).tolist()
+    row_bytes = max(image.bands * out.itemsize, _WORK_BYTES) * window.width
+    step, whole = max(BLOCK_BYTES // row_bytes, 1), Patchwork([image.geobox])
+    for first in range(0, window.height, step):
+        rows = slice(top + first, top + min(first + step, window.height))
+        for _, own, place in whole.overlaps(rows, slice(left, left + window.width)):
+            out[:, first:][:, *place] = image.read(*own)
+    return out
 
 
 def _reach(method: Method, positions: Positions) -> np.ndarray | float:

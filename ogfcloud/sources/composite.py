@@ -145,7 +145,8 @@ class Composite(Source):
 
     def reduce(self, stack: np.ndarray, days: Sequence[date], layout: Layout) -> np.ndarray:
         """Turn observations (day, input, y, x) into the layer's bands (output, y, x)."""
-        return quantiles(stack, [0.5])[0]
+        # A `DayStack` lies in memory row by row, and in that order needs no copy.
+        return quantiles(stack.swapaxes(1, 2), [0.5])[0].swapaxes(0, 1)
 
     def search(self, grid: Grid, year: int | None) -> list[pystac.Item]:
         usual, dates = self.usual_collections, self._dates(year)
@@ -202,14 +203,15 @@ class Composite(Source):
         inputs = len(items[0].properties[PLANES])
         row_bytes = len(days) * inputs * geobox.width * 4
         step = max(STACK_BYTES // row_bytes, 1)
-        values = np.empty((len(layout.bands), *geobox.shape), np.float32)
+        values = np.full((len(layout.bands), *geobox.shape), np.nan, np.float32)
         counts = np.empty((1, *geobox.shape), np.float32)
         faults: set[Fault] = set()
         for top in range(0, geobox.height, step):
             rows = slice(top, min(top + step, geobox.height))
-            with closing(DayStack(len(days), inputs, geobox.width)) as stack:
+            with closing(DayStack(inputs, geobox.width)) as stack:
                 counts[0, rows] = self._fill(stack, groups, layout, geobox[rows, :], faults)
-                self._reduce_into(values[:, rows], stack, days, layout)
+                if seen := [days[k] for k in stack.days]:
+                    self._reduce_into(values[:, rows], stack, seen, layout)
         return Patch(values, quality=counts, faults=frozenset(faults))
 
     def _reduce_into(
@@ -218,7 +220,7 @@ class Composite(Source):
         def reduce(rows: slice) -> None:
             out[:, rows] = self.reduce(stack.read(rows), days, layout)
 
-        map_slices(reduce, out.shape[1], max(_REDUCE_BYTES // stack.row_bytes, 1))
+        map_slices(reduce, out.shape[1], max(_REDUCE_BYTES // stack.read(slice(0, 1)).nbytes, 1))
 
     def _fill(
         self,

@@ -19,9 +19,9 @@ from ogfcloud.features.resample import sum_by_class
 from ogfcloud.features.windows import MovingWindow
 from ogfcloud.grid import Grid
 from ogfcloud.io.items import area_in_degrees, file_items, meets, open_files, refuse_idle_files
-from ogfcloud.io.positions import Positions, anchor
+from ogfcloud.io.positions import Positions
 from ogfcloud.io.rasters import Band
-from ogfcloud.io.warp import Image, Patchwork, parts, warp_mosaic
+from ogfcloud.io.warp import Image, parts, warp_mosaic
 from ogfcloud.sources.base import Layout, Nodata, Patch, Source, overrule
 
 MAX_CODE = 65_535
@@ -142,8 +142,8 @@ class Reading:
             margin = math.ceil(np.nanmax(part.positions.sizes) / 4) + 1
             pixels = raster[part.source].pad(margin)
             block = Block(
-                _pixels_of(self.first, pixels),
-                _pixels_of(self.second, pixels) if self.second else None,
+                warp_mosaic(self.first, pixels)[0],
+                warp_mosaic(self.second, pixels)[0] if self.second else None,
                 (part.corner[0] - margin, part.corner[1] - margin),
                 part.positions,
                 part.target,
@@ -299,16 +299,3 @@ def _find(
     if not any(meets(item, area) for item, _ in found):
         raise InputError(f"{some(paths)} only borders the study area. Give files that cover it.")
     return [item for item, _ in found], found[0][1].geobox
-
-
-def _pixels_of(images: Sequence[Image], pixels: GeoBox) -> np.ndarray:
-    """A mosaic's values on some pixels: copied if it is aligned with them, else the nearest."""
-    if any(anchor(image.geobox)[0] != anchor(pixels)[0] for image in images):
-        return warp_mosaic(images, pixels)[0]
-    patchwork = Patchwork([image.geobox for image in images])
-    top, left = np.subtract(anchor(pixels)[1:], anchor(patchwork.geobox)[1:]).tolist()
-    block = slice(top, top + pixels.height), slice(left, left + pixels.width)
-    out = np.full(pixels.shape, np.nan, np.float32)
-    for k, own, place in patchwork.overlaps(*block):
-        np.copyto(out[place], images[k].read(*own)[0], where=np.isnan(out[place]))
-    return out

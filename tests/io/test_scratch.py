@@ -11,10 +11,11 @@ from ogfcloud.io import scratch
 def test_days_come_back_by_row_in_whatever_order_they_were_written():
     values = np.random.default_rng(0).random((4, 3, 7, 5), "float32")
     values[1] = np.nan
-    stack = scratch.DayStack(4, 3, 5)
+    stack = scratch.DayStack(3, 5)
     for day in 3, 1, 0, 2:
         stack.write(day, values[day])
-    np.testing.assert_array_equal(stack.read(slice(2, 6)), values[:, :, 2:6])
+    assert stack.days == [0, 2, 3]
+    np.testing.assert_array_equal(stack.read(slice(2, 6)), values[stack.days, :, 2:6])
     assert stack.view(values.dtype).size == 3 * values[0].size, "the empty day takes no room"
 
 
