@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from io import BytesIO
+from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from uuid import uuid4
@@ -32,6 +33,7 @@ from ogfcloud.engine.store import Store
 from ogfcloud.features.embeddings import to_values
 from ogfcloud.grid import Grid
 from ogfcloud.io.items import area_in_degrees
+from ogfcloud.io.remote import map_requests
 from ogfcloud.sources.alphaearth import AlphaEarth, block_of
 from ogfcloud.sources.base import Patch
 from ogfcloud.sources.embedding import Embedding
@@ -73,8 +75,15 @@ def read_zarr(item: pystac.Item, grid: Grid) -> Stored:
     transform = Affine(*zone.attrs["spatial:transform"])  # type: ignore[misc]
     raster = GeoBox(tuple(zone.attrs["spatial:shape"]), transform, zone.attrs["proj:code"])
     window, time = needed(raster, grid), tessera.YEARS.index(YEAR)
-    with zarr.config.set({"async.concurrency": 32}):
-        return zone["embeddings"][time, :, *window], zone["scales"][time, *window], raster[window]
+    # zarr asks for a shard's chunks in turn, so each row of chunks gets a thread.
+    (rows, columns), arrays = window, [zone["embeddings"], zone["scales"]]
+    edges = [rows.start, *range(rows.start // 32 * 32 + 32, rows.stop, 32), rows.stop]
+
+    def read(array: zarr.Array) -> np.ndarray:
+        strips = map_requests(lambda span: array[time, ..., slice(*span), columns], pairwise(edges))
+        return np.concatenate(strips, axis=-2)
+
+    return *map_requests(read, arrays), raster[window]
 
 
 def read_npy(item: pystac.Item, grid: Grid) -> Stored:

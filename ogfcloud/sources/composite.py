@@ -59,7 +59,7 @@ OVERPASS = "ogfcloud:overpass"
 """Item property that keeps apart the observations of one day, for a sensor that has several."""
 
 _REDUCE_BYTES = 4 * 2**20  # keeps what a reduction works out on the way in the processor's cache
-REMOTE_READERS = 4  # these mostly wait, so they do not count as cores
+REMOTE_READERS = 4  # for each core, as they mostly wait
 
 
 class Mask(Settings):
@@ -243,7 +243,7 @@ class Composite(Source):
 
         local = all(is_local(asset.href) for asset in first.assets.values())
         counts = np.zeros(window.shape.yx, np.float32)
-        with ThreadPoolExecutor(cores() if local else REMOTE_READERS) as pool:
+        with ThreadPoolExecutor(cores() * (1 if local else REMOTE_READERS)) as pool:
             for complete in pool.map(fill, range(len(groups))):
                 counts += complete
         return counts
