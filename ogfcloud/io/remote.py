@@ -67,7 +67,8 @@ def sign_planetary_computer(href: str) -> str:
     >>> sign_planetary_computer("https://example.org/a.tif")
     'https://example.org/a.tif'
     """
-    if not href.startswith(WEB) or urlsplit(href).query:
+    parts = urlsplit(href)
+    if not parts.netloc.endswith(".blob.core.windows.net") or parts.query:
         return href
     import planetary_computer
 

@@ -1,7 +1,7 @@
 """A faster way to the pixels of tiled GeoTIFFs: fsspec fetches tiles, and tifffile unpacks them.
 
-GDAL only says what they mean. It makes a request more for each file, asks for each band's tiles
-in turn, and takes twice as long to unpack them.
+GDAL only says what they mean. It makes a request more for each file, and asks for each band's tiles
+in turn. docs/performance.md has what that costs.
 """
 
 import copy

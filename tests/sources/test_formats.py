@@ -97,7 +97,7 @@ def store(folder, rng, place, form):
             if marking == "alpha":
                 file.colorinterp = [*file.colorinterp[:-1], ColorInterp.alpha]
             for index, text in enumerate(names if driver == "netCDF" else (), start=1):
-                file.update_tags(index, NETCDF_VARNAME=text)
+                file.update_tags(index, NETCDF_VARNAME=text, units=unit)
         rasterio.shutil.copy(plain, path, driver=driver, **options)
         return str(path)
 
