@@ -16,12 +16,13 @@ from ogfcloud.core.run import Run
 from ogfcloud.core.stage import Outputs, Stage, Values
 from ogfcloud.errors import InputError, suggest
 from ogfcloud.result import Result
-from ogfcloud.stages.aoa import Aoa, ParcelAoa, assess_applicability, assess_parcels
-from ogfcloud.stages.area import ParcelMap, count_hectares, refit_replicates
+from ogfcloud.stages.aoa import Aoa, assess_applicability
+from ogfcloud.stages.area import map_replicates, refit_replicates
 from ogfcloud.stages.change import compare
 from ogfcloud.stages.cube import build_cube
 from ogfcloud.stages.estimate import estimate_area
-from ogfcloud.stages.ground import find_forest, find_parcels
+from ogfcloud.stages.ground import find_forest, find_ground
+from ogfcloud.stages.hectares import ClassedMap, count_hectares
 from ogfcloud.stages.map import Map, map_ground, map_likelihood
 from ogfcloud.stages.model import fit_model
 from ogfcloud.stages.parcels import label_parcels
@@ -34,6 +35,7 @@ from ogfcloud.stages.saved import (
     load_saved_model,
     load_saved_replicates,
 )
+from ogfcloud.stages.travel import measure_on_new_labels
 from ogfcloud.stages.validate import validate
 
 STAGES = [
@@ -44,23 +46,24 @@ STAGES = [
     Stage("table", label_presences),
     Stage("validate", validate),
     Stage("model", fit_model),
-    Stage("map", find_parcels),
+    Stage("map", find_ground),
     Stage("map", map_ground),
     Stage("map", map_likelihood),
     Stage("area", estimate_area),
     Stage("area", load_saved_calibration),
     Stage("area", refit_replicates),
     Stage("area", load_saved_replicates),
-    Stage("area", count_hectares),
+    Stage("skill", measure_on_new_labels),
     Stage("aoa", assess_applicability),
-    Stage("aoa", assess_parcels),
+    Stage("hectares", count_hectares),
+    Stage("hectares", map_replicates),
     Stage("region", map_region),
     Stage("change", compare),
 ]
 REPORT = "report"
 """The last stage, which publishes the outputs of all others."""
 
-_MAPS = (Map, ParcelMap, Aoa, ParcelAoa)
+_MAPS = (Map, ClassedMap, Aoa)
 """The outputs of a stage that takes none of these stay true wherever the model is applied."""
 
 
@@ -69,13 +72,22 @@ StudyInputs = ParcelInputs | PresenceInputs
 
 def read_inputs(config: Config) -> StudyInputs:
     """A study's inputs, of the kind that its labels call for."""
+    if config.from_result:
+        saved = SavedModel.at(config.from_result)
+        return ParcelInputs(saved.narrow(config), source=saved.result)
     return (PresenceInputs if config.presences else ParcelInputs)(config)
+
+
+def borrowed(inputs: Inputs) -> SavedModel | None:
+    """The model that `from_result` gives to a study's stages."""
+    source = inputs.source if isinstance(inputs, ParcelInputs) else None
+    return SavedModel(source, travels=True) if source else None
 
 
 def check(inputs: Inputs, saved: SavedModel | None = None) -> None:
     """Find every mistake that can be known before the heavy work."""
     check_models(inputs.config)
-    if saved:
+    if (saved := saved or borrowed(inputs)) and isinstance(inputs, ParcelInputs):
         saved.check(inputs)
     else:
         inputs.check()
@@ -88,7 +100,7 @@ def check(inputs: Inputs, saved: SavedModel | None = None) -> None:
 
 def schedule(inputs: Inputs, *given: object, until: str = REPORT) -> list[Stage]:
     """The stages that run, with each analysis as early as what it takes is there."""
-    kinds: set[type] = {Run, type(inputs), *map(type, given)}
+    kinds: set[type] = {Run, type(inputs), *map(type, filter(None, [*given, borrowed(inputs)]))}
     waiting, stages = _analyses(inputs.config), []
     for stage in STAGES:
         learns = stage.gives and issubclass(stage.gives, Labels)
@@ -106,7 +118,8 @@ def schedule(inputs: Inputs, *given: object, until: str = REPORT) -> list[Stage]
 
 def compute(run: Run, stages: Iterable[Stage], *given: object) -> tuple[Values, Outputs]:
     """Run stages, and return their values and their outputs."""
-    values, outputs, of_model = Values([run, run.inputs, *given]), Outputs(), Outputs()
+    values = Values([run, run.inputs, *given, borrowed(run.inputs)])
+    outputs, of_model = Outputs(), Outputs()
     for stage in stages:
         run.lease.check_now_and_then()
         run.progress.begin(stage.name)
@@ -141,6 +154,7 @@ def _carried(of_model: Outputs) -> dict[str, object]:
         "notes": of_model.notes,
         "tables": [name for name in of_model.tables if name != "layers"],
         "parcels": list(of_model.parcels),
+        "vectors": list(of_model.vectors),
     }
 
 

@@ -108,12 +108,38 @@ class Result:
                 f"{self.path} is a presence-only result, which has no parcels. Its drawn cells "
                 'are in `table("samples")` and samples.gpkg.'
             )
-        with tempfile.TemporaryDirectory() as folder:  # GDAL warns of a GeoPackage with no name
-            file = Path(folder, "parcels.gpkg")
-            file.write_bytes(self.read(file.name))
-            parcels = gpd.read_file(file, layer="parcels")
+        if not self.has_parcels:
+            raise InputError(f"{self.path} has no parcels. Its `patches` are the ranked stands.")
         # A GeoPackage's integers and booleans come back as floats if any is missing.
-        return parcels.astype(self.summary["parcel_types"])
+        return self.vector("parcels").astype(self.summary["parcel_types"])
+
+    @property
+    def has_parcels(self) -> bool:
+        """Whether parcels are the units of its map."""
+        return "parcels" in self.summary
+
+    @cached_property
+    def patches(self) -> gpd.GeoDataFrame:
+        """Connected old-growth, best first, with its area, probability, position and zones."""
+        if "patches" not in self.summary:
+            raise InputError(f"{self.path} has no patches: it is presence-only, or of format 1.")
+        return self.vector("patches")
+
+    @cached_property
+    def labels(self) -> gpd.GeoDataFrame:
+        """The study's labelled parcels or plots."""
+        if "plots" in self.summary:
+            return self.vector("labels")
+        if self.has_parcels:
+            return self.parcels.dropna(subset="label")
+        return gpd.GeoDataFrame({"label": []}, geometry=[])
+
+    def vector(self, name: str) -> gpd.GeoDataFrame:
+        """One of the result's GeoPackages, such as `zones`."""
+        with tempfile.TemporaryDirectory() as folder:  # GDAL warns of a GeoPackage with no name
+            file = Path(folder, f"{name}.gpkg")
+            file.write_bytes(self.read(file.name))
+            return gpd.read_file(file, layer=name)
 
     @property
     def held_out(self) -> pd.DataFrame:

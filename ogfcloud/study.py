@@ -61,13 +61,13 @@ class Study:
             return cls(unpack(store, path, folder))
 
     def labels(self) -> gpd.GeoDataFrame:
-        """All parcels in the grid's CRS: `parcel_id`, `label` (1, 0 or missing) and `geometry`."""
+        """The parcels or plots in the grid's CRS, with their ids and `label` (1, 0 or missing)."""
         if self.config.presences:
             raise InputError(
                 "A study with `presences` draws its samples as it runs. Run it, then read the "
                 'result\'s `table("samples")`.'
             )
-        return ParcelInputs(self.config).parcels.frame
+        return ParcelInputs(self.config).labels.frame
 
     def plan(self, *, worker_gb: float | None = None) -> Plan:
         """Check the inputs, read a sample of each layer, and estimate the work. Writes nothing.

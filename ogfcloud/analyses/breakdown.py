@@ -55,7 +55,7 @@ class Breakdown(Analysis):
             for (candidate, km), scores in validation.scores.items()
             for name, rows in folds.items()
         )
-        if (groups := find_strata(run, inputs.parcels.frame, cube, labels)).empty:
+        if (groups := find_strata(run, inputs.labels.frame, cube, labels)).empty:
             return Outputs(tables={"fold_metrics": by_fold})
         by_stratum = {
             key: skill_by_stratum(training.labels, scores, groups, zones=labels.zones)

@@ -10,7 +10,7 @@ import pandas as pd
 import shapely
 
 from ogfcloud.analyses.base import Analysis
-from ogfcloud.analyses.drivers import Draw, draw_pixels
+from ogfcloud.analyses.drivers import PIXELS_PER_PARCEL, draw_pixels
 from ogfcloud.core.fitting import (
     Fit,
 )
@@ -31,6 +31,7 @@ from ogfcloud.report.numbers import buffer, count, percent
 from ogfcloud.report.pictures import BLUE, GREY, INK, RED, chart, line_style, to_png
 from ogfcloud.report.tables import csv_path
 from ogfcloud.result import Result
+from ogfcloud.stages.ground import ground_in
 from ogfcloud.stages.model import FittedModel, reference_task
 from ogfcloud.stages.parcels import ParcelLabels
 from ogfcloud.validation.buffers import nearest_distances
@@ -40,7 +41,7 @@ from ogfcloud.validation.jackknife import jackknife_skill
 MOST_CASES = 2000
 """Of each group. A share of that many is right to about 2 points."""
 DI_BINS = 5
-_GROUPS = {"mapped": "Unlabelled parcels", "region": "The AOA's area"}
+_GROUPS = {"mapped": "The mapped ground", "region": "The AOA's area"}
 _WORTH_SAYING = 0.01
 _MEASURES = {"distance_km": ("in space", " km"), "dissimilarity": ("in features (DI)", "")}
 
@@ -62,9 +63,8 @@ class Difficulty(Analysis):
         ground: Ground,
     ) -> Outputs:
         """Compare the tests with the map, in space and in features."""
-        bands = {tile: cube.tile(tile, model.layers) for tile in ground.tiles}  # without context
-        drawn = draw_pixels(run, ground, bands)
-        (final,), cases = model.finals, _cases(run, inputs, labels, validation, *drawn)
+        (final,) = model.finals
+        cases = _cases(run, inputs, labels, validation, *_drawn(run, inputs, cube, model, ground))
         # A coarser grid's reference is of averaged cells, with which pixels cannot be compared.
         (of_pixels,) = run.compute([reference_task(run, final, [])])
         found = run.gather(
@@ -141,38 +141,57 @@ def measure_cases(
     return table
 
 
+def _drawn(
+    run: Run, inputs: ParcelInputs, cube: Cube, model: FittedModel, ground: Ground
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """A pixel of each label, and of each unlabelled parcel or else some of all the ground."""
+
+    def pixels_of(own: Ground, shapes: np.ndarray | None) -> pd.DataFrame:
+        bands = {tile: cube.tile(tile, model.layers) for tile in own.tiles}  # without context
+        most = MOST_CASES if shapes is None else PIXELS_PER_PARCEL
+        refs, pixels = draw_pixels(run, own, bands, most)
+        first = pixels if shapes is None else pixels[pixels["rank"] == 0]
+        first, draws = first.sort_values("lot"), run.load(refs)  # not by row order
+        places = np.vstack([one.places for one in draws])[first.index]
+        return first.assign(
+            row=list(np.vstack([one.rows for one in draws])[first.index]),
+            shape=shapely.points(places) if shapes is None else shapes[first["parcel"]],
+        )
+
+    # Buffers are measured from the shapes that training pixels were taken from.
+    shapes = inputs.labels.training_shapes
+    if not run.config.labels:
+        pixels = pixels_of(ground, shapes)
+        return pixels, pixels
+    units = inputs.parcels.training_shapes if inputs.parcels else None
+    mapped = pixels_of(ground, units).assign(parcel=-1)
+    return pixels_of(ground_in(run, cube, shapes), shapes), mapped
+
+
 def _cases(
     run: Run,
     inputs: ParcelInputs,
     labels: ParcelLabels,
     validation: Validation,
-    draws: list[Ref[Draw]],
-    pixels: pd.DataFrame,
+    of_labels: pd.DataFrame,
+    of_ground: pd.DataFrame,
 ) -> dict[tuple[str, float], Cases]:
-    """By group and buffer: test parcels, mapped parcels that trained nothing, and a wider area."""
+    """By group and buffer: tested labels, mapped ground that trained nothing, and a wider area."""
     training, labelled, seed = labels.training, labels.samples.index, run.config.seed
-    first = pixels[pixels["rank"] == 0].sort_values("lot")  # not by row order
-    rows = np.vstack([one.rows for one in run.load(draws)])
-    # Buffers are measured from the shapes that training pixels were taken from.
-    shapes = inputs.parcels.frame.geometry.to_numpy().copy()
-    shapes[labelled] = inputs.parcels.training_shapes[labelled]
 
-    def draw(among: pd.Series) -> tuple[np.ndarray, Cases]:
-        drawn = first[among].sample(min(MOST_CASES, among.sum()), random_state=seed)
-        parcels = drawn["parcel"].to_numpy()
-        whole = [(parcels >= 0, training.folds > 0)]
-        return parcels, Cases(
-            put(run.store, shapes[parcels]), put(run.store, rows[drawn.index]), whole
-        )
+    def draw(among: pd.DataFrame) -> tuple[np.ndarray, Cases]:
+        drawn = among.sample(min(MOST_CASES, len(among)), random_state=seed)
+        whole = [(np.ones(len(drawn), bool), training.folds > 0)]
+        shapes, rows = put(run.store, drawn["shape"].to_numpy()), np.vstack(drawn["row"])
+        return drawn["parcel"].to_numpy(), Cases(shapes, put(run.store, rows), whole)
 
-    tested, cases = first["parcel"].isin(labelled), {}
-    parcels, tests = draw(tested)
+    (parcels, tests), cases = draw(of_labels[of_labels["parcel"].isin(labelled)]), {}
     folds = training.folds[labelled.get_indexer(parcels)]
     for km in [km for one, km in validation.complete if one == validation.chosen]:
         splits = [(folds == k, training.without(k, km)) for k in np.unique(folds)]
         cases["test", km] = replace(tests, splits=splits)
-    if not tested.all():
-        cases["mapped", np.nan] = draw(~tested)[1]
+    if len(untrained := of_ground[~of_ground["parcel"].isin(labelled)]):
+        cases["mapped", np.nan] = draw(untrained)[1]
     if run.config.aoa.area:
         area = gpd.GeoSeries([inputs.aoa_grid.area])
         points = shapely.get_parts(area.sample_points(MOST_CASES, rng=seed).to_numpy())

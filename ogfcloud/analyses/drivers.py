@@ -34,7 +34,7 @@ class Drivers(Analysis):
 
     def run(self, run: Run, inputs: ParcelInputs, model: MapModel, mapped: Map) -> Outputs:
         """Average the Shapley values of each parcel's drawn pixels."""
-        if not issubclass(MODELS[model.kind], BoostedTrees):
+        if not (inputs.parcels and issubclass(MODELS[model.kind], BoostedTrees)):
             return Outputs()
         draws, pixels = draw_pixels(run, mapped.ground, mapped.imagery)
         layers = next(iter(mapped.imagery.values())).layers
@@ -58,36 +58,40 @@ class Draw:
 
     parcels: np.ndarray
     lots: np.ndarray
+    places: np.ndarray
+    """(pixel, 2): x and y."""
     rows: np.ndarray
     """(pixel, band), with any context that the tile adds."""
 
 
 def draw_pixels(
-    run: Run, ground: Ground, imagery: dict[Tile, CubeTile]
+    run: Run, ground: Ground, imagery: dict[Tile, CubeTile], most: int = PIXELS_PER_PARCEL
 ) -> tuple[list[Ref[Draw]], pd.DataFrame]:
     """A few pixels of every mapped parcel: always the same ones, however the grid is tiled.
 
     Returns each tile's draw, and the `parcel`, `lot` and `rank` of the pixels that are kept, by
     their positions among all draws' rows.
     """
-    draws = run.compute(draw_in(imagery[t], ref) for t, ref in ground.tiles.items())
+    draws = run.compute(draw_in(imagery[t], ref, most) for t, ref in ground.tiles.items())
     parts = run.load(draws, "parcels", "lots")
     parcels, lots = (
         np.concatenate([p.parcels for p in parts]),
         np.concatenate([p.lots for p in parts]),
     )
-    return draws, _first(parcels, lots)
+    return draws, _first(parcels, lots, most)
 
 
 @task
-def draw_in(store: Store, tile: CubeTile, ground: Ref[GroundTile]) -> Draw:
+def draw_in(store: Store, tile: CubeTile, ground: Ref[GroundTile], most: int) -> Draw:
     """Draw in one tile."""
     owners = ground.load(store).owners
     lots = tile.lots(owners >= 0)
-    drawn, wanted = np.sort(_first(owners[owners >= 0], lots).index), np.zeros(owners.shape, bool)
+    drawn = np.sort(_first(owners[owners >= 0], lots, most).index)
+    wanted = np.zeros(owners.shape, bool)
     wanted.flat[np.flatnonzero(owners >= 0)[drawn]] = True
     rows = np.vstack([batch for _, batch in tile.batches(store, wanted)])
-    return Draw(owners[wanted], lots[drawn], rows)
+    places = tile.geobox.transform @ (np.nonzero(wanted)[::-1] + np.array(0.5))
+    return Draw(owners[wanted], lots[drawn], np.column_stack(places), rows)
 
 
 @task
@@ -99,10 +103,10 @@ def explain_draw(
     return shapley_values(trees, draw.load(store).rows, groups)
 
 
-def _first(parcels: np.ndarray, lots: np.ndarray) -> pd.DataFrame:
+def _first(parcels: np.ndarray, lots: np.ndarray, most: int) -> pd.DataFrame:
     order = np.lexsort([lots, parcels])
     ranks = np.arange(len(order)) - np.searchsorted(parcels[order], parcels[order])
     pixels = pd.DataFrame(
         {"parcel": parcels[order], "lot": lots[order], "rank": ranks}, index=order
     )
-    return pixels[ranks < PIXELS_PER_PARCEL]
+    return pixels[ranks < most]

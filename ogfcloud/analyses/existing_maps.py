@@ -19,8 +19,8 @@ from ogfcloud.analyses.other_maps import (
     threshold_of,
 )
 from ogfcloud.analyses.scores import histogram
-from ogfcloud.core.ground import GroundTile, UnitSums, add_up, mean_of
-from ogfcloud.core.inputs import Inputs
+from ogfcloud.core.ground import Ground, GroundTile, UnitSums, add_up, mean_of
+from ogfcloud.core.inputs import Inputs, ParcelInputs
 from ogfcloud.core.run import Run
 from ogfcloud.core.stage import Outputs
 from ogfcloud.cube.shapes import pixel_owners
@@ -36,7 +36,8 @@ from ogfcloud.report.numbers import buffer, count, estimate, hectares, percent, 
 from ogfcloud.report.sections.skill import OTHER_METRICS
 from ogfcloud.report.tables import csv_path, of_mapped
 from ogfcloud.result import Result
-from ogfcloud.stages.area import ParcelMap
+from ogfcloud.stages.ground import ground_in
+from ogfcloud.stages.hectares import ClassedMap
 from ogfcloud.stages.map import Map
 from ogfcloud.stages.parcels import ParcelLabels
 from ogfcloud.validation.jackknife import skill_by_stratum, skill_intervals
@@ -64,12 +65,21 @@ class ExistingMaps(Analysis):
                 check_map(inputs, settings)
 
     def run(
-        self, run: Run, cube: Cube, labels: ParcelLabels, mapped: Map, classed: ParcelMap
+        self,
+        run: Run,
+        inputs: ParcelInputs,
+        cube: Cube,
+        labels: ParcelLabels,
+        mapped: Map,
+        classed: ClassedMap,
     ) -> Outputs:
         """Give each table a block of rows for each map."""
-        groups, found = find_strata(run, classed.parcels, cube, labels), {}
+        groups, found = find_strata(run, inputs.labels.frame, cube, labels), {}
         for name, settings in self.existing_maps.items():
-            scores = _read(run, settings, labels, mapped)
+            scores = _read(run, settings, cube, labels, mapped.ground)
+            if run.config.labels:  # which need not lie on the mapped ground
+                own = ground_in(run, cube, inputs.labels.training_shapes)
+                scores = scores._replace(tested=_read(run, settings, cube, labels, own).tested)
             found[name] = _compare(scores, labels, classed.parcels) | _skill_of(
                 scores, labels, groups
             )
@@ -100,7 +110,8 @@ class ExistingMaps(Analysis):
         )
         yield _skill(result)
         yield _areas(result, maps)
-        yield _agreement(result.table("existing_agreement"))
+        if "existing_agreement" in result.tables:
+            yield _agreement(result.table("existing_agreement"))
         if "existing_strata" in result.tables:
             yield _strata(result)
         bins, file = result.table("existing_histograms"), csv_path("existing_histograms")
@@ -150,10 +161,12 @@ def sum_existing(
     return ExistingTile(ground.units, sums, tested.units, tested_sums)
 
 
-def _read(run: Run, settings: ExistingMap, labels: ParcelLabels, mapped: Map) -> _Scores:
-    ground, pixels, threshold = mapped.ground, labels.training.pixels, threshold_of(settings)
+def _read(
+    run: Run, settings: ExistingMap, cube: Cube, labels: ParcelLabels, ground: Ground
+) -> _Scores:
+    pixels, threshold = labels.training.pixels, threshold_of(settings)
     parts = run.gather(
-        sum_existing(other, mapped.imagery[tile], ground.tiles[tile], labels.shapes, threshold)
+        sum_existing(other, cube.tile(tile, ()), ground.tiles[tile], labels.shapes, threshold)
         for tile, other in map_tiles(run, settings, ground.tiles).items()
     )
     sums, blank, positive, fractional = add_up(parts, 4, len(ground.pixels))
@@ -163,31 +176,35 @@ def _read(run: Run, settings: ExistingMap, labels: ParcelLabels, mapped: Map) ->
         tested=tested / pixels,
         threshold=threshold,
         continuous=bool(fractional.any()),
-        positive_ha=positive.sum() * mapped.grid.cell_ha,
+        positive_ha=positive.sum() * cube.grid.cell_ha,
         no_data_share=blank.sum() / ground.pixels.sum(),
     )
 
 
 def _compare(
-    scores: _Scores, labels: ParcelLabels, parcels: pd.DataFrame
+    scores: _Scores, labels: ParcelLabels, parcels: pd.DataFrame | None
 ) -> dict[str, pd.DataFrame]:
     classes, theirs = labels.training.labels, scores.mapped >= scores.threshold
     overview = {
         "kind": "continuous" if scores.continuous else "binary",
         "threshold": scores.threshold,
-        "old_growth_ha": parcels["mapped_ha"][theirs].sum(),
+        "old_growth_ha": scores.positive_ha
+        if parcels is None
+        else parcels["mapped_ha"][theirs].sum(),
         "old_growth_pixel_ha": scores.positive_ha,
         "no_data_share": scores.no_data_share,
         "overlap": overlap_coefficient(classes, scores.tested),
     }
-    return {
+    tables = {
         "existing_maps": pd.DataFrame([overview]),
-        "existing_scores": parcels[["parcel_id"]].assign(
-            score=scores.mapped, tested_score=pd.Series(scores.tested, labels.samples.index)
-        ),
         "existing_histograms": score_histogram(classes, scores.tested),
-        "existing_agreement": agreement(parcels, theirs),
     }
+    if parcels is None:
+        return tables
+    own = parcels[["parcel_id"]].assign(score=scores.mapped)
+    if "parcel_id" in labels.samples:
+        own["tested_score"] = pd.Series(scores.tested, labels.samples.index)
+    return tables | {"existing_scores": own, "existing_agreement": agreement(parcels, theirs)}
 
 
 def _skill_of(
@@ -217,7 +234,7 @@ def _skill(result: Result) -> Table:
 
 def _areas(result: Result, maps: pd.DataFrame) -> Table:
     ours = {
-        "threshold": result.summary["parcel_threshold"],
+        "threshold": result.summary.get("parcel_threshold", result.summary["pixel_threshold"]),
         "old_growth_ha": result.summary["classified_ha"],
         "old_growth_pixel_ha": result.summary["old_growth_pixel_ha"],
     }
@@ -225,7 +242,7 @@ def _areas(result: Result, maps: pd.DataFrame) -> Table:
     cells = {
         "Map": rows["map"],
         "Threshold": rows["threshold"].map(score),
-        "Hectares by parcel": rows["old_growth_ha"].map(hectares),
+        "Hectares": rows["old_growth_ha"].map(hectares),
         "Share of mapped ground": (rows["old_growth_ha"] / result.summary["mapped_ha"]).map(
             percent
         ),

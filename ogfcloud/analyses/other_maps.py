@@ -12,9 +12,9 @@ from pydantic import Field, model_validator
 
 from ogfcloud.config.base import Location, Settings, Several
 from ogfcloud.config.files import VectorFile, VectorPath
-from ogfcloud.core.ground import from_0_to_1
 from ogfcloud.core.inputs import Inputs
 from ogfcloud.core.run import Run
+from ogfcloud.core.shares import from_0_to_1
 from ogfcloud.cube.items import LayerItems, TileItems, find_items
 from ogfcloud.cube.shapes import pixel_owners
 from ogfcloud.engine.formats import THRESHOLD_TAG

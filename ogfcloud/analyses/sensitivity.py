@@ -66,7 +66,7 @@ class PixelWeighting(_Sensitivity):
         self, run: Run, inputs: ParcelInputs, labels: ParcelLabels, validation: Validation
     ) -> Outputs:
         """Refit each outer fold under each scheme."""
-        training, frame = labels.training, inputs.parcels.frame.iloc[labels.samples.index]
+        training, frame = labels.training, inputs.labels.frame.iloc[labels.samples.index]
         schemes = {"As trained": np.zeros_like(training.labels), "Classes equal": training.labels}
         if "forest_type" in frame:
             types = pd.factorize(frame["forest_type"], use_na_sentinel=False)[0]
@@ -79,7 +79,7 @@ class PixelWeighting(_Sensitivity):
         return Outputs(tables={"pixel_weighting": _score_refits(run, training, refits)})
 
     def fits(self, config: Config, size: SearchSize) -> int:
-        schemes = 2 if config.parcels and config.parcels.forest_type else 1
+        schemes = 2 if config.label_file and config.label_file.forest_type else 1
         return len(config.sets) * len(config.models) * size.folds * schemes
 
     @staticmethod

@@ -1,32 +1,28 @@
 """Hectares by forest type, and inside the area of applicability."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from ogfcloud.analyses.base import Analysis
-from ogfcloud.core.ground import (
-    in_forest_mask,
-)
+from ogfcloud.core.ground import AoaTile
 from ogfcloud.core.inputs import Inputs
 from ogfcloud.core.run import Run
+from ogfcloud.core.shares import in_forest_mask
 from ogfcloud.core.stage import Outputs
 from ogfcloud.cube.tiles import CubeTile
 from ogfcloud.engine.records import Ref
 from ogfcloud.engine.store import Store
 from ogfcloud.engine.tasks import task
-from ogfcloud.errors import InputError, some
 from ogfcloud.mapping.summaries import applicable_cells, hectares_by_type
 from ogfcloud.report.blocks import Block, Table
 from ogfcloud.report.numbers import hectares, share_bar
 from ogfcloud.report.tables import csv_path
 from ogfcloud.result import Result
-from ogfcloud.sources.raster import Raster
-from ogfcloud.stages.aoa import Aoa, AoaTile
-from ogfcloud.stages.area import ParcelMap
+from ogfcloud.stages.aoa import Aoa
 from ogfcloud.stages.cube import build_layers
+from ogfcloud.stages.hectares import ClassedMap
 
 _ELEVATION = "elevation_m"
 _GROUPINGS = {"all": "All", "nearest_label": "Nearest training pixel", "elevation": "Elevation"}
@@ -40,23 +36,13 @@ class Summaries(Analysis):
 
     def check(self, inputs: Inputs) -> None:
         """Refuse a forest mask that is not one band of shares."""
-        if name := inputs.config.aoa.forest:
-            grid = inputs.aoa_grid
-            inputs.check_layers([name], grid)
-            found = inputs.items(name, grid)
-            if len(bands := found.layout.bands) > 1:
-                raise InputError(
-                    f"aoa.forest: layer {name} has the bands {some(bands)}. "
-                    "Give a layer of one band."
-                )
-            if isinstance(found.source, Raster):
-                nearest = found.source.model_copy(update={"resampling": "nearest"})
-                in_forest_mask(replace(found, source=nearest).glance(), name)
+        if name := inputs.config.region_forest:
+            inputs.check_mask("aoa.forest", name, inputs.aoa_grid)
 
-    def run(self, run: Run, classed: ParcelMap, aoa: Aoa) -> Outputs:
+    def run(self, run: Run, classed: ClassedMap, aoa: Aoa) -> Outputs:
         """With no forest mask, the area of applicability is summed over all ground assessed."""
-        mask, cube, tables, notes = run.config.aoa.forest, aoa.cube, {}, []
-        if "forest_type" in classed.parcels:
+        mask, cube, tables, notes = run.config.region_forest, aoa.cube, {}, []
+        if classed.parcels is not None and "forest_type" in classed.parcels:
             tables["hectares_by_type"] = hectares_by_type(classed.parcels)
         terrain = [name for name, one in cube.layers.items() if _ELEVATION in one.layout.bands][:1]
         forest, outputs = build_layers(run, cube.grid, [mask] if mask else [])

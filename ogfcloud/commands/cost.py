@@ -26,7 +26,7 @@ from ogfcloud.pipeline import StudyInputs
 from ogfcloud.sources.alphaearth import SPOOL_BYTES, AlphaEarth
 from ogfcloud.sources.base import Layout
 from ogfcloud.sources.composite import REMOTE_READERS, STACK_BYTES, Composite
-from ogfcloud.stages.area import MODELS_PER_TASK
+from ogfcloud.stages.area import MODELS_PER_TASK, PIXELS_PER_PARCEL, PIXELS_WITHOUT_PARCELS
 from ogfcloud.validation.search import Rung, Strategy
 
 LIBRARIES_BYTES = 650e6
@@ -53,7 +53,9 @@ def pixel_bytes(layout: Layout) -> int:
 
 def cost_of(inputs: StudyInputs) -> "Cost":
     """What a study needs when nothing is cached."""
-    return PresenceCost(inputs) if isinstance(inputs, PresenceInputs) else ParcelCost(inputs)
+    if isinstance(inputs, PresenceInputs):
+        return PresenceCost(inputs)
+    return TravelCost(inputs) if inputs.config.from_result else ParcelCost(inputs)
 
 
 @dataclass(frozen=True)
@@ -180,6 +182,18 @@ class PresenceCost(Cost):
 
 
 @dataclass(frozen=True)
+class TravelCost(Cost):
+    """A model from another result is only applied."""
+
+    @property
+    def fits(self) -> dict[str, int]:
+        return {"model": 0}
+
+    def memory_bytes(self, threads: int) -> float:
+        return LIBRARIES_BYTES + threads * self._tile_bytes
+
+
+@dataclass(frozen=True)
 class ParcelCost(Cost):
     """Most of it is in the fits."""
 
@@ -236,11 +250,12 @@ class ParcelCost(Cost):
         # A winner has, on the whole, half of the most trees.
         maps = 1 + config.map.area_replicates
         seconds += (folds + maps) * self._fit_s(full, wide, outer) / 2
-        mapped = (
-            shapely.area(self._in_area(inputs.parcels.frame.geometry.to_numpy())).sum()
-            / inputs.grid.resolution_m**2
-        )
-        scored = mapped * maps + _cells(inputs.region_grid) * config.aoa.map
+        mapped, sampled = _cells(inputs.grid), float(PIXELS_WITHOUT_PARCELS)
+        if inputs.parcels:
+            shapes = self._in_area(inputs.parcels.frame.geometry.to_numpy())
+            pixels = shapely.area(shapes) / inputs.grid.resolution_m**2
+            mapped, sampled = pixels.sum(), np.minimum(pixels, PIXELS_PER_PARCEL).sum()
+        scored = mapped + min(mapped, sampled) * maps + _cells(inputs.region_grid) * config.aoa.map
         seconds += scored * (wide * _DECODE_S + self._trees * _SCORE_S) / 2
         readings = 1 + math.ceil(config.map.area_replicates / MODELS_PER_TASK)
         surrounded = _cells(inputs.grid) * readings + _cells(inputs.region_grid) * config.aoa.map
@@ -251,7 +266,7 @@ class ParcelCost(Cost):
     @cached_property
     def _folds(self) -> int:
         """How many outer folds there are."""
-        frame = self.inputs.parcels.frame
+        frame = self.inputs.labels.frame
         return frame["fold"].nunique() if "fold" in frame else self.inputs.config.validation.folds
 
     def _inner_fits(self, strategy: Strategy) -> np.ndarray:
@@ -289,7 +304,7 @@ class ParcelCost(Cost):
     @cached_property
     def _pixels(self) -> np.ndarray:
         """About how many pixels each labelled parcel encloses."""
-        shapes = self._in_area(self.inputs.parcels.training_shapes[self.inputs.labelled])
+        shapes = self._in_area(self.inputs.labels.training_shapes[self.inputs.labelled])
         step = self.inputs.grid.resolution_m
         cells = shapely.area(shapes) / step**2
         return np.maximum(cells - shapely.length(shapes) / step / 2, cells / 4)

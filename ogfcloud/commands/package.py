@@ -93,10 +93,10 @@ def _local_datasets(inputs: Inputs, places: list[tuple[tuple, str]]) -> dict[tup
                 f"{_dotted(keys)}: this address holds a password or signature, which a job would "
                 "have to store. Download the file and give its path, or use `run --cluster`."
             )
-        if keys[-1] == "catalog":
+        if keys[-1] in ("catalog", "from_result"):
             raise _cannot_follow(keys, location)
     rasters, datasets = _local_rasters(inputs), {}
-    read = {*inputs.config.predictors, inputs.config.aoa.forest}
+    read = {*inputs.config.predictors, *inputs.config.masks}
     for keys, location in places:
         if keys[0] == "layers" and keys[1] not in read:
             continue
@@ -120,7 +120,8 @@ def _local_rasters(inputs: Inputs) -> dict[str, list[str]]:
     config = inputs.config
     wanted = [(layer, inputs.grid) for layer in config.predictors]
     wanted += [(one, inputs.aoa_grid) for name in config.mappable_sets for one in config.sets[name]]
-    wanted += [(config.aoa.forest, inputs.aoa_grid)] if config.aoa.forest else []
+    wanted += [(config.forest_layer, inputs.grid)] if config.forest_layer else []
+    wanted += [(config.region_forest, inputs.aoa_grid)] if config.region_forest else []
     return {
         asset["href"]: list(filter(is_local, asset.get(EXTRA_FILES, [])))
         for layer, grid in wanted

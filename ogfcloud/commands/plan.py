@@ -68,7 +68,9 @@ class Plan:
     def _facts(self) -> dict[str, str]:
         fits = ", ".join(f"{stage} {count:,}" for stage, count in self.fits.items())
         classes = f"{self.positives:,} positive, {self.negatives:,} negative"
-        labels = {"Parcels": f"{self.parcels:,}: {classes}"}
+        labels = (
+            {"Parcels": f"{self.parcels:,}: {classes}"} if self.parcels else {"Labels": classes}
+        )
         return {
             "Grid": f"{self.shape[1]:,} x {self.shape[0]:,} pixels, {self.tiles:,} tiles",
             **({"Sites": f"{self.sites:,} known"} if self.sites else labels),
@@ -98,10 +100,13 @@ def make_plan(inputs: StudyInputs, *, worker_gb: float | None) -> Plan:
         check_room(inputs, memory_gb=worker_gb)
     cost, grid = cost_of(inputs), inputs.grid
     if isinstance(inputs, PresenceInputs):
-        sites, labels, notes = len(inputs.sites), pd.Series(), []
+        sites, parcels, labels, notes = len(inputs.sites), 0, pd.Series(), []
     else:
-        sites, labels, notes = 0, inputs.parcels.frame["label"], [*inputs.parcels.notes]
-        notes += _buffers_too_wide(inputs)
+        sites, labels = 0, pd.Series(inputs.labelled_shapes[1])
+        read = [inputs.parcels, inputs.labels if inputs.config.labels else None]
+        notes = [note for one in read if one for note in one.notes]
+        notes += [] if inputs.config.from_result else _buffers_too_wide(inputs)
+        parcels = len(inputs.parcels.frame) if inputs.parcels else 0
     found = {name: inputs.items(name, grid) for name in inputs.config.predictors}
     probes = _probe_layers(inputs)
     notes += [f"Layer {name}: {note}" for name, one in probes.items() for note in one.notes]
@@ -122,7 +127,7 @@ def make_plan(inputs: StudyInputs, *, worker_gb: float | None) -> Plan:
     return Plan(
         shape=(grid.geobox.height, grid.geobox.width),
         tiles=len(grid.tiles),
-        parcels=len(labels),
+        parcels=parcels,
         positives=int((labels == 1).sum()),
         negatives=int((labels == 0).sum()),
         sites=sites,
@@ -154,8 +159,8 @@ def _probe_layers(inputs: StudyInputs) -> dict[str, Probe]:
 
 def _buffers_too_wide(inputs: ParcelInputs) -> list[str]:
     """A run's folds may differ a little, as it also leaves out parcels that have no pixels."""
-    settings, frame = inputs.config.validation, inputs.parcels.frame.iloc[inputs.imaged]
-    shapes, labels = inputs.parcels.training_shapes[inputs.imaged], frame["label"].to_numpy(int)
+    settings, frame = inputs.config.validation, inputs.labels.frame.iloc[inputs.imaged]
+    shapes, labels = inputs.labels.training_shapes[inputs.imaged], frame["label"].to_numpy(int)
     asked_km = [km for km in settings.buffers_km if km != "auto" and km > 0]
     if not asked_km:
         return []

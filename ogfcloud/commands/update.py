@@ -22,10 +22,13 @@ from ogfcloud.stages.saved import SavedModel
 _SEASON_SLACK_DAYS = 31
 """How much later a year's scenes may start, or earlier end, than those it is compared with."""
 _DECIDES_THE_MODEL = re.compile(
-    r"(seed|parcels|models|context|validation|analyses(?!\.summaries)|grid\.(crs|resolution_m)"
+    r"(seed|parcels|labels|from_result|models|context|validation|analyses(?!\.summaries)|grid\.(crs|resolution_m)"
     r"|aoa\.(threshold|resolution_m)|map\.(feature_set|model|threshold|area_replicates))\b"
 )
 """The keys whose edits a stored model cannot follow. Its layers are checked against its card."""
+
+_BY_CONTENT = ("parcels.path", "labels.path")
+"""Files that have only moved, as to a bucket for a schedule, are known by their content."""
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +46,7 @@ class News:
 
 def find_news(config: Config, previous: Result) -> News | None:
     """Look for edits, new scenes and a newly complete year, or say why not. Writes nothing."""
-    saved = None if config.update.retrain else SavedModel(previous)
+    saved = None if config.update.retrain and not config.from_result else SavedModel(previous)
     _check_year(config, previous)
     if saved and "context" not in config.model_fields_set:  # its default has not always been on
         config = config.model_copy(update={"context": previous.summary["settings"]["context"]})
@@ -51,9 +54,9 @@ def find_news(config: Config, previous: Result) -> News | None:
     if saved and origin_m and not config.grid.origin_m:  # grids have not always followed a layer
         grid = config.grid.model_copy(update={"origin_m": tuple(origin_m)})
         config = config.model_copy(update={"grid": grid})
-    # Parcels that have only moved, as to a bucket for a schedule, are known by their content.
-    edits = [key for key in config.edits(previous.summary["settings"]) if key != "parcels.path"]
-    narrowed = _only_stored_layers(config, saved) if saved else config
+    narrowed = saved.narrow(config) if saved else config
+    config = narrowed if config.from_result else config
+    edits = [key for key in config.edits(previous.summary["settings"]) if key not in _BY_CONTENT]
 
     def inputs_of(year: int | None) -> ParcelInputs:
         return ParcelInputs(narrowed.model_copy(update={"year": year}), search_anew=True)
@@ -100,6 +103,8 @@ def _edited_files(before: ParcelInputs, previous: Result) -> list[str]:
     """The keys whose files no longer hold what they did, read as for the result's year."""
     now, then = before.fingerprints, previous.summary["inputs"]
     keys = [key for key in then if key in now and now[key] != then[key]]
+    if not (before.parcels and previous.has_parcels):
+        return keys
     ours, theirs = before.parcels.frame, previous.parcels
     columns = ["parcel_id", "label"]
     same = ours[columns].to_csv() == theirs[columns].to_csv() and same_parcels(ours, theirs).all()
@@ -108,6 +113,8 @@ def _edited_files(before: ParcelInputs, previous: Result) -> list[str]:
 
 def _refuse_edits(config: Config, edits: list[str], saved: SavedModel) -> None:
     refused = [key for key in edits if _DECIDES_THE_MODEL.match(key)]
+    if config.from_result:  # its labels only test the model
+        refused = [key for key in refused if not key.startswith(("parcels", "labels"))]
     mapped = saved.card["feature_set"]
     others = (name for name in config.feature_sets if name != mapped)
     if config.sets.get(mapped) != saved.layers or any(f"feature_sets.{n}" in edits for n in others):
@@ -118,15 +125,6 @@ def _refuse_edits(config: Config, edits: list[str], saved: SavedModel) -> None:
             "was made with, and an update keeps that model. Restore it, fit a new model with "
             "`ogfcloud run`, or set `update: {retrain: true}`."
         )
-
-
-def _only_stored_layers(config: Config, saved: SavedModel) -> Config:
-    """Leave out the feature sets that were only compared, whose sources may have ended."""
-    if missing := [name for name in saved.layers if name not in config.layers]:
-        raise InputError(
-            f"layers: the stored model needs {missing[0]!r}. Restore it, or use `ogfcloud run`."
-        )
-    return config.model_copy(update={"feature_sets": {saved.card["feature_set"]: saved.layers}})
 
 
 def _newer_year(current: Inputs) -> tuple[ParcelInputs | None, str]:
@@ -179,9 +177,10 @@ def _has_new_items(inputs: Inputs, previous: Result) -> bool:
     mapped = [name for name in SavedModel(previous).layers if name in inputs.config.predictors]
     wanted = [(layer, inputs.grid) for layer in inputs.config.predictors]
     wanted += [(layer, inputs.aoa_grid) for layer in mapped if inputs.config.aoa.area]
-    aoa = inputs.config.aoa
-    if aoa.forest and (aoa.map or inputs.config.analyses.wants("summaries")):
-        wanted.append((aoa.forest, inputs.aoa_grid))
+    config = inputs.config
+    wanted += [(config.forest_layer, inputs.grid)] if config.forest_layer else []
+    if config.region_forest and (config.aoa.map or config.analyses.wants("summaries")):
+        wanted.append((config.region_forest, inputs.aoa_grid))
     for layer, grid in wanted:
         try:
             listing = json.loads(previous.read(f"inputs/{inputs.listing(layer, grid)}.json"))

@@ -20,18 +20,20 @@ from pydantic import (
 )
 
 from ogfcloud.config.analyses import AnalysisSettings, parse_analyses
-from ogfcloud.config.base import Kilometres, Settings, Several, as_list
-from ogfcloud.config.files import VectorPath
+from ogfcloud.config.base import Kilometres, Location, Settings, Several, as_list
+from ogfcloud.config.files import VectorFile, VectorPath
 from ogfcloud.config.identity import Identity, named_after, parse, read_as
 from ogfcloud.errors import suggest
 from ogfcloud.models.base import Model, SearchName
 from ogfcloud.models.classifier import KIND, Recipe
 from ogfcloud.models.registry import MODELS
-from ogfcloud.parcels.settings import ParcelSettings
+from ogfcloud.parcels.settings import PATCH_COLUMNS, ParcelSettings, PlotSettings, ZoneColumn, Zones
 from ogfcloud.parts import package_of
 from ogfcloud.presence.settings import UNUSED, PresenceSettings, with_defaults
 from ogfcloud.sources import SOURCES
 from ogfcloud.sources.base import Source
+
+_NAME = r"\w[\w-]*"
 
 
 def _parse_buffer(value: Any) -> float | str:
@@ -95,6 +97,8 @@ class MapSettings(Settings):
     """What is classed as old-growth: by the best F1, to match the `estimate`, or a probability."""
     area_replicates: int = Field(200, ge=0, le=100_000)
     """Refits behind the interval of the classified hectares. 0 skips it."""
+    min_patch_ha: float = Field(1, ge=0)
+    """The least area of connected old-growth that is listed as a patch."""
 
     @field_validator("threshold", mode="wrap")
     @classmethod
@@ -115,15 +119,9 @@ class AoaSettings(Settings):
     threshold: Literal["whisker", "fence"] = "whisker"
     """`whisker` is the paper's rule and `fence` is that of CAST."""
     forest: str | None = None
-    """A layer of forest shares from 0 to 1, for the summary of forest hectares. No predictor."""
+    """A layer of forest shares from 0 to 1, for the forest in this area. Default: `forest`."""
     map: bool = False
     """Also map all `forest` in this area, parcels or not, at the study's own resolution."""
-
-    @model_validator(mode="after")
-    def _check_mask(self) -> Self:
-        if self.map and not self.forest:
-            raise ValueError("`map` needs `forest`, because the model knows no other ground")
-        return self
 
 
 class UpdateSettings(Settings):
@@ -174,15 +172,23 @@ class Config(Identity):
     """Marks every result as made from simulated data."""
     grid: GridSettings
     area: VectorPath | None = None
-    """A vector file with the ground to map. Default: the parcels' bounding box."""
+    """A vector file with the ground to map. Default: the box around the parcels or the `forest`
+    file, or else the ground that the raster files share, or else the box around the labels."""
     max_missing: float = Field(0.05, ge=0, le=1)
     """The share of an explicit area that a catalogue's layer may lack before the run stops."""
     parcels: ParcelSettings | None = None
+    labels: PlotSettings | None = None
     presences: PresenceSettings | None = None
     layers: dict[str, Annotated[SerializeAsAny[Source], BeforeValidator(_parse_source)]] = Field(
         min_length=1
     )
     """The imagery, by names of your choice."""
+    forest: str | VectorPath | None = None
+    """The ground to map: a layer of forest shares from 0 to 1, or a vector file. Default: all."""
+    zones: dict[str, Zones] = Field({})
+    """Counties, owners or protected areas to give the hectares for, by names of your choice."""
+    from_result: Location | None = None
+    """A result's folder, or an output for its latest. Its model is applied, and none is fitted."""
     feature_sets: dict[str, Annotated[Several[str], Field(min_length=1)]] = Field({})
     """Lists of layers to compare. Default: `all`, with any coordinates apart as a control."""
     models: Several[str] = Field(("xgboost",), min_length=1)
@@ -212,7 +218,7 @@ class Config(Identity):
         if self.feature_sets:
             return {name: tuple(dict.fromkeys(names)) for name, names in self.feature_sets.items()}
         controls = {name: (name,) for name in self.layers if self.holds_coordinates([name])}
-        others = tuple(name for name in self.layers if name not in (*controls, self.aoa.forest))
+        others = tuple(name for name in self.layers if name not in (*controls, *self.masks))
         return ({"all": others} if others else {}) | controls
 
     @property
@@ -242,13 +248,28 @@ class Config(Identity):
 
     @property
     def forest_layer(self) -> str | None:
-        """The layer that says where forest is, if the study names one."""
-        return self.presences.forest_layer if self.presences else self.aoa.forest
+        """The layer that says which ground to map, if `forest` names one."""
+        return self.forest if isinstance(self.forest, str) else None
+
+    @property
+    def region_forest(self) -> str | None:
+        """The layer that says where forest is in the AOA's area."""
+        return self.aoa.forest or self.forest_layer
+
+    @property
+    def masks(self) -> set[str]:
+        """The layers that say where forest is, and are no predictors."""
+        return set(filter(None, [self.forest_layer, self.aoa.forest]))
+
+    @property
+    def label_file(self) -> ParcelSettings | PlotSettings | None:
+        """The block that holds the labels of both classes, if any does."""
+        return self.parcels if self.parcels and self.parcels.labelled else self.labels
 
     @property
     def makes_map(self) -> bool:
         """Whether it has anything to map with. Otherwise it can only build a cube and watch."""
-        return bool(self.parcels or self.presences)
+        return bool(self.parcels or self.labels or self.presences or self.from_result)
 
     def kind_of(self, model: str) -> type[Model]:
         """The class behind one of `models`."""
@@ -267,6 +288,13 @@ class Config(Identity):
         """Whether a model could learn place itself from these layers."""
         return any(self.layers[name].source == "coordinates" for name in layers)
 
+    @field_validator("forest", mode="before")
+    @classmethod
+    def _parse_forest(cls, value: Any, info: ValidationInfo) -> Any:
+        if isinstance(value, str) and re.fullmatch(_NAME, value.strip()):
+            return value
+        return VectorFile.model_validate(value, context=info.context)
+
     @model_validator(mode="before")
     @classmethod
     def _fill_in(cls, values: Any) -> Any:
@@ -278,12 +306,8 @@ class Config(Identity):
 
     @model_validator(mode="after")
     def _check_names(self) -> Self:
-        if self.parcels is None and self.presences is None and self.area is None:
-            raise ValueError(
-                "`parcels` is missing. Give it or `presences`; with only `area`, a cube is built"
-            )
         for name in self.layers:
-            if not re.fullmatch(r"\w[\w-]*", name) or name in ("x", "y", "spatial_ref"):
+            if not re.fullmatch(_NAME, name) or name in ("x", "y", "spatial_ref"):
                 raise ValueError(
                     f"layers: rename {name!r}. Use letters, digits, - and _; not x or y"
                 )
@@ -299,6 +323,7 @@ class Config(Identity):
         _require("models", self.models, [*(one for one in MODELS if one != KIND), *self.recipes])
         _require("map.feature_set", [self.map.feature_set], self.sets)
         _require("map.model", [self.map.model], self.models)
+        _require("forest", [self.forest_layer], self.layers)
         _require("aoa.forest", [self.aoa.forest], self.layers)
         return self
 
@@ -313,17 +338,40 @@ class Config(Identity):
         return self
 
     @model_validator(mode="after")
+    def _check_labels(self) -> Self:
+        if not (self.makes_map or self.area):
+            raise ValueError(
+                "the study has no labels. Give `parcels`, `labels`, `presences` or `from_result`; "
+                "with only `area`, a cube is built"
+            )
+        if self.labels and self.parcels and self.parcels.labelled:
+            raise ValueError("both `labels` and `parcels` have labels. Put them all in one file")
+        if self.parcels and not (self.label_file or self.from_result):
+            raise ValueError("parcels: give either `label` or `rules`, or else add `labels`")
+        taken = {*PATCH_COLUMNS, "geometry", "geom", "fid"}
+        for name, zones in self.zones.items():
+            if name.lower() in taken or not name.strip():
+                raise ValueError(f"zones: rename {name!r}, as patches already have such a column")
+            taken.add(name.lower())
+            if isinstance(zones, ZoneColumn) and not self.parcels:
+                raise ValueError(f"zones.{name}: give a `path`, since the study has no `parcels`")
+        return self
+
+    @model_validator(mode="after")
     def _check_forest(self) -> Self:
-        if self.forest_layer and self.layers[self.forest_layer].source == "statistics":
-            raise ValueError(
-                f"layers.{self.forest_layer}: `statistics` leaves nodata out of its means, which "
-                "would overstate a forest share. Give the forest as a `raster` or `landcover` layer"
-            )
-        if self.aoa.forest in self.predictors:
-            raise ValueError(
-                f"aoa.forest: {self.aoa.forest!r} is also in a feature set. "
-                "Give the mask a layer of its own"
-            )
+        for name in [self.presences.forest_layer] if self.presences else self.masks:
+            if self.layers[name].source == "statistics":
+                raise ValueError(
+                    f"layers.{name}: `statistics` leaves nodata out of its means, which would "
+                    "overstate a forest share. Give the forest as a `raster` or `landcover` layer"
+                )
+        for key, mask in ("forest", self.forest_layer), ("aoa.forest", self.aoa.forest):
+            if mask in self.predictors:
+                raise ValueError(
+                    f"{key}: {mask!r} is also in a feature set. Give the mask a layer of its own"
+                )
+        if self.aoa.map and not self.region_forest:
+            raise ValueError("aoa: `map` needs `forest`, because the model knows no other ground")
         return self
 
 
@@ -365,7 +413,7 @@ def read_config(path: str | Path) -> Config:
 def config_from_dict(values: dict[str, Any], folder: Path) -> Config:
     """Check settings that have no file. Without a name, they are named after their ground's."""
     config = parse_config(values, folder, origin="study")
-    ground = config.parcels or config.presences or config.area
+    ground = config.parcels or config.labels or config.presences or config.area
     return named_after(config, ground.path) if ground else config
 
 

@@ -5,14 +5,12 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from odc.geo.geobox import GeoBox
 
 from ogfcloud.core.run import Run
 from ogfcloud.engine.records import Ref
-from ogfcloud.errors import InputError, some
+from ogfcloud.engine.store import Store
 from ogfcloud.grid import Tile
-
-_ROUNDING = 1e-6
-_FOREST_SHARE = 0.5
 
 
 @dataclass(frozen=True)
@@ -50,6 +48,29 @@ class GroundTile:
 
 
 @dataclass(frozen=True)
+class ScoredTile(UnitSums):
+    """A tile's raw scores, and their sum in each unit."""
+
+    scores: np.ndarray
+    """(y, x), with NaN where it is not mapped."""
+
+
+@dataclass(frozen=True)
+class AoaTile:
+    """(y, x) planes of the area of applicability, with NaN where nothing was assessed."""
+
+    dissimilarity: np.ndarray
+    applicable: np.ndarray
+    nearest_label: np.ndarray
+    """The label of each cell's nearest training pixel."""
+    cells: np.ndarray
+    """For each reference, the cells inside and all that it assessed."""
+
+
+Overlapping = list[tuple[GeoBox, Ref[AoaTile]]]
+
+
+@dataclass(frozen=True)
 class Ground:
     """The tiles that have a pixel to map."""
 
@@ -83,15 +104,22 @@ def mean_of(sums: np.ndarray, pixels: np.ndarray) -> np.ndarray:
     return sums / np.where(pixels, pixels, np.nan)
 
 
-def from_0_to_1(values: np.ndarray, what: str, remedy: str) -> np.ndarray:
-    """Refuse values that cannot be shares or scores. NaN passes."""
-    if len(strays := np.unique(values[np.abs(values - 0.5) > 0.5 + _ROUNDING])):
-        held = some((f"{value:g}" for value in strays), most=4)
-        raise InputError(f"{what} holds values outside 0 to 1: {held}. {remedy}.")
-    return np.clip(values, 0, 1)
-
-
-def in_forest_mask(shares: np.ndarray, layer: str) -> np.ndarray:
-    """A mask of the cells that the layer `aoa.forest` counts as forest."""
-    remedy = "Give 1 for forest and 0 for other ground, or shares between them"
-    return from_0_to_1(shares, f"aoa.forest: layer {layer}", remedy) >= _FOREST_SHARE
+def assessed_at(
+    store: Store, assessed: Overlapping, geobox: GeoBox, wanted: np.ndarray
+) -> np.ndarray:
+    """The dissimilarity and the applicability at a mask of a tile's pixels; NaN if unknown."""
+    y, x = geobox.coordinates["y"].values, geobox.coordinates["x"].values
+    values = np.full((2, *wanted.shape), np.nan, np.float32)
+    for window, ref in assessed:
+        columns, rows = (~window.transform @ (x, y[0]))[0], (~window.transform @ (x[0], y))[1]
+        down, across = (
+            (rows >= 0) & (rows < window.height),
+            (columns >= 0) & (columns < window.width),
+        )
+        if down.any() and across.any():
+            tile, cells = (
+                ref.load(store),
+                np.ix_(rows[down].astype(int), columns[across].astype(int)),
+            )
+            values[:, *np.ix_(down, across)] = tile.dissimilarity[cells], tile.applicable[cells]
+    return values[:, wanted]

@@ -2,8 +2,8 @@
 
 import io
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
-from typing import Any, Self
+from dataclasses import asdict, dataclass, fields, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.special import expit, logit
@@ -30,6 +30,8 @@ class Calibration:
     intercept: float
     threshold: float
     """A raw score at or above it is old-growth."""
+    ends: tuple[float, float] | None = None
+    """The intercepts at which the probabilities add up to each end of the range of hectares."""
 
     @classmethod
     def fit(cls, scores: np.ndarray, labels: np.ndarray) -> Self:
@@ -37,19 +39,32 @@ class Calibration:
         return cls(**asdict(Platt.fit(scores, labels)), threshold=midway_threshold(labels, scores))
 
     def for_ground(
-        self, scores: np.ndarray, weights: np.ndarray, share: float, rule: str | float
+        self, scores: np.ndarray, weights: np.ndarray, shares: np.ndarray, rule: str | float
     ) -> Self:
-        """Move the curve, so that the mean probability of some scores is `share`.
+        """Move the curve, so that some scores' mean probability is each of (low, best, high).
 
         The threshold follows `rule`, which is the setting `map.threshold`.
         """
-        intercept = intercept_for(self.slope * log_odds(scores), weights, share)
+        values = self.slope * log_odds(scores)
+        low, intercept, high = (intercept_for(values, weights, share) for share in shares)
         threshold = self.threshold
         if rule == "estimate":
-            threshold = threshold_for(scores, weights, share)
+            threshold = threshold_for(scores, weights, shares[1])
         elif rule != "f1":
             threshold = float(expit((logit(rule) - intercept) / self.slope))
-        return replace(self, intercept=intercept, threshold=threshold)
+        return replace(self, intercept=intercept, threshold=threshold, ends=(low, high))
+
+    def widened(self, margin: float) -> Self:
+        """The same, with a further error of its log-odds added to its range."""
+        if self.ends is None:
+            return self
+        below, above = np.hypot(np.subtract(self.ends, self.intercept), margin).tolist()
+        return replace(self, ends=(self.intercept - below, self.intercept + above))
+
+    def shares(self, scores: np.ndarray) -> np.ndarray:
+        """The (low, best, high) share of old-growth in ground of each score; NaN if unknown."""
+        intercepts = [self.ends[0], self.intercept, self.ends[1]] if self.ends else [np.nan] * 3
+        return expit(self.slope * log_odds(scores) + np.array(intercepts)[:, None])
 
     @property
     def probability_threshold(self) -> float:
@@ -70,21 +85,34 @@ class MapCalibration:
     threshold_rule: str | float
     labelling: str | None
     """As in `Hectares`. None for an old model, whose curves are for its labels' own mix."""
-    range_intercepts: tuple[float, float] | None
-    """Those at which the parcels' probabilities add up to each end of the range of hectares."""
+    by_parcel: bool
+    """Whether the labels were the parcels' own, so that the hectares follow from their scores."""
+    regional_margin: float
+    """The 95% margin of the log-odds in a region that is like one more fold."""
+
+    learnt_here: ClassVar[bool] = False
+    """Whether it was learnt in this run, from this ground's imagery and labels."""
 
     @classmethod
     def from_card(cls, card: dict[str, Any]) -> "MapCalibration":
         """Read the entries that `asdict` gave."""
-        curves = Calibration(**card["pixel"]), Calibration(**card["parcel"])
-        return cls(*curves, card["threshold_rule"], card["labelling"], card["range_intercepts"])
+        curves = {name: Calibration(**card[name]) for name in ("pixel", "parcel")}
+        return cls(**{field.name: card[field.name] for field in fields(cls)} | curves)
 
-    def hectares(self, scores: np.ndarray, area_ha: np.ndarray) -> np.ndarray:
-        """Each parcel's (low, best, high) hectares of old-growth, with NaN for what is unknown."""
-        low, high = self.range_intercepts or (np.nan, np.nan)
-        best = self.parcel.intercept if self.labelling else np.nan
-        curves = (Platt(self.parcel.slope, intercept) for intercept in (low, best, high))
-        return np.array([area_ha * curve(np.nan_to_num(scores)) for curve in curves])
+    def elsewhere(self) -> "MapCalibration":
+        """The same curves for other ground, where a score may not mean quite the same."""
+        card, margin = asdict(self), self.regional_margin
+        curves = {"pixel": self.pixel.widened(margin), "parcel": self.parcel.widened(margin)}
+        return replace(MapCalibration.from_card(card), **curves)
+
+    @property
+    def unlabelled(self) -> Calibration | None:
+        """If labelled pixels count as labelled, the curve of all others."""
+        return None
+
+    def parcel_shares(self, scores: np.ndarray) -> np.ndarray:
+        """The parcels' `Calibration.shares`. It has no rows if their pixels have their own."""
+        return self.parcel.shares(scores)[: 3 * self.by_parcel]
 
 
 @dataclass(frozen=True)

@@ -115,6 +115,12 @@ class CubeTile:
         rows, columns = np.nonzero(mask)
         return pd.util.hash_array(((rows + self.corner[0]) << 32) + columns + self.corner[1])
 
+    def draw(self, owners: np.ndarray, chances: np.ndarray) -> np.ndarray:
+        """A mask of a sample of the pixels that have an owner, each with its owner's chance."""
+        drawn = owners >= 0
+        drawn[owners >= 0] = self.lots(drawn) / 2.0**64 <= chances[owners[drawn]]
+        return drawn
+
     def check(self, store: Store, layer: Layer, patch: Patch, *, complete: bool = True) -> None:
         """Refuse pixels that are not those which were written.
 

@@ -83,7 +83,12 @@ def _hectares_of_format_1(summary: dict[str, Any]) -> dict[str, Any]:
     unknown = [f"old_growth_{key}" for key in counted] + ["not_old_growth_ha", "labelling"]
     unknown += [f"map_precision{end}" for end in ("", "_low", "_high")]
     moved = {f"classified_{key}": summary[f"old_growth_{key}"] for key in counted}
-    return dict.fromkeys(unknown) | moved
+    if "region_old_growth_ha" in summary:
+        unknown += [f"region_old_growth_{key}" for key in counted]
+        for key in ("ha", "not_applicable_ha"):
+            moved[f"region_classified_{key}"] = summary[f"region_old_growth_{key}"]
+        moved["region_model_applies"] = True
+    return dict.fromkeys(unknown) | moved | {"model_applies": True}
 
 
 def read_upgraded(result: Store, summary: dict[str, Any], name: str) -> bytes:
@@ -93,8 +98,8 @@ def read_upgraded(result: Store, summary: dict[str, Any], name: str) -> bytes:
     if summary["format"] == 1 and name == CARD:
         columns = ["parcel_id", "label", "fold", "forest_type", "age", "block", "zone", "area_ha"]
         card = result.read_json(CARD) | {"format": FORMAT, "parcels": columns}
-        card |= {"threshold_rule": "f1", "labelling": None, "range_intercepts": None}
-        card |= {"kind": card["model"], "reusable": True}
+        card |= {"threshold_rule": "f1", "labelling": None, "by_parcel": True, "regional_margin": 0}
+        card |= {"kind": card["model"], "reusable": True, "vectors": []}
         return to_json(card | {"context": {}, "features": card.get("bands")})
     return result.read(name)
 

@@ -124,6 +124,12 @@ def kept_in_memory(count: int) -> Callable[[Callable[P, T]], Callable[P, T]]:
     return decorate
 
 
+@kept_in_memory(16)
+def load_shared(store: Store, ref: Ref[T]) -> T:
+    """A small record that many tasks read, and none changes."""
+    return ref.load(store)
+
+
 def free_memory() -> None:
     """Drop everything that this process keeps of records."""
     forget_bundles()

@@ -131,6 +131,18 @@ def file_items(
     return found
 
 
+def extent_of(paths: Sequence[str], crs: str) -> shapely.Geometry | None:
+    """The ground of some files in a CRS. None if any is remote, or too large for that CRS."""
+    if not all(map(is_local, paths)):
+        return None
+    outlines = []
+    for path in paths:
+        for member in _zipped_rasters(path) or [None]:
+            with RasterFile(path, member=member, sidecars=not is_tiff(path)) as file:
+                outlines.append(file.geobox.extent.to_crs(crs, resolution="auto").geom)
+    return shapely.union_all(outlines) if shapely.is_valid(outlines).all() else None
+
+
 def annual_item(
     name: str, outline: shapely.Geometry, year: int, assets: dict[str, pystac.Asset], **own: Any
 ) -> pystac.Item:

@@ -94,6 +94,23 @@ def read_vector(
         return to_clean_shapes(frame, location, crs)
 
 
+def to_bytes(frame: gpd.GeoDataFrame, name: str, **options: str) -> bytes:
+    """The content of a vector file of this name."""
+    with TemporaryDirectory() as folder:
+        frame.to_file(Path(folder, name), index=False, **options)
+        return Path(folder, name).read_bytes()
+
+
+def to_gpx(places: pd.DataFrame) -> bytes:
+    """Waypoints from a `latitude`, a `longitude`, a `name` and perhaps a `desc`.
+
+    Give no text of the user's, because viewers show a waypoint's text as HTML.
+    """
+    points = gpd.points_from_xy(places["longitude"], places["latitude"], crs=DEGREES)
+    frame = gpd.GeoDataFrame(places.drop(columns=["latitude", "longitude"]), geometry=points)
+    return to_bytes(frame, "places.gpx", geometry_type="Point")
+
+
 def require_polygons(frame: gpd.GeoDataFrame, location: str) -> np.ndarray:
     """The polygon in each row of a file, which must hold at least one."""
     polygons = polygons_only(frame.geometry.to_numpy())

@@ -184,21 +184,26 @@ def _extrapolate(
     each class scores there as it does near the labels.
     """
     intercepts = forest.intercepts(~far, near_shares)
-    reach = np.hypot(intercepts - intercepts[1], _regional_margin(forest)) * [-1, 0, 1]
+    margin = regional_margin(forest.log_odds, forest.labels, forest.area_ha, forest.folds)
+    reach = np.hypot(intercepts - intercepts[1], margin) * [-1, 0, 1]
     low, best, high = forest.at(far, intercepts[1] + reach).sum(axis=1) / forest.area_ha[far].sum()
     (other_low, _, other_high), _ = _compare(forest, far, seed)
     return np.array([min(low, other_low), best, max(high, other_high)])
 
 
-def _regional_margin(forest: _Forest) -> float:
-    """The 95% margin, in log-odds, of the intercept in a region like one more fold."""
-    labelled, intercepts = ~np.isnan(forest.labels), []
-    for fold in np.unique(forest.folds[labelled]):
-        part = labelled & (forest.folds == fold)
-        old = np.average(forest.labels[part], weights=forest.area_ha[part]) * part.sum()
-        intercepts.append(forest.intercepts(part, np.array([(old + 0.5) / (part.sum() + 1)])))
+def regional_margin(
+    log_odds: np.ndarray, labels: np.ndarray, areas: np.ndarray, folds: np.ndarray
+) -> float:
+    """The 95% margin of the intercept of held-out log-odds, in a region like one more fold."""
+    labelled, intercepts = ~np.isnan(labels), []
+    for fold in np.unique(folds[labelled]):
+        part = labelled & (folds == fold)
+        old = np.average(labels[part], weights=areas[part]) * part.sum()
+        intercepts.append(
+            intercept_for(log_odds[part], areas[part], (old + 0.5) / (part.sum() + 1))
+        )
     count = len(intercepts)
-    return stdtrit(count - 1, 0.975) * np.std(intercepts, ddof=1) * np.sqrt(1 + 1 / count)
+    return float(stdtrit(count - 1, 0.975) * np.std(intercepts, ddof=1) * np.sqrt(1 + 1 / count))
 
 
 def _name(evidence: Evidence | None, far_share: float) -> str:

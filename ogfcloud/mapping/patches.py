@@ -15,7 +15,7 @@ gives the patches that ``scipy.ndimage.label`` finds in the whole raster, in its
 1      1     5.0
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import geopandas as gpd
@@ -39,6 +39,8 @@ class Pieces:
 
     table: pd.DataFrame
     """A row for each piece: `first_cell`, `cells`, and then its sums and its minima."""
+    codes: dict[str, np.ndarray]
+    """(2, n): each piece with each code that occurs in it."""
     minima: list[str]
     """The columns that hold minima."""
     outlines: np.ndarray
@@ -57,6 +59,7 @@ def find_pieces(
     *,
     sums: Mapping[str, np.ndarray] | None = None,
     minima: Mapping[str, np.ndarray] | None = None,
+    codes: Mapping[str, Sequence[np.ndarray]] | None = None,
     min_cells: int = 1,
     diagonal: bool = False,
 ) -> Pieces:
@@ -70,6 +73,8 @@ def find_pieces(
         The row and column of its first cell in the whole raster.
     sums, minima
         (y, x) planes by name, of which each patch gets the sum or the least value.
+    codes
+        Lists of (y, x) planes by name, of which each patch gets the sorted values from 0 up.
     min_cells
         The size of the smallest patch to keep, counted over all tiles.
     diagonal
@@ -87,6 +92,10 @@ def find_pieces(
     on_border = _border(mask.shape)[rows, columns]
     return Pieces(
         pd.DataFrame(table),
+        {
+            name: np.hstack([_pairs(piece, plane[rows, columns]) for plane in planes])
+            for name, planes in (codes or {}).items()
+        },
         list(minima or {}),
         _outlines(labels, origin),
         numbers[on_border],
@@ -97,7 +106,7 @@ def find_pieces(
 
 
 def join_pieces(tiles: Iterable[Pieces], geobox: GeoBox) -> gpd.GeoDataFrame:
-    """The patches of a whole raster, with their `cells`, sums, minima and multipolygons.
+    """The patches of a whole raster, with their `cells`, sums, minima, codes and multipolygons.
 
     There must be at least one tile, and all must have been labelled with the same options. Those
     with nothing in them may be left out.
@@ -108,6 +117,14 @@ def join_pieces(tiles: Iterable[Pieces], geobox: GeoBox) -> gpd.GeoDataFrame:
     least = ["first_cell", *tiles[0].minima]
     patches = pieces.groupby(patch_of).agg({c: "min" if c in least else "sum" for c in pieces})
     patches = patches[patches["cells"] >= tiles[0].min_cells].sort_values("first_cell")
+    starts = np.cumsum([0, *(len(tile.table) for tile in tiles)])
+    for name in tiles[0].codes:
+        piece, code = np.hstack([t.codes[name] + [[starts[at]], [0]] for at, t in enumerate(tiles)])
+        patch, code = _pairs(patch_of[piece], code)
+        first, last = (np.searchsorted(patch, patches.index, side) for side in ("left", "right"))
+        patches[name] = pd.Series(
+            [code[a:b] for a, b in zip(first, last, strict=True)], patches.index, object
+        )
     kept = np.isin(patch_of, patches.index)
     outlines = np.concatenate([tile.outlines for tile in tiles])[kept]
     whole = _merge(outlines, patches.index.get_indexer(patch_of[kept]))
@@ -135,6 +152,14 @@ def _border(shape: tuple[int, ...]) -> np.ndarray:
     border = np.ones(shape, bool)
     border[1:-1, 1:-1] = False
     return border
+
+
+def _pairs(groups: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """The distinct pairs of a group and a code that is not negative, in order."""
+    known = codes >= 0
+    return np.array(
+        np.divmod(np.sort(pd.unique(groups[known] * np.int64(_ROW) + codes[known])), _ROW)
+    )
 
 
 def _least(values: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray:

@@ -19,7 +19,7 @@ _WHOLE_NUMBER = re.compile(r"([+-]?\d+)(?:[.,]0*)?")
 _DECIMAL = re.compile(r"[+-]?\d*\.\d+")
 _ENCODING_HINT = (
     " If accents look garbled, name the file's code page with its `encoding`, such as"
-    " parcels.encoding or parcels.attributes.encoding."
+    " parcels.encoding, labels.encoding or parcels.attributes.encoding."
 )
 
 
@@ -58,7 +58,7 @@ def is_one_of(column: pd.Series, values: Iterable[Value], key: str, location: st
         held = some(map(repr, column.astype("string").value_counts().index), most=20)
         accents = not f"{absent[0]}{held}".isascii()
         raise InputError(
-            f"{key}: no parcel has {absent[0]!r} in column {column.name!r} of {location}, which "
+            f"{key}: no row has {absent[0]!r} in column {column.name!r} of {location}, which "
             f"holds {held or 'nothing'}. Correct the value or remove it."
             + (_ENCODING_HINT if accents else "")
         )
@@ -78,9 +78,9 @@ def as_written(column: pd.Series) -> pd.Series:
     return column.astype("string").str.strip().replace("", pd.NA)
 
 
-def check_ids(ids: pd.Series, location: str) -> None:
+def check_ids(ids: pd.Series, location: str, block: str) -> None:
     """Refuse ids that are missing or not distinct."""
-    remedy = "Give each parcel its own id, or leave out parcels.id to number the rows."
+    remedy = f"Give each row its own id, or leave out {block}.id to number the rows."
     if ids.isna().any():
         rows = some(ids.index[ids.isna()] + 1)
         raise InputError(f"{location}: column {ids.name!r} is blank in row {rows}. {remedy}")
@@ -89,7 +89,9 @@ def check_ids(ids: pd.Series, location: str) -> None:
         raise InputError(f"{location}: column {ids.name!r} has duplicate ids: {twice}. {remedy}")
 
 
-def read_labels(column: pd.Series, settings: LabelSettings, location: str) -> pd.DataFrame:
+def read_labels(
+    column: pd.Series, settings: LabelSettings, location: str, block: str
+) -> pd.DataFrame:
     """Read labels from a column.
 
     Returns
@@ -101,13 +103,13 @@ def read_labels(column: pd.Series, settings: LabelSettings, location: str) -> pd
     if (spelt := spellings(column))[spelt != ""].nunique() == 1:
         raise InputError(
             f"{location}: column {column.name!r} holds one class only, "
-            f"{str(column[spelt != ''].iloc[0])!r}. Label some parcels of each class."
+            f"{str(column[spelt != ''].iloc[0])!r}. Label some rows of each class."
         )
-    old = is_one_of(column, settings.positive, "parcels.label.positive", location)
-    not_old = is_one_of(column, settings.negative, "parcels.label.negative", location)
+    old = is_one_of(column, settings.positive, f"{block}.label.positive", location)
+    not_old = is_one_of(column, settings.negative, f"{block}.label.negative", location)
     if (old & not_old).any():
         raise InputError(
-            f"parcels.label: {str(column[old & not_old].iloc[0])!r} is both positive and "
+            f"{block}.label: {str(column[old & not_old].iloc[0])!r} is both positive and "
             "negative. Keep it in one list."
         )
     value = column.astype("string").fillna("")
@@ -117,7 +119,9 @@ def read_labels(column: pd.Series, settings: LabelSettings, location: str) -> pd
     return pd.DataFrame({"label": label, "reason": reason, "value": value, "read_as": read_as})
 
 
-def read_folds(column: pd.Series, needed: pd.Series, ids: pd.Series, location: str) -> pd.Series:
+def read_folds(
+    column: pd.Series, needed: pd.Series, ids: pd.Series, location: str, block: str
+) -> pd.Series:
     """The user's folds as sorted categories. Each parcel that is `needed` must have one.
 
     A value that only other parcels hold, such as 0 for "none", is not a fold.
@@ -125,14 +129,14 @@ def read_folds(column: pd.Series, needed: pd.Series, ids: pd.Series, location: s
     spelt = spellings(column)
     if (lacking := needed & is_blank(column)).any():
         raise InputError(
-            f"{location}: labelled parcel {some(ids[lacking])} has no fold in column "
-            f"{column.name!r}. Fill it in, or leave out parcels.fold."
+            f"{location}: the label of {some(ids[lacking])} has no fold in column "
+            f"{column.name!r}. Fill it in, or leave out {block}.fold."
         )
     names = sorted(spelt[needed].unique(), key=_natural_order)
     if len(names) < 2:
         raise InputError(
-            f"{location}: column {column.name!r} puts all labelled parcels in one fold. Use "
-            "several folds, or leave out parcels.fold."
+            f"{location}: column {column.name!r} puts all labels in one fold. Use "
+            f"several folds, or leave out {block}.fold."
         )
     shown = as_written(column).groupby(spelt).first()[names].tolist()
     codes = pd.Index(names).get_indexer(spelt)

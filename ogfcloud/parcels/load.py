@@ -1,11 +1,12 @@
-"""From the `parcels` block of a study to clean, labelled parcels."""
+"""From the block `parcels` or `labels` of a study to clean shapes with their labels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import geopandas as gpd
 import numpy as np
 import pandas as pd
 import shapely
+from affine import Affine
 
 from ogfcloud.errors import InputError, some
 from ogfcloud.io.vectors import require_polygons
@@ -13,25 +14,32 @@ from ogfcloud.parcels import columns
 from ogfcloud.parcels.clip import clip_shapes
 from ogfcloud.parcels.columns import Attributes
 from ogfcloud.parcels.overlaps import cut_to_area, remove_overlaps, share
+from ogfcloud.parcels.plots import find_duplicates, on_pixels
 from ogfcloud.parcels.rules import gather_evidence, label_by_rules
-from ogfcloud.parcels.settings import ClipSettings, LabelSettings, ParcelSettings, RuleSettings
+from ogfcloud.parcels.settings import (
+    ClipSettings,
+    LabelledFile,
+    ParcelSettings,
+    PlotSettings,
+    RuleSettings,
+)
 
 _M2_PER_HA = 10_000
 
 
 @dataclass(frozen=True)
 class Parcels:
-    """Labelled parcels that do not overlap, and the account of how they came about."""
+    """Parcels or plots that do not overlap, and the account of how their labels came about."""
 
     frame: gpd.GeoDataFrame
-    """`parcel_id`, `label` (1, 0 or missing) and geometry, in the file's order.
+    """`parcel_id` or `plot_id`, `label` (1, 0 or missing) and geometry, in the file's order.
 
     Also `fold` and `forest_type` if their columns are named, and `age` under rules.
     """
     training_shapes: np.ndarray
     """The part of each parcel that training pixels come from. Never empty if it has a label."""
     audit: pd.DataFrame
-    """For each row of the file: `parcel_id`, `label`, and the `reason` for it or for dropping it.
+    """For each row of the file: its id, `label`, and the `reason` for it or for dropping it.
 
     Under rules, also the evidence: `age`, `age_source`, `virgin_cover` and `flagged`.
     """
@@ -39,6 +47,18 @@ class Parcels:
     """Each `value` of the label column, or each rule: its `count`, and what it was `read_as`."""
     notes: list[str]
     """Sentences for the report."""
+    attributes: Attributes
+    """All columns of the rows of `frame`."""
+
+    @property
+    def ids(self) -> pd.Series:
+        """The column that names the rows."""
+        return self.frame.iloc[:, 0]
+
+    @property
+    def noun(self) -> str:
+        """What a row is: a `parcel` or a `plot`."""
+        return str(self.ids.name).removesuffix("_id")
 
 
 def load_parcels(
@@ -67,7 +87,7 @@ def load_parcels(
     shapes, lost, notes = _clean(drawn, attributes, settings.rules, area)
     # With a label column, a row that has lost its ground stays in the results, unlabelled.
     kept = lost.isna() | (settings.rules is None)
-    columns.check_ids(ids[kept], settings.path)
+    columns.check_ids(ids[kept], settings.path, settings.block)
     if settings.rules:
         parcels = Attributes(attributes.table[kept], attributes.location)
         evidence, more = gather_evidence(
@@ -75,23 +95,63 @@ def load_parcels(
         )
         audit, values = _by_rules(evidence, settings.rules)
     else:
-        assert settings.label
-        audit, values, more = _by_column(attributes, settings.label)
+        audit, values, more = _by_column(attributes, settings)
     audit = audit.reindex(table.index)
     audit.insert(0, "parcel_id", ids)
-    audit = _unlabel(audit, lost)
     notes = attributes.notes + notes + more
-    training = shapes
+    parcels = _finish(settings, shapes, kept, _unlabel(audit, lost), attributes, crs, year)
+    return replace(parcels, label_values=values, notes=notes + parcels.notes)
+
+
+def load_plots(
+    table: gpd.GeoDataFrame, settings: PlotSettings, transform: Affine, *, year: int | None = None
+) -> Parcels:
+    """Label the rows of a study's `labels`, and give each the pixels of a grid that it stands for.
+
+    Only the rows with a label are kept, and only one for each place.
+    """
+    ids, attributes = _read_attributes(table, settings)
+    audit, values, notes = _by_column(attributes, settings)
+    audit.insert(0, "plot_id", ids)
+    labelled = audit.label.notna().to_numpy()
+    columns.check_ids(ids[labelled], settings.path, settings.block)
+    shapes = on_pixels(np.where(labelled, table.geometry, shapely.Polygon()), transform)
+    ranks, classes = ids.rank().to_numpy(float, na_value=0), audit.label.fillna(-1).to_numpy(int)
+    lost = find_duplicates(shapes, classes, ranks)
+    lost = lost.mask(labelled & shapely.is_empty(shapes), "it is no point or polygon")
+    shapes = remove_overlaps(np.where(lost.isna(), shapes, shapely.Polygon()))
+    lost = lost.mask(labelled & lost.isna() & shapely.is_empty(shapes), "others cover it")
+    notes += [
+        f"Labels that were left out because {why}: {len(own):,} (plot_id {some(own)})."
+        for why, own in ids.groupby(lost)
+    ]
+    kept, audit = labelled & lost.isna(), _unlabel(audit, lost)
+    plots = _finish(settings, shapes, kept, audit, attributes, table.crs, year)
+    return replace(plots, label_values=values, notes=attributes.notes + notes + plots.notes)
+
+
+def _finish(
+    settings: LabelledFile,
+    shapes: np.ndarray,
+    kept: pd.Series,
+    audit: pd.DataFrame,
+    attributes: Attributes,
+    crs: str,
+    year: int | None,
+) -> Parcels:
+    """Clip the labelled shapes, and take the rows that are kept."""
+    training, notes = shapes, list[str]()
     if settings.clip and audit.label.eq(1).any():
-        training, audit, more = _clip(shapes, audit, settings.clip, crs, year)
-        notes += more
-    _check_classes(audit, settings.path)
+        training, audit, notes = _clip(shapes, audit, settings.clip, crs, year)
+    if not isinstance(settings, ParcelSettings) or settings.labelled:
+        _check_classes(audit, settings)
     frame = _describe(audit[kept], attributes, settings).reset_index(drop=True)
     frame = gpd.GeoDataFrame(frame, geometry=shapes[kept], crs=crs)
-    return Parcels(frame, training[kept], audit, values, notes)
+    own = Attributes(attributes.table[kept].reset_index(drop=True), attributes.location)
+    return Parcels(frame, training[kept], audit, pd.DataFrame(), notes, own)
 
 
-def _read_attributes(table: pd.DataFrame, settings: ParcelSettings) -> tuple[pd.Series, Attributes]:
+def _read_attributes(table: pd.DataFrame, settings: LabelledFile) -> tuple[pd.Series, Attributes]:
     attributes = Attributes(table.drop(columns="geometry"), settings.path)
     if not settings.id:
         return pd.Series(table.index + 1), attributes
@@ -127,10 +187,13 @@ def _clean(
 
 
 def _by_column(
-    attributes: Attributes, settings: LabelSettings
+    attributes: Attributes, settings: LabelledFile
 ) -> tuple[pd.DataFrame, pd.DataFrame, list[str]]:
-    column = attributes[settings.column]
-    labels = columns.read_labels(column, settings, attributes.location)
+    if settings.label is None:
+        blank = pd.Series(None, attributes.table.index, "Int64")
+        return pd.DataFrame({"label": blank, "reason": ""}), pd.DataFrame(), []
+    column = attributes[settings.label.column]
+    labels = columns.read_labels(column, settings.label, attributes.location, settings.block)
     unlisted = labels.value[labels.read_as == columns.UNLISTED].rename(column.name)
     notes = columns.list_values(unlisted, "neither positive nor negative")
     return labels[["label", "reason"]], _count(labels), notes
@@ -173,27 +236,26 @@ def _clip(
     return training, _unlabel(audit, why), notes
 
 
-def _check_classes(audit: pd.DataFrame, location: str) -> None:
+def _check_classes(audit: pd.DataFrame, settings: LabelledFile) -> None:
     for label, name in [(1, columns.OLD), (0, columns.NOT_OLD)]:
         if not audit.label.eq(label).any():
             counts = [f"{why} ({count:,})" for why, count in audit.reason.value_counts().items()]
             raise InputError(
-                f"{location}: no parcel is labelled {name}, and a model cannot learn from one "
-                f"class. The rows are: {some(counts)}. Check the `parcels` block and its files."
+                f"{settings.path}: no row is labelled {name}, and a model cannot learn from one "
+                f"class. The rows are: {some(counts)}. Check `{settings.block}` and its files."
             )
 
 
-def _describe(
-    audit: pd.DataFrame, attributes: Attributes, settings: ParcelSettings
-) -> pd.DataFrame:
+def _describe(audit: pd.DataFrame, attributes: Attributes, settings: LabelledFile) -> pd.DataFrame:
     """The columns of `Parcels.frame`, for the rows that are kept."""
-    ids = audit.parcel_id.astype("int64" if audit.parcel_id.dtype.kind == "i" else str)
-    frame = pd.DataFrame({"parcel_id": ids, "label": audit.label})
+    ids = audit.iloc[:, 0]
+    frame = pd.concat([ids.astype("int64" if ids.dtype.kind == "i" else str), audit.label], axis=1)
     if settings.fold:
         column = attributes[settings.fold][frame.index]
-        frame["fold"] = columns.read_folds(column, frame.label.notna(), ids, attributes.location)
+        needed, location = frame.label.notna(), attributes.location
+        frame["fold"] = columns.read_folds(column, needed, ids, location, settings.block)
     if settings.forest_type:
         frame["forest_type"] = columns.read_names(attributes[settings.forest_type])
-    if settings.rules:
+    if "age" in audit:
         frame["age"] = audit.age
     return frame

@@ -1,5 +1,7 @@
 """Overlays of polygons, which give each piece of ground to one of them."""
 
+from collections.abc import Callable
+
 import numpy as np
 import shapely
 
@@ -46,9 +48,17 @@ def cut_to_area(shapes: np.ndarray, area: shapely.Geometry | None) -> np.ndarray
     return shapes
 
 
-def shared_ground(shapes: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, ...]:
-    """For each pair that meets: its position in `shapes`, in `others`, and the area in both."""
-    mine, theirs = shapely.STRtree(others).query(shapes, predicate="intersects")
+def shared_ground(
+    shapes: np.ndarray,
+    others: np.ndarray,
+    wanted: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None,
+) -> tuple[np.ndarray, ...]:
+    """For each pair that meets: its position in `shapes`, in `others`, and the area in both.
+
+    `wanted` gives a mask of the pairs of positions to keep.
+    """
+    pairs = shapely.STRtree(others).query(shapes, predicate="intersects")
+    mine, theirs = pairs[:, wanted(*pairs)] if wanted else pairs
     return mine, theirs, shapely.area(shapely.intersection(shapes[mine], others[theirs]))
 
 

@@ -1,11 +1,17 @@
-"""The `parcels` block of a study file."""
+"""The blocks `parcels`, `labels` and `zones` of a study file."""
 
-from typing import Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, model_validator
 
-from ogfcloud.config.base import Location, Settings, Several
-from ogfcloud.config.files import Encoding, File, VectorFile
+from ogfcloud.config.base import Settings, Several
+from ogfcloud.config.files import Encoding, File, PointFile, VectorFile
+
+PATCH_COLUMNS = (
+    *("rank", "area_ha", "probability", "applicable_share", "labelled", "labelled_old_ha"),
+    *("labelled_other_ha", "latitude", "longitude"),
+)
+"""Those of every patch. One for each entry under `zones` follows them."""
 
 Value = bool | int | float | str
 """A value in a column, as a study file spells it."""
@@ -30,7 +36,7 @@ class LabelSettings(Settings):
     positive: Several[Value] = Field(min_length=1)
     """The values that mean old-growth. Case and stray spaces are ignored."""
     negative: Several[Value] = Field(min_length=1)
-    """The values that mean not old-growth. Values in neither list leave a parcel unlabelled."""
+    """The values that mean not old-growth. Values in neither list give no label."""
 
 
 class PlanSettings(VectorFile):
@@ -130,19 +136,18 @@ class ClipSettings(Settings):
         return self
 
 
-class ParcelSettings(VectorFile):
-    """The forest parcels, and how they get their labels."""
+class LabelledFile(VectorFile):
+    """A file of shapes whose columns may hold labels."""
 
-    path: Location
-    """The parcel map, in any vector format."""
+    block: ClassVar[str]
+    """Its key in a study file."""
+
     id: str | None = None
-    """The column that names each parcel. Default: the row number, from 1."""
+    """The column that names each row. Default: the row number, from 1."""
     attributes: AttributeSettings | None = None
     """A CSV file or spreadsheet with more columns."""
     label: LabelSettings | None = None
     """Labels from a column."""
-    rules: RuleSettings | None = None
-    """Labels from ages and virgin forest, instead of `label`."""
     fold: str | None = None
     """A column with your own cross-validation folds."""
     forest_type: str | None = None
@@ -151,9 +156,60 @@ class ParcelSettings(VectorFile):
     """Roads and disturbances to leave out of training."""
 
     @model_validator(mode="after")
-    def _check_choices(self) -> Self:
-        if (self.label is None) == (self.rules is None):
-            raise ValueError("give either `label` (a column of labels) or `rules`, but not both")
+    def _check_join(self) -> Self:
         if self.attributes and not self.id:
             raise ValueError("name the column that joins the map to `attributes` with `id`")
         return self
+
+
+class ParcelSettings(LabelledFile):
+    """The forest parcels, which are the units of the map, and any labels of theirs."""
+
+    block = "parcels"
+
+    rules: RuleSettings | None = None
+    """Labels from ages and virgin forest, instead of `label`."""
+
+    @property
+    def labelled(self) -> bool:
+        """Whether the parcels have labels of their own."""
+        return bool(self.label or self.rules)
+
+    @model_validator(mode="after")
+    def _check_choices(self) -> Self:
+        if self.label and self.rules:
+            raise ValueError("give either `label` (a column of labels) or `rules`, but not both")
+        if not self.labelled and (self.fold or self.clip):
+            raise ValueError("`fold` and `clip` are about labels. Give them where the labels are")
+        return self
+
+
+class PlotSettings(LabelledFile, PointFile):
+    """Labels apart from the mapped ground: points or polygons, or a table with coordinates."""
+
+    block = "labels"
+
+    label: LabelSettings
+    """Which column holds the labels, and what its values mean."""
+
+
+class ZoneFile(VectorFile):
+    """Polygons for which hectares are given."""
+
+    column: str | None = None
+    """The column that names the zones. Default: each polygon is one, named by its row."""
+
+
+class ZoneColumn(Settings):
+    """Groups of parcels for which hectares are given."""
+
+    column: str
+    """A column of the parcels, where no `path` is given. Each of its values is a zone."""
+
+
+def _parse_zones(block: Any, info: ValidationInfo) -> ZoneFile | ZoneColumn:
+    of_parcels = isinstance(block, ZoneColumn) or (isinstance(block, dict) and "path" not in block)
+    return (ZoneColumn if of_parcels else ZoneFile).model_validate(block, context=info.context)
+
+
+Zones = Annotated[ZoneFile | ZoneColumn, BeforeValidator(_parse_zones)]

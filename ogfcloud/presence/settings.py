@@ -10,11 +10,15 @@ from ogfcloud.config.files import PointFile, VectorFile
 
 UNUSED: dict[str, Any] = {
     "parcels": True,
+    "labels": True,
+    "forest": True,
+    "zones": True,
+    "from_result": True,
     "analyses": True,
     "context": True,
     "update": True,
     "validation": {"trials", "search", "pixels_per_parcel"},
-    "map": {"threshold", "area_replicates"},
+    "map": {"threshold", "area_replicates", "min_patch_ha"},
     "aoa": {"area", "resolution_m", "forest", "map"},
 }
 """The blocks and keys of a study file that apply only to parcels."""

@@ -1,5 +1,5 @@
-# The Făgăraș model, and where in the Carpathians' forest it applies, at 100 m.
-# It has never run against the live services. A run reads about 240 GB of TESSERA tiles.
+# The Făgăraș model applied to the Carpathians' forest, with hectares by country.
+# It has never run against the live services. A run reads about 240 GB of TESSERA tiles twice.
 #
 # NON-COMMERCIAL USE ONLY: the labels and FABDEM are both CC BY-NC-SA 4.0. Cite the labels' record.
 #
@@ -16,6 +16,8 @@
 #       https://data.bris.ac.uk/datasets/s5hqmjcdj8yo2ibzi9b4ew3sn/ and then the name
 #   The seven extracts under `roads` below (OpenStreetMap, ODbL)
 #       https://download.geofabrik.de/europe/ and then the name
+#   CNTR_RG_01M_2024_3035.gpkg, Eurostat's countries (© EuroGeographics, non-commercial use)
+#       https://gisco-services.ec.europa.eu/distribution/v2/countries/gpkg/ and then the name
 #   annual_disturbances_1985_2023_romania.tif, out of the European Forest Disturbance Atlas's zip
 #       https://zenodo.org/records/13333034/files/romania.zip?download=1
 #
@@ -72,3 +74,7 @@ aoa:
   area: inputs/carpathians.gpkg
   resolution_m: 100
   forest: forest                   # a cell is forest if at least half of it is trees
+  map: true                        # also map all of that forest at 10 m, streamed and not stored
+
+zones:                             # the table `region_zones` has the range's hectares by country
+  countries: {path: inputs/CNTR_RG_01M_2024_3035.gpkg, column: NAME_ENGL}

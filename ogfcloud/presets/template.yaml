@@ -1,4 +1,4 @@
-# A study of your own parcels and rasters. Relative paths start at this file.
+# A study of your own stands or field plots, and rasters. Relative paths start at this file.
 # Check it with `ogfcloud plan study.yaml`, then `ogfcloud run study.yaml`.
 name: my-forest
 output: out                        # a folder, or s3://bucket/prefix
@@ -7,7 +7,7 @@ output: out                        # a folder, or s3://bucket/prefix
 grid:
   crs: EPSG:3035                   # projected, in metres: this suits Europe, as does a UTM zone
   resolution_m: 10                 # that of your rasters: finer pixels add time, and no detail
-# area: area.gpkg                  # default: the parcels' bounding box
+# area: area.gpkg                  # default: the parcels' box, or else the rasters' ground
 
 parcels:
   path: parcels.gpkg               # any vector format and CRS
@@ -17,6 +17,15 @@ parcels:
     positive: [old]                # parcels in neither list are mapped, and not trained on
     negative: [young]
   # fold: my_fold                  # your own folds
+
+# With field plots or training polygons, give `labels` in place of `parcels`. All forest is mapped.
+# labels:
+#   path: plots.csv                # a spreadsheet with longitude and latitude, or any vector file
+#   label: {column: class, positive: [old], negative: [young]}
+# forest: forest.gpkg              # or a layer of forest shares. Default: all of the area
+
+# zones:                           # hectares for each county, owner or protected area
+#   counties: {path: counties.gpkg, column: NAME}
 
 layers:
   height: {source: raster, path: height.tif}
@@ -38,6 +47,7 @@ validation:
   search: fast                     # or `paper`, which is far slower
 
 map:
-  area_replicates: 200             # refits behind the interval of the hectares; 0 skips it
+  area_replicates: 200             # refits behind the interval of the classified hectares
+  min_patch_ha: 1                  # the smallest patch of old-growth to list
 
 # aoa: {area: region.gpkg, resolution_m: 100}     # where else does the model apply?

@@ -18,6 +18,15 @@ from ogfcloud.result import MAP, Result
 _VERSION = "1.1.0"
 _PROJECTION = "https://stac-extensions.github.io/projection/v2.0.0/schema.json"
 _CATALOG, _ITEM, _CARD = "catalog.json", "item.json", "model/model.json"
+_VECTORS = {
+    "parcels": "Parcels, labels and classes",
+    "samples": "Presences and pseudo-absences",
+    "patches": "Patches of old-growth, best first",
+    "region_patches": "Patches of old-growth in the region, best first",
+    "labels": "Labelled plots",
+    "source_labels": "The labels that the model learnt from elsewhere",
+    "zones": "Zones",
+}
 
 
 def write_catalog(result: Result) -> None:
@@ -121,12 +130,14 @@ def _raster_asset(file: Path) -> dict[str, Any]:
 
 
 def _file_assets(result: Result) -> dict[str, dict[str, Any]]:
-    vectors, title = "parcels", "Parcels, labels and classes"
-    if result.presence_only:
-        vectors, title = "samples", "Presences and pseudo-absences"
+    vectors = (file.stem for file in sorted(result.path.glob("*.gpkg")))
     assets = {
-        vectors: _asset(f"{vectors}.gpkg", MediaType.GEOPACKAGE, "data", title),
-        "metrics": _asset(csv_path("metrics"), "text/csv", "metadata", "Held-out skill"),
+        name: _asset(f"{name}.gpkg", MediaType.GEOPACKAGE, "data", _VECTORS.get(name, name))
+        for name in vectors
+    }
+    if "metrics" in result.tables:
+        assets["metrics"] = _asset(csv_path("metrics"), "text/csv", "metadata", "Held-out skill")
+    assets |= {
         "summary": _asset(SUMMARY, MediaType.JSON, "metadata", "Figures, notes and settings"),
         "report": _asset("report.html", MediaType.HTML, "overview", "Report"),
         "map": _asset(MAP, MediaType.HTML, "overview", "Interactive map"),

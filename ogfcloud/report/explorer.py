@@ -47,12 +47,14 @@ def blocks(result: Result) -> Iterator[Block]:
         cell_m, bounds = raster.res[0], list(raster.bounds)
     parcels: dict[str, Any] = {"ids": [], "facts": [], "drivers": []}
     shapes, classes = np.array([], object), {}
-    if not result.presence_only:
+    if result.has_parcels:
         shapes, bounds = result.parcels.geometry.to_numpy(), result.parcels.total_bounds.tolist()
         ids = result.parcels["parcel_id"].astype(str).tolist()
         parcels = {"ids": ids, "facts": _facts(result), "drivers": _drivers(result)}
-        classes = {"Class": styles.mapped_classes(result), "Labels": styles.label_classes(result)}
-        if "folds" in result.tables:
+        classes = {"Class": styles.mapped_classes(result)}
+        if own := "label_values" in result.tables and "plots" not in result.summary:
+            classes["Labels"] = styles.label_classes(result)
+        if own and "folds" in result.tables:
             classes["Folds"] = styles.fold_classes(result)
     first, *others = (_raster(result, name, scale, bounds) for name, scale in scales.items())
     layers = [first, *starmap(_parcels, classes.items()), *others]
@@ -136,7 +138,7 @@ def outlines(shapes: np.ndarray, cell_m: float) -> dict[str, Any]:
 def _facts(result: Result) -> list[tuple[str, list[str | None]]]:
     """The rows of a parcel's card. A row whose text is None is left out."""
     parcels = result.parcels
-    if "held_out" in result.tables:
+    if "held_out" in result.tables and "plots" not in result.summary:
         held_out = of_mapped(result, "held_out").query("buffer_km == 0").set_index("parcel_id")
         parcels = parcels.assign(held_out=parcels["parcel_id"].map(held_out["score"]))
     rows: list[tuple[str, str, Callable[[Any], str], str | None]] = [

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 NOTES = "Read before using this map"
 LABELLINGS = {
-    "complete": "Every mapped parcel is labelled, so the hectares are counted and not estimated.",
+    "complete": "All of the mapped ground is labelled, so the hectares are counted and not estimated.",
     "random": "The labelled forest looks like a random sample, so the range is that of chance.",
     "by_class": "The labels hold another share of old-growth than the rest of the forest does, "
     "which the estimate allows for.",
@@ -27,6 +27,10 @@ LABELLINGS = {
 }
 """A sentence for each value of the summary's `labelling`."""
 _STORED = "A stored model gave this, so differences between the years' imagery add to its error."
+_BORROWED = (
+    "Another study's model gave this, and its scores are taken to mean here what they did there."
+)
+_BORROWED_COMPLETE = " That holds only if its parcels, all labelled, were a fair sample of forest."
 _HECTARES = "figures/hectares.csv"
 
 
@@ -41,6 +45,8 @@ def cards(result: "Result") -> Iterator[Card]:
     summary, ranking = result.summary, result.presence_only
     if ranking:
         yield _ranked_forest(summary)
+    elif not summary["model_applies"]:
+        yield _withheld(summary)
     else:
         yield from (_old_growth(summary), _classified(summary))
     if "metrics" in result.tables:
@@ -94,11 +100,22 @@ def _old_growth(summary: dict[str, Any]) -> Card:
     }
     text = (
         "This assumes that the labelled old-growth is typical of all old-growth, which only a "
-        "survey can check. Nothing is known about unmapped ground, or ground outside the parcels."
+        "survey can check. Nothing is known about ground that is not mapped."
     )
     remark = _STORED if "model_year" in summary else LABELLINGS[summary["labelling"]]
+    if "from_result" in summary:
+        remark = _BORROWED + _BORROWED_COMPLETE * (summary["labelling"] == "complete")
     figure = _ha(summary["old_growth_ha"])
     return Card("Old-growth", figure, detail, rows, text, [_HECTARES], remark)
+
+
+def _withheld(summary: dict[str, Any]) -> Card:
+    outside, mapped = summary["mapped_not_applicable_ha"], summary["mapped_ha"]
+    share = "most" if outside is None else percent(outside / mapped)
+    detail = f"No hectares are given: {share} of the ground is outside the area of applicability"
+    rows = {"Old-growth where the model applies": _ha(summary["old_growth_applicable_ha"])}
+    text = "That ground is unlike any that the model learnt from. Label some of it, and run anew."
+    return Card("Old-growth", MISSING, detail, rows, text, [_HECTARES])
 
 
 def _classified(summary: dict[str, Any]) -> Card:
@@ -115,8 +132,11 @@ def _classified(summary: dict[str, Any]) -> Card:
         low, high = summary["map_precision_low"], summary["map_precision_high"]
         ends = f" ({percent(low)} to {percent(high)})" if _spans(low, high) else ""
         rows["Of this, really old-growth"] = percent(precision) + ends
-    rows["Parcels"] = f"{count(summary['parcels_old_growth'])} of {count(summary['parcels'])}"
-    rows["Unmapped parcels"] = count(summary["parcels_unmapped"])
+    if "parcels" in summary:
+        rows["Parcels"] = f"{count(summary['parcels_old_growth'])} of {count(summary['parcels'])}"
+        rows["Unmapped parcels"] = count(summary["parcels_unmapped"])
+    if "patches" in summary:
+        rows["Patches"] = count(summary["patches"])
     if "parcels_declined" in summary:
         rows["Old-growth parcels whose score fell"] = count(summary["parcels_declined"])
     figure = _ha(summary["classified_ha"])
@@ -150,7 +170,13 @@ def _skill_on_parcels(summary: dict[str, Any]) -> Card:
         "tested parcels are old-growth. A buffer keeps training that far from the tested parcels, "
         "to show skill on new ground. Brackets are 95% intervals."
     )
-    return _skill("Skill on unseen parcels", "PR-AUC", summary["pr_auc"], text, chance=chance)
+    return _skill(
+        f"Skill on unseen {'plots' if 'plots' in summary else 'parcels'}",
+        "PR-AUC",
+        summary["pr_auc"],
+        text,
+        chance=chance,
+    )
 
 
 def _skill_on_squares(summary: dict[str, Any]) -> Card:

@@ -72,6 +72,8 @@ def study_html(config: "Config") -> str:
         "Grid": f"{config.grid.resolution_m:g} m in {config.grid.crs}",
         "Area": shown["area"],
         "Parcels": shown["parcels"] and shown["parcels"]["path"],
+        "Labels": shown["labels"] and shown["labels"]["path"],
+        "Model from": shown["from_result"],
         "Known sites": shown["presences"] and shown["presences"]["path"],
         "Models": ", ".join(config.models),
         "Validation": f"{search}buffers of {buffers} km",

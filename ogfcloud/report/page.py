@@ -100,7 +100,7 @@ def write_styles(result: Result) -> None:
         else:
             continue
         file.with_suffix(".qml").write_text(style, encoding="utf-8")
-    if result.presence_only:
+    if not result.has_parcels:
         return
     legend = styles.PIXEL_CLASSES | {"Unmapped": styles.UNKNOWN}
     rgba = np.rint(255 * to_rgba_array(list(legend.values()))).astype(int).tolist()

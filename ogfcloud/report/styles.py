@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import geopandas as gpd
 import numpy as np
 import pandas as pd
 from matplotlib import colormaps
@@ -65,14 +66,19 @@ def mapped_classes(result: Result) -> Classes:
     return _binary(result.parcels["old_growth"].astype("Int64"), "Unmapped")
 
 
+def labelled_shapes(result: Result) -> gpd.GeoDataFrame:
+    """The rows that `label_classes` and `fold_classes` are about: the plots, or all parcels."""
+    return result.labels if "plots" in result.summary else result.parcels
+
+
 def label_classes(result: Result) -> Classes:
     """What the labels say of each parcel."""
-    return _binary(result.parcels["label"], "No label")
+    return _binary(labelled_shapes(result)["label"], "No label")
 
 
 def fold_classes(result: Result) -> Classes:
     """Each parcel's fold. Folds share a colour if there are more folds than colours."""
-    fold, names = result.parcels["fold"], result.table("folds")["fold"]
+    fold, names = labelled_shapes(result)["fold"], result.table("folds")["fold"]
     classes = {"In no fold": (fold.isna(), PALE)}
     for first, colour in enumerate(COLOURS[: len(names)]):
         sharing = names.iloc[first :: len(COLOURS)]

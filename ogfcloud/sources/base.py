@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import numpy as np
 import pystac
+import shapely
 from odc.geo.geobox import GeoBox
 from pydantic import AllowInfNan
 
@@ -172,6 +173,10 @@ class Source(Settings, ABC):
     def fingerprints(self, item: dict[str, Any]) -> dict[str, list[str]]:
         """For each asset of an item, texts that change when any file that is read for it does."""
         return {key: asset_fingerprints(one, self.sign) for key, one in item["assets"].items()}
+
+    def extent(self, crs: str) -> shapely.Geometry | None:
+        """The ground that its local files cover, if a study without an area could map all that."""
+        return None
 
     def pixels(self, items: Sequence[pystac.Item]) -> GeoBox | None:
         """The pixels of the first item, if a grid could follow them."""

@@ -20,6 +20,7 @@ from ogfcloud.io.items import (
     BAND_NAMES,
     CLASS_BANDS,
     DATA,
+    extent_of,
     file_items,
     open_files,
     refuse_idle_files,
@@ -100,6 +101,9 @@ class Raster(Source):
         bands = tuple(items[0].properties[BAND_NAMES])
         classes = class_bands(items[0], bands, self.categorical, self.resampling)
         return Layout(bands, attribution=self.attribution, categorical=classes)
+
+    def extent(self, crs: str) -> shapely.Geometry | None:
+        return extent_of(self.path, crs)
 
     def pixels(self, items: Sequence[pystac.Item]) -> GeoBox:
         with open_files(items[:1]) as [file]:

@@ -1,34 +1,23 @@
-"""Stage `area`: classes and hectares, and how refits on redrawn blocks of labels would class."""
+"""Stages `area` and `hectares`: how refits on redrawn blocks of labels would class the ground."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Self
 
-import geopandas as gpd
 import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
 
 from ogfcloud.core.fitting import StoredModel
 from ogfcloud.core.ground import GroundTile, UnitSums, add_up, mean_of
-from ogfcloud.core.inputs import ParcelInputs
-from ogfcloud.core.map_model import (
-    Calibration,
-    MapCalibration,
-    MapModel,
-    Replicates,
-    Scorer,
-    score_batches,
-)
+from ogfcloud.core.map_model import MapCalibration, MapModel, Replicates, Scorer, score_batches
 from ogfcloud.core.run import Run
-from ogfcloud.core.stage import GeoTiff, Mosaic, Outputs
+from ogfcloud.core.stage import Outputs
 from ogfcloud.cube.tiles import CubeTile
-from ogfcloud.engine.formats import REPLICATES, THRESHOLD_TAG, pack_replicates
-from ogfcloud.engine.records import Ref
+from ogfcloud.engine.formats import REPLICATES, pack_replicates
+from ogfcloud.engine.records import Ref, load_shared, put
 from ogfcloud.engine.store import Store
 from ogfcloud.engine.tasks import task
-from ogfcloud.grid import Grid, Tile
-from ogfcloud.stages.map import Map, ScoredTile
+from ogfcloud.stages.hectares import ClassedMap
+from ogfcloud.stages.map import Map
 from ogfcloud.stages.model import FittedModel
 from ogfcloud.stages.parcels import ParcelLabels
 from ogfcloud.validation.bootstrap import draw_blocks, interval
@@ -36,31 +25,8 @@ from ogfcloud.validation.metrics import midway_threshold
 
 MODELS_PER_TASK = 25
 """Each reading of a tile serves this many replicates."""
-
-
-@dataclass(frozen=True)
-class ClassedTile:
-    """A tile's (y, x) probabilities and classes, with NaN where it is not mapped."""
-
-    probability: np.ndarray
-    old_growth: np.ndarray
-    old_growth_pixels: int
-
-    @classmethod
-    def of(cls, scores: np.ndarray, pixel: Calibration) -> Self:
-        """Calibrate and class raw scores."""
-        old_growth = scores >= pixel.threshold
-        classes = np.where(np.isnan(scores), np.nan, old_growth).astype(np.float16)
-        return cls(pixel.probability(scores).astype(np.float32), classes, old_growth.sum())
-
-
-@dataclass(frozen=True)
-class ParcelMap:
-    """The calibrated map."""
-
-    parcels: gpd.GeoDataFrame
-    """Every parcel as it was read, with the columns that `count_hectares` adds."""
-    tiles: dict[Tile, Ref[ClassedTile]]
+PIXELS_PER_PARCEL, PIXELS_WITHOUT_PARCELS = 64, 300_000
+"""Replicates score a sample of about so many, which shows how each differs from the map."""
 
 
 def refit_replicates(
@@ -87,66 +53,41 @@ def refit_replicates(
     return Replicates(models, thresholds), Outputs(notes=notes, files=run.compute_keyed(packing))
 
 
-def count_hectares(
+def map_replicates(
     run: Run,
-    inputs: ParcelInputs,
     model: MapModel,
     calibration: MapCalibration,
     mapped: Map,
+    classed: ClassedMap,
     replicates: Replicates,
-) -> tuple[ParcelMap, Outputs]:
-    """Add up the estimate, class the pixels and the parcels, and map again with each replicate."""
-    ground, cell_ha = mapped.ground, mapped.grid.cell_ha
-    pixel, parcel = calibration.pixel, calibration.parcel
-    tiles = run.compute_keyed({t: class_tile(ref, pixel) for t, ref in mapped.tiles.items()})
-    counts = run.load(tiles.values(), "old_growth_pixels")
-    scored, hectares = ground.pixels > 0, ground.pixels * cell_ha
-    old_growth = mapped.scores >= parcel.threshold
-    estimates, classified_ha = calibration.hectares(mapped.scores, hectares), hectares @ old_growth
-    columns = {
-        "mapped_ha": pd.Series(hectares),
-        "score": pd.Series(mapped.scores),
-        "probability": pd.Series(parcel.probability(mapped.scores)),
-        "old_growth": pd.Series(old_growth, dtype="boolean").where(scored),
-        "old_growth_ha": pd.Series(estimates[1]),
-        "geometry": inputs.parcels.frame.geometry,
+) -> Outputs:
+    """The hectares that each replicate classes, at its own threshold and at the model's."""
+    summary = {"area_replicates": len(replicates.models)}
+    if not replicates.models or np.isnan(classed.classified_ha):
+        return Outputs(summary | {"classified_ha_low": None, "classified_ha_high": None})
+    thresholds, hectares = (
+        np.array(replicates.thresholds),
+        mapped.ground.pixels * mapped.grid.cell_ha,
+    )
+    fixed = calibration.parcel.threshold
+    if classed.parcels is None:
+        # A replicate's threshold is for the labels' means, so pixels take only its shift.
+        shifts, fixed = logit(thresholds) - logit(fixed), calibration.pixel.threshold
+        thresholds = expit(logit(fixed) + shifts)
+        cuts = np.column_stack([[fixed, *thresholds], np.full(len(thresholds) + 1, fixed)])
+        shares = _changes(run, model, mapped, replicates, cuts)[..., 0].T
+        own, at_fixed = np.clip(classed.classified_ha + shares * hectares, 0, hectares)
+    else:
+        scores = mapped.scores + _changes(run, model, mapped, replicates, None)[:, 0]
+        own, at_fixed = (scores >= thresholds[:, None]) @ hectares, (scores >= fixed) @ hectares
+    table = {
+        "replicate": np.arange(len(own)) + 1,
+        "classified_ha": own,
+        "threshold": thresholds,
+        "fixed_threshold_ha": at_fixed,
     }
-    summary = {
-        **_with_ends("old_growth_ha", estimates.sum(axis=1)),
-        "labelling": calibration.labelling,
-        "not_old_growth_ha": hectares.sum() - estimates[1].sum(),
-        "classified_ha": classified_ha,
-        **_with_ends("map_precision", estimates @ old_growth / (classified_ha or np.nan)),
-        "mapped_ha": hectares.sum(),
-        "unmapped_ha": ground.left_out["no_data"] * cell_ha,
-        "old_growth_pixel_ha": sum(tile.old_growth_pixels for tile in counts) * cell_ha,
-        "parcels_old_growth": old_growth.sum(),
-        "parcels_unmapped": (~scored).sum(),
-        "parcel_threshold": parcel.probability_threshold,
-        "pixel_threshold": pixel.probability_threshold,
-    }
-    outputs = Outputs(summary, parcels=columns, rasters=class_rasters(mapped.grid, tiles, pixel))
-    outputs += _interval(run, model, parcel.threshold, mapped, replicates)
-    return ParcelMap(inputs.parcels.frame.assign(**columns), tiles), outputs
-
-
-def _with_ends(key: str, values: np.ndarray) -> dict[str, float]:
-    low, best, high = values
-    return {key: best, f"{key}_low": low, f"{key}_high": high}
-
-
-def class_rasters(
-    grid: Grid, tiles: Mapping[Tile, Ref], pixel: Calibration, prefix: str = ""
-) -> dict[str, GeoTiff]:
-    """The rasters of some `ClassedTile` records."""
-    tags = {THRESHOLD_TAG: pixel.probability_threshold}
-    return {
-        prefix + name: GeoTiff(Mosaic(grid, tiles, name), dtype, description, tags)
-        for name, dtype, description in [
-            ("probability", "float32", "Calibrated probability that a pixel is old-growth"),
-            ("old_growth", "uint8", "1 where a pixel is classed as old-growth, else 0"),
-        ]
-    }
+    ends = dict(zip(["classified_ha_low", "classified_ha_high"], interval(own), strict=True))
+    return Outputs(summary | ends, tables={"area_replicates": pd.DataFrame(table)})
 
 
 @task
@@ -156,20 +97,32 @@ def pack_refits(store: Store, models: list[Ref[StoredModel]], thresholds: list[f
     return pack_replicates(contents, thresholds, [])
 
 
-@task
-def class_tile(store: Store, scored: Ref[ScoredTile], pixel: Calibration) -> ClassedTile:
-    """Calibrate and class a tile's scores."""
-    return ClassedTile.of(scored.load(store).scores, pixel)
+@dataclass(frozen=True)
+class SampleSums(UnitSums):
+    """Its `sums` are (scorer, cut, unit), flattened."""
+
+    pixels: np.ndarray
+    """The size of each unit's sample."""
 
 
 @task
 def sum_scores(
-    store: Store, tile: CubeTile, stored: Ref[GroundTile], scorers: list[Scorer]
-) -> UnitSums:
-    """The (scorer, parcel) sums of raw scores in a tile."""
+    store: Store,
+    tile: CubeTile,
+    stored: Ref[GroundTile],
+    chances: Ref[np.ndarray],
+    scorers: list[Scorer],
+    cuts: np.ndarray | None,
+) -> SampleSums:
+    """Sum a sample's raw scores by unit or, given (scorer, cut) thresholds, count what passes."""
     ground = stored.load(store)
-    batches = score_batches(store, tile.batches(store, ground.owners >= 0), scorers)
-    return UnitSums(ground.units, np.sum([ground.sum(*batch) for batch in batches], axis=0))
+    drawn = tile.draw(ground.owners, load_shared(store, chances))
+    sums = np.zeros((len(scorers) if cuts is None else cuts.size, len(ground.units)))
+    for pixels, scores in score_batches(store, tile.batches(store, drawn), scorers):
+        values = scores if cuts is None else scores[:, None] >= cuts[..., None]
+        sums += ground.sum(pixels, values.reshape(len(sums), -1))
+    (counts,) = ground.sum(np.flatnonzero(drawn), [np.ones(drawn.sum())])
+    return SampleSums(ground.units, sums, counts)
 
 
 def _threshold(
@@ -192,37 +145,27 @@ def _threshold(
     return float(expit(logit(cut) + logit(drawn.mean()) - logit(labels.mean())))
 
 
-def _interval(
-    run: Run, model: MapModel, threshold: float, mapped: Map, replicates: Replicates
-) -> Outputs:
-    """The hectares that each replicate maps, at its own threshold and at the model's."""
-    summary = {"area_replicates": len(replicates.models)}
-    if not replicates.models:
-        return Outputs(summary | {"classified_ha_low": None, "classified_ha_high": None})
-    scores, pixels = _remap(run, model, mapped, replicates), mapped.ground.pixels
-    thresholds, cell_ha = np.array(replicates.thresholds), mapped.grid.cell_ha
-    table = pd.DataFrame(
-        {
-            "replicate": np.arange(len(scores)) + 1,
-            "classified_ha": (scores >= thresholds[:, None]) @ pixels * cell_ha,
-            "threshold": thresholds,
-            "fixed_threshold_ha": (scores >= threshold) @ pixels * cell_ha,
-        }
-    )
-    low, high = interval(table["classified_ha"])
-    ends = {"classified_ha_low": low, "classified_ha_high": high}
-    return Outputs(summary | ends, tables={"area_replicates": table})
-
-
-def _remap(run: Run, model: MapModel, mapped: Map, replicates: Replicates) -> np.ndarray:
-    """The (replicate, parcel) mean scores."""
+def _changes(
+    run: Run, model: MapModel, mapped: Map, replicates: Replicates, cuts: np.ndarray | None
+) -> np.ndarray:
+    """By (replicate, cut, unit), how far a sample's mean lies above the mapped model's."""
     ground, gpu = mapped.ground, run.devices.scores_on_gpu(model.kind)
+    size = PIXELS_PER_PARCEL if cuts is None else PIXELS_WITHOUT_PARCELS
+    chances, units = put(run.store, size / np.maximum(ground.pixels, 1)), len(ground.pixels)
+    models = [model.scorers[0].model, *replicates.models]
 
-    def remap(scorers: list[Scorer]) -> np.ndarray:
-        tasks = (sum_scores(mapped.imagery[t], ref, scorers) for t, ref in ground.tiles.items())
-        parts = run.gather(one.using(gpu=gpu) for one in tasks)
-        return add_up(parts, len(scorers), len(ground.pixels))
+    def means(group: slice) -> np.ndarray:
+        scorers = [replace(model.scorers[0], model=ref) for ref in models[group]]
+        own = None if cuts is None else cuts[group]
+        parts = run.gather(
+            sum_scores(mapped.imagery[t], ref, chances, scorers, own).using(gpu=gpu)
+            for t, ref in ground.tiles.items()
+        )
+        (pixels,) = add_up((UnitSums(part.units, part.pixels) for part in parts), 1, units)
+        sums = add_up(parts, len(parts[0].sums), units)
+        return mean_of(sums, pixels).reshape(len(scorers), -1, units)
 
-    scorers = [replace(model.scorers[0], model=ref) for ref in replicates.models]
-    groups = [scorers[at : at + MODELS_PER_TASK] for at in range(0, len(scorers), MODELS_PER_TASK)]
-    return mean_of(np.vstack(run.side_by_side(remap, groups)), ground.pixels)
+    # The mapped model goes with the first group, so that more replicates leave the others cached.
+    edges = [0, *range(MODELS_PER_TASK + 1, len(models), MODELS_PER_TASK), len(models)]
+    found = np.vstack(run.side_by_side(means, list(map(slice, edges, edges[1:]))))
+    return found[1:] - found[0]

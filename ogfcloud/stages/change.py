@@ -10,6 +10,7 @@ from odc.geo.geobox import GeoBox
 
 from ogfcloud.core.run import Run
 from ogfcloud.core.stage import GeoTiff, Mosaic, Outputs
+from ogfcloud.core.tally import ClassedTile
 from ogfcloud.engine.formats import RESULTS
 from ogfcloud.engine.records import Ref
 from ogfcloud.engine.store import Store
@@ -17,8 +18,7 @@ from ogfcloud.engine.tasks import task
 from ogfcloud.io.rasters import Band, RasterFile
 from ogfcloud.io.warp import warp
 from ogfcloud.result import Result
-from ogfcloud.stages.aoa import ParcelAoa
-from ogfcloud.stages.area import ClassedTile, ParcelMap
+from ogfcloud.stages.hectares import ClassedMap
 
 SMALLEST_FALL = 0.1
 _APPLICABLE_SHARE = 0.5
@@ -42,7 +42,7 @@ class ChangeTile:
     change: np.ndarray
 
 
-def compare(run: Run, baseline: Baseline, classed: ParcelMap, aoa: ParcelAoa) -> Outputs:
+def compare(run: Run, baseline: Baseline, classed: ClassedMap) -> Outputs:
     """Add a change layer, and list the old-growth parcels whose score fell beyond the noise."""
     if (earlier := baseline.result) is None:
         note = (
@@ -57,8 +57,9 @@ def compare(run: Run, baseline: Baseline, classed: ParcelMap, aoa: ParcelAoa) ->
     description = "Probability of old-growth now, less that of the earlier result"
     tags = {"COMPARED_WITH": earlier.id}
     raster = GeoTiff(Mosaic(grid, tiles, "change"), "float32", description, tags)
-    now = classed.parcels.assign(applicable_share=aoa.applicable_share)
-    return Outputs(baseline.summary, rasters={"change": raster}) + _declined(now, earlier)
+    compared = {"compared_with": earlier.id, "compared_year": earlier.summary["year"]}
+    outputs = Outputs(baseline.summary | compared, rasters={"change": raster})
+    return outputs if classed.parcels is None else outputs + _declined(classed.parcels, earlier)
 
 
 def fall_threshold(changes: np.ndarray) -> float:
@@ -123,8 +124,6 @@ def _declined(now: gpd.GeoDataFrame, earlier: Result) -> Outputs:
         notes.append(f"Parcels that are new or redrawn have no change: {(~same).sum():,}.")
     return Outputs(
         summary={
-            "compared_with": earlier.id,
-            "compared_year": earlier.summary["year"],
             "fall_threshold": threshold,
             "parcels_declined": len(listed),
             "declined_ha": listed["mapped_ha"].sum(),

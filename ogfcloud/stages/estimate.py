@@ -1,15 +1,25 @@
 """Stage `area`, first step: estimate the real hectares, and make probabilities add up to them."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import shapely
+from numpy.typing import ArrayLike
 
 from ogfcloud.core.fitting import FoldScores, held_out_pixels
-from ogfcloud.core.ground import GroundTile, UnitSums, add_up
+from ogfcloud.core.ground import GroundTile, ScoredTile, add_up
 from ogfcloud.core.inputs import ParcelInputs
 from ogfcloud.core.map_model import Calibration, MapCalibration
+from ogfcloud.core.prevalence import (
+    TileSample,
+    estimate_parcels,
+    estimate_pixels,
+    sample_pixels,
+    sample_tile,
+)
 from ogfcloud.core.run import Run
 from ogfcloud.core.stage import Outputs
 from ogfcloud.cube.tiles import Cube, CubeTile
@@ -17,34 +27,45 @@ from ogfcloud.engine.records import Ref, put
 from ogfcloud.engine.store import Store
 from ogfcloud.engine.tasks import task
 from ogfcloud.mapping.calibration import log_odds, tally
-from ogfcloud.mapping.hectares import Hectares, estimate_hectares
+from ogfcloud.mapping.hectares import regional_margin
 from ogfcloud.models.registry import MODELS
-from ogfcloud.stages.map import Map, ScoredTile
+from ogfcloud.stages.map import Map
 from ogfcloud.stages.model import FittedModel
 from ogfcloud.stages.parcels import ParcelLabels
 
 PIXELS_PER_PARCEL = 32
 """About so many of a larger parcel's pixels describe it."""
+PIXELS, _FEWEST_PIXELS = 20_000, 20
+"""About so many stand for the ground, where the labels are not those of its parcels."""
 
 
 @dataclass(frozen=True)
 class LabelledCalibration(MapCalibration):
-    """The calibration that this run learnt, on ground where it knows the labels."""
+    """The calibration that this run learnt, on ground where labelled forest counts as labelled."""
 
-    parcels_ha: np.ndarray
+    learnt_here = True
 
-    def hectares(self, scores: np.ndarray, area_ha: np.ndarray) -> np.ndarray:
-        """The same totals as any `MapCalibration`, with labelled parcels counted as labelled."""
-        return self.parcels_ha
+    shares: np.ndarray
+    """(low, best, high) for each parcel, or no rows."""
+    curve: Calibration | None
+
+    @property
+    def unlabelled(self) -> Calibration | None:
+        return self.curve
+
+    def parcel_shares(self, scores: np.ndarray) -> np.ndarray:
+        return self.shares
 
 
-@dataclass(frozen=True)
-class TileSample(UnitSums):
-    """For a sample of each parcel's pixels: their count, and each column's sum and squares."""
+class Found(NamedTuple):
+    """An estimate, and how it is divided."""
 
-    scores: np.ndarray
-    counts: np.ndarray
-    """With `scores`, the `tally` of all of the tile's pixels."""
+    total_ha: np.ndarray
+    labelling: str
+    tally: tuple[np.ndarray, np.ndarray]
+    """That of all mapped pixels' scores."""
+    shares: np.ndarray
+    curve: Calibration | None = None
 
 
 def estimate_area(
@@ -59,52 +80,110 @@ def estimate_area(
     training, rule = labels.training, run.config.map.threshold
     learning = calibrate_pixels(model.refits, training.folds, training.labels, training.pixels)
     (pixel,), parcel = run.gather([learning]), Calibration.fit(model.held_out, training.labels)
-    samples = _sample(run, cube, model, mapped)
-    table = _table(inputs, labels, mapped).assign(log_odds=parcel.slope * log_odds(mapped.scores))
-    scored = mapped.ground.pixels > 0
-    estimating = estimate_parcels(put(run.store, table), samples, run.config.seed)
-    (found,), tiles = run.gather([estimating]), run.load(samples, "scores", "counts")
-    parcels_ha = np.zeros((3, len(scored)))
-    parcels_ha[:, scored] = found.parcels_ha
-    shares = found.total_ha / table["area_ha"].sum()
-    by_parcel = mapped.scores[scored], mapped.ground.pixels[scored]
-    by_pixel = tally(np.hstack([t.scores for t in tiles]), np.hstack([t.counts for t in tiles]))
-    low, parcel, high = (parcel.for_ground(*by_parcel, share, rule) for share in shares)
+    apart, pixels = run.config.labels is not None, mapped.ground.pixels
+    found = (
+        _by_pixel(run, inputs, cube, labels, model, mapped, pixel)
+        if apart
+        else _by_parcel(run, inputs, cube, labels, model, mapped, parcel)
+    )
+    shares = found.total_ha / (pixels.sum() * mapped.grid.cell_ha)
+    by_parcel = (mapped.scores[pixels > 0], pixels[pixels > 0]) if inputs.parcels else found.tally
     calibration = MapCalibration(
-        pixel=pixel.for_ground(*by_pixel, shares[1], rule),
-        parcel=parcel,
+        pixel=pixel.for_ground(*found.tally, shares, rule),
+        parcel=parcel.for_ground(*by_parcel, shares, rule),
         threshold_rule=rule,
         labelling=found.labelling,
-        range_intercepts=None if found.labelling == "complete" else (low.intercept, high.intercept),
+        by_parcel=not apart,
+        regional_margin=regional_margin(
+            parcel.slope * log_odds(model.held_out),
+            training.labels,
+            training.pixels,
+            training.folds,
+        ),
     )
-    learnt = LabelledCalibration(**vars(calibration), parcels_ha=parcels_ha)
+    learnt = LabelledCalibration(**vars(calibration), shares=found.shares, curve=found.curve)
     return learnt, Outputs(card=asdict(calibration))
 
 
-def _sample(run: Run, cube: Cube, model: FittedModel, mapped: Map) -> list[Ref[TileSample]]:
-    """Sample the columns that the model reads, or the plain bands if it reads patches."""
-    ground, patches = mapped.ground, MODELS[model.kind].halo
-    pixels = put(run.store, ground.pixels)
-    return run.compute(
-        sample_tile(
-            cube.tile(t, model.layers) if patches else mapped.imagery[t], ref, pixels, scored
-        )
-        for (t, ref), scored in zip(ground.tiles.items(), mapped.tiles.values(), strict=True)
-    )
+def _by_parcel(
+    run: Run,
+    inputs: ParcelInputs,
+    cube: Cube,
+    labels: ParcelLabels,
+    model: FittedModel,
+    mapped: Map,
+    curve: Calibration,
+) -> Found:
+    """Compare the labelled parcels with the others."""
+    pixels = mapped.ground.pixels
+    chances = put(run.store, PIXELS_PER_PARCEL / np.maximum(pixels, 1))
+    samples = run.compute(sample_tile(*tile, chances) for tile in _tiles(cube, model, mapped))
+    table = _table(inputs, labels, pixels * mapped.grid.cell_ha)
+    table["log_odds"] = curve.slope * log_odds(mapped.scores)
+    (found,) = run.gather([estimate_parcels(put(run.store, table), samples, run.config.seed)])
+    shares = np.zeros((3, len(pixels)))
+    shares[:, pixels > 0] = found.parcels_ha / table["area_ha"][pixels > 0].to_numpy()
+    tiles = run.load(samples, "scores", "counts")
+    return Found(found.total_ha, found.labelling, _joined(tiles), shares)
 
 
-def _table(inputs: ParcelInputs, labels: ParcelLabels, mapped: Map) -> pd.DataFrame:
-    frame = inputs.parcels.frame
+def _by_pixel(
+    run: Run,
+    inputs: ParcelInputs,
+    cube: Cube,
+    labels: ParcelLabels,
+    model: FittedModel,
+    mapped: Map,
+    curve: Calibration,
+) -> Found:
+    """Compare one pixel of each label with a sample of the pixels that have none."""
+    (shapes, classes), pixels = inputs.labelled_shapes, mapped.ground.pixels
+    stored, cell_ha = put(run.store, shapes), mapped.grid.cell_ha
+    chances = put(run.store, np.full(len(pixels), PIXELS / pixels.sum()))
+    samples = run.compute(sample_pixels(*t, chances, stored) for t in _tiles(cube, model, mapped))
+    tiles = run.load(samples, "units", "sums", "scores", "counts", "unlabelled", "places")
+    (labelled,) = add_up(tiles, 1, len(shapes))
+    rest, labelling = np.zeros(3), "complete"
+    if sum(len(tile.places) for tile in tiles) >= _FEWEST_PIXELS:
+        table = _table(inputs, labels, pd.Series(labelled, inputs.labelled)).iloc[
+            labels.samples.index
+        ]
+        estimating = estimate_pixels(model.finals[0].fit.table, put(run.store, table), samples)
+        (found,) = run.gather([estimating])
+        rest, labelling = found.total_ha, found.labelling
+    elif labelled.sum() < pixels.sum():
+        rest = np.array([0, classes @ labelled / labelled.sum(), 1])
+    scores, counts = (np.hstack([getattr(t, n) for t in tiles]) for n in ("scores", "unlabelled"))
+    total_ha = (classes @ labelled + rest * counts.sum()) * cell_ha
+    unlabelled = curve.for_ground(*tally(scores, counts), rest, "f1") if counts.any() else curve
+    return Found(total_ha, labelling, _joined(tiles), np.empty((0, len(pixels))), unlabelled)
+
+
+def _tiles(
+    cube: Cube, model: FittedModel, mapped: Map
+) -> Iterator[tuple[CubeTile, Ref[GroundTile], Ref[ScoredTile]]]:
+    """With the columns that the model reads, or the plain bands if it reads patches."""
+    for tile, ground in mapped.ground.tiles.items():
+        imagery = cube.tile(tile, model.layers) if MODELS[model.kind].halo else mapped.imagery[tile]
+        yield imagery, ground, mapped.tiles[tile]
+
+
+def _joined(tiles: Sequence[TileSample]) -> tuple[np.ndarray, np.ndarray]:
+    return tally(np.hstack([t.scores for t in tiles]), np.hstack([t.counts for t in tiles]))
+
+
+def _table(inputs: ParcelInputs, labels: ParcelLabels, area: ArrayLike) -> pd.DataFrame:
+    frame = inputs.labels.frame
     centres, folds = shapely.centroid(frame.geometry.to_numpy()), np.zeros(len(frame), int)
     folds[labels.samples.index] = labels.training.folds
     columns = {
         "label": frame["label"].to_numpy(float, na_value=np.nan),
-        "area_ha": mapped.ground.pixels * mapped.grid.cell_ha,
+        "area_ha": area,
         "x": shapely.get_x(centres),
         "y": shapely.get_y(centres),
         "fold": folds,
     }
-    return pd.DataFrame(columns)
+    return pd.DataFrame(columns, frame.index)
 
 
 @task
@@ -118,47 +197,3 @@ def calibrate_pixels(
     """Calibrate on the held-out scores of all labelled pixels."""
     scores = held_out_pixels(store, refits, np.repeat(folds, pixels))
     return Calibration.fit(scores, np.repeat(labels, pixels))
-
-
-@task
-def sample_tile(
-    store: Store,
-    tile: CubeTile,
-    stored: Ref[GroundTile],
-    pixels: Ref[np.ndarray],
-    scored: Ref[ScoredTile],
-) -> TileSample:
-    """Sum a sample of a tile's pixels by parcel. It is the same for any tiling and any seed."""
-    ground = stored.load(store)
-    mapped = ground.owners >= 0
-    chances = PIXELS_PER_PARCEL / pixels.load(store)[ground.owners[mapped]]
-    drawn = mapped.copy()
-    drawn[mapped] = tile.lots(mapped) / 2.0**64 <= chances
-    parts = [
-        ground.sum(batch, [np.ones(len(batch)), *rows.T, *np.square(rows.T, dtype=float)])
-        for batch, rows in tile.batches(store, drawn)
-    ]
-    scores = scored.load(store, "scores").scores[mapped]
-    return TileSample(ground.units, np.sum(parts, axis=0), *tally(scores))
-
-
-@task
-def estimate_parcels(
-    store: Store, stored: Ref[pd.DataFrame], samples: list[Ref[TileSample]], seed: int
-) -> Hectares:
-    """Estimate the mapped parcels' hectares, from the mean and the deviation of each column."""
-    table = stored.load(store)
-    tiles = store.at_once(lambda ref: ref.load(store, "units", "sums"), samples)
-    tiles = [tile for tile in tiles if tile.sums.ndim]  # a sliver of a parcel may draw no pixel
-    scored = table["area_ha"].to_numpy() > 0
-    sums, table = add_up(tiles, len(tiles[0].sums), len(table))[:, scored], table[scored]
-    means, squares = np.split(sums[1:] / sums[0], 2)
-    return estimate_hectares(
-        np.vstack([means, np.sqrt(np.maximum(squares - means**2, 0))]).T.astype(np.float32),
-        table["label"].to_numpy(),
-        area_ha=table["area_ha"].to_numpy(),
-        centres=table[["x", "y"]].to_numpy(),
-        folds=table["fold"].to_numpy(),
-        map_log_odds=table["log_odds"].to_numpy(),
-        seed=seed,
-    )

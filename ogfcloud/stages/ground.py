@@ -1,12 +1,13 @@
-"""Find the ground to map: the parcels' pixels, or a presence-only study's forest by region."""
+"""Find the ground to map: the parcels' pixels, all forest, or a presence-only study's regions."""
 
 import numpy as np
 import shapely
 
-from ogfcloud.core.ground import Ground, GroundTile, from_0_to_1
+from ogfcloud.core.ground import Ground, GroundTile
 from ogfcloud.core.inputs import ParcelInputs
 from ogfcloud.core.presence_inputs import PresenceInputs
 from ogfcloud.core.run import Run
+from ogfcloud.core.shares import from_0_to_1, in_forest_mask
 from ogfcloud.core.stage import Outputs
 from ogfcloud.cube.shapes import pixel_owners, tiles_with
 from ogfcloud.cube.tiles import Cube, CubeTile
@@ -17,29 +18,65 @@ from ogfcloud.errors import InputError
 from ogfcloud.grid import touched_cells
 from ogfcloud.parcels.pixels import centre_pixels
 from ogfcloud.presence.sampling import is_forest
+from ogfcloud.stages.cube import build_layers
 
 _NO_SHARE_NOTED = 0.001
 
 
-def find_parcels(run: Run, inputs: ParcelInputs, cube: Cube) -> tuple[Ground, Outputs]:
-    """Give each pixel with data to the parcel that holds its centre."""
-    grid, shapes = cube.grid, inputs.parcels.frame.geometry.to_numpy()
-    stored = put(run.store, shapes)
+def find_ground(run: Run, inputs: ParcelInputs, cube: Cube) -> tuple[Ground, Outputs]:
+    """Give each pixel of forest with data to the parcel that holds its centre, or all to one."""
+    layer, grid = run.config.forest_layer, cube.grid
+    mask, outputs = build_layers(run, grid, [layer]) if layer else (None, Outputs())
+    parcels = inputs.parcels.frame.geometry.to_numpy() if inputs.parcels else None
+    ground = ground_in(run, cube, parcels, mask or inputs.forest)
+    if not ground.tiles:
+        raise InputError(
+            "There is no ground to map: no pixel lies in the area, the parcels and the `forest`, "
+            "and has data in every layer. Check the CRS and the extent of each."
+        )
+    return ground, outputs
+
+
+def ground_in(
+    run: Run, cube: Cube, units: np.ndarray | None, forest: Cube | np.ndarray | None = None
+) -> Ground:
+    """The pixels with data in each of some shapes, within a mask's layer or polygons."""
+    grid, tiles = cube.grid, cube.grid.tiles
+    stored, within = None, None
+    if isinstance(forest, np.ndarray):
+        tiles, within = tiles_with(forest, grid), put(run.store, forest)
+    if units is not None:
+        tiles, stored = tiles_with(units, grid), put(run.store, units)
     tasks = {
-        tile: find_parcels_in(cube.tile(tile, ()), grid.area_in(tile), stored)
-        for tile in tiles_with(shapes, grid)
+        t: find_ground_in(
+            cube.tile(t, ()),
+            grid.area_in(t),
+            stored,
+            forest.tile(t, forest.layers) if isinstance(forest, Cube) else within,
+        )
+        for t in tiles
     }
-    return Ground.of(run, run.compute_keyed(tasks), len(shapes)), Outputs()
+    return Ground.of(run, run.compute_keyed(tasks), 1 if units is None else len(units))
 
 
 @task
-def find_parcels_in(
-    store: Store, tile: CubeTile, area: shapely.Geometry, shapes: Ref[np.ndarray]
+def find_ground_in(
+    store: Store,
+    tile: CubeTile,
+    area: shapely.Geometry,
+    units: Ref[np.ndarray] | None,
+    forest: CubeTile | Ref[np.ndarray] | None,
 ) -> GroundTile:
-    """The parcel of each pixel in the area that has every layer."""
-    owners, valid = pixel_owners(store, shapes, tile.geobox, centre_pixels), tile.valid(store)
-    owners[~touched_cells(area, tile.geobox, centre=True)] = -1
-    return GroundTile.of(np.where(valid, owners, -1), no_data=(owners >= 0) & ~valid)
+    """The unit of each pixel of forest in the area that has every layer."""
+    inside, valid = touched_cells(area, tile.geobox, centre=True), tile.valid(store)
+    if isinstance(forest, CubeTile):
+        shares = forest.read(store).rows(np.arange(inside.size)).reshape(inside.shape)
+        inside &= in_forest_mask(shares, forest.layers[0].name)
+    elif forest:
+        inside &= pixel_owners(store, forest, tile.geobox, centre_pixels) >= 0
+    owners = pixel_owners(store, units, tile.geobox, centre_pixels) if units else np.int8(0)
+    inside &= owners >= 0
+    return GroundTile.of(np.where(inside & valid, owners, -1), no_data=inside & ~valid)
 
 
 def find_forest(run: Run, inputs: PresenceInputs, cube: Cube) -> tuple[Ground, Outputs]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ogfcloud.core.ground import Ground, GroundTile, UnitSums, add_up, mean_of
+from ogfcloud.core.ground import Ground, GroundTile, ScoredTile, add_up, mean_of
 from ogfcloud.core.map_model import MapModel, Scorer, score_plane
 from ogfcloud.core.presence_inputs import PresenceInputs
 from ogfcloud.core.run import Run
@@ -16,14 +16,6 @@ from ogfcloud.engine.records import Ref
 from ogfcloud.engine.store import Store
 from ogfcloud.engine.tasks import task
 from ogfcloud.grid import Grid, Tile
-
-
-@dataclass(frozen=True)
-class ScoredTile(UnitSums):
-    """A tile's raw scores, and their sum in each unit."""
-
-    scores: np.ndarray
-    """(y, x), with NaN where it is not mapped."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Stage `table` for parcels: gather the labelled ones' pixels, and cut them into folds."""
+"""Stage `table` for parcels or plots: gather the labelled ones' pixels, and cut them into folds."""
 
 from dataclasses import dataclass
 
@@ -27,7 +27,7 @@ from ogfcloud.validation.metrics import average_precision
 
 @dataclass(frozen=True)
 class ParcelLabels(Labels):
-    """The labelled parcels that have pixels. `samples` is indexed by position among all parcels."""
+    """The labelled parcels or plots that have pixels. `samples` is indexed as `inputs.labels`."""
 
     calibrated = True
     headline_metric = "pr_auc"
@@ -110,7 +110,7 @@ class ParcelLabels(Labels):
 
 def label_parcels(run: Run, inputs: ParcelInputs, cube: Cube) -> tuple[ParcelLabels, Outputs]:
     """Extract the pixel table, and partition the parcels that are in it."""
-    parcels, labelled = inputs.parcels, inputs.labelled
+    parcels, labelled = inputs.labels, inputs.labelled
     pixels = extract(run, cube, parcels.training_shapes[labelled])
     rows = labelled[pixels.counts > 0]
     inputs.check_classes(rows, "wholly encloses a pixel that every layer has data for")
@@ -118,7 +118,7 @@ def label_parcels(run: Run, inputs: ParcelInputs, cube: Cube) -> tuple[ParcelLab
         run, parcels.frame.iloc[rows], parcels.training_shapes[rows], pixels
     )
     described = _describe(parcels, labels, labelled[pixels.counts == 0])
-    return labels, Outputs(notes=[*parcels.notes, *notes]) + described
+    return labels, described + Outputs(notes=notes)
 
 
 def cut_into_folds(
@@ -139,8 +139,8 @@ def cut_into_folds(
         tables=pixels.tables,
         around=pixels.around,
     )
-    _check_folds(training)
-    samples = pd.DataFrame(frame[["parcel_id", "label"]]).astype({"label": "int64"})
+    _check_folds(training, "labels" if run.config.labels else "parcels")
+    samples = pd.DataFrame(frame[[frame.columns[0], "label"]]).astype({"label": "int64"})
     samples["fold"] = pd.Series(parts.folds, frame.index).map(training.fold_names).convert_dtypes()
     return ParcelLabels(samples, shapes, training, parts.blocks, parts.zones), parts.notes
 
@@ -177,43 +177,56 @@ def buffer_advice(widest_m: float) -> str:
     )
 
 
-def _check_folds(training: Training) -> None:
+def _check_folds(training: Training, block: str) -> None:
     for fold, name in training.fold_names.items():
         if not training.can_train(training.folds != fold):
             raise InputError(
-                f"parcels.fold: without fold {name}, the parcels that have pixels lack a class, so "
+                f"{block}.fold: without fold {name}, the labels that have pixels lack a class, so "
                 "no model can be trained. Spread each class over two folds or more."
             )
 
 
-def _describe(parcels: Parcels, labels: ParcelLabels, without_pixels: np.ndarray) -> Outputs:
-    rows = labels.samples.index
-    columns = pd.DataFrame(parcels.frame.drop(columns="geometry")).assign(
-        fold=labels.samples["fold"],
-        block=pd.Series(labels.blocks, rows).convert_dtypes(),
-        zone=pd.Series(labels.zones, rows).convert_dtypes(),
-        area_ha=parcels.frame.area / 10_000,
+def describe_labels(parcels: Parcels, columns: dict[str, pd.Series]) -> Outputs:
+    """How the labels were read. More columns go to the parcels, or else to a file of the plots."""
+    frame = parcels.frame.assign(**columns, area_ha=parcels.frame.area / 10_000)
+    outputs = Outputs(
+        summary={"parcels_labelled": frame["label"].count()},
+        notes=parcels.notes,
+        tables={"label_audit": parcels.audit, "label_values": parcels.label_values},
     )
-    used = columns.iloc[rows].assign(pixels=labels.training.pixels)
-    folds = used.groupby("fold", as_index=False).agg(
-        parcels=("label", "size"),
-        positives=("label", "sum"),
-        area_ha=("area_ha", "sum"),
-        pixels=("pixels", "sum"),
+    if parcels.noun == "plot":
+        return outputs + Outputs({"plots": len(frame)}, vectors={"labels": frame})
+    return outputs + Outputs(parcels=dict(frame.drop(columns="geometry").items()))
+
+
+def _describe(parcels: Parcels, labels: ParcelLabels, without_pixels: np.ndarray) -> Outputs:
+    rows, samples = labels.samples.index, labels.samples
+    columns = {
+        "fold": samples["fold"],
+        "block": pd.Series(labels.blocks, rows).convert_dtypes(),
+        "zone": pd.Series(labels.zones, rows).convert_dtypes(),
+    }
+    used = samples.assign(area_ha=parcels.frame.area / 10_000, pixels=labels.training.pixels)
+    folds = (
+        used.astype({"label": "Int64"})
+        .groupby("fold", as_index=False)
+        .agg(
+            parcels=("label", "size"),
+            positives=("label", "sum"),
+            area_ha=("area_ha", "sum"),
+            pixels=("pixels", "sum"),
+        )
     )
     left_out = (
-        f"Labelled parcels that wholly enclose no pixel with data in the area were left out of "
-        f"training and validation: {len(without_pixels):,} "
-        f"(parcel_id {some(columns['parcel_id'].iloc[without_pixels])})."
+        f"Labelled {parcels.noun}s that wholly enclose no pixel with data in the area were left "
+        f"out of training and validation: {len(without_pixels):,} "
+        f"({parcels.ids.name} {some(parcels.ids.iloc[without_pixels])})."
     )
-    return Outputs(
+    return describe_labels(parcels, columns) + Outputs(
         summary={
-            "parcels": len(columns),
-            "parcels_labelled": len(rows) + len(without_pixels),
             "parcels_without_pixels": len(without_pixels),
             "prevalence": labels.training.labels.mean(),
         },
         notes=[left_out] if len(without_pixels) else [],
-        tables={"folds": folds, "label_audit": parcels.audit, "label_values": parcels.label_values},
-        parcels=dict(columns.items()),
+        tables={"folds": folds},
     )

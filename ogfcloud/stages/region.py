@@ -10,18 +10,18 @@ import numpy as np
 import shapely
 from odc.geo.geobox import GeoBox
 
-from ogfcloud.core.ground import in_forest_mask
-from ogfcloud.core.inputs import Inputs
+from ogfcloud.core.inputs import Inputs, ParcelInputs
 from ogfcloud.core.map_model import (
     Batches,
-    Calibration,
     MapCalibration,
     MapModel,
     Scorer,
     score_plane,
 )
 from ogfcloud.core.run import Run
+from ogfcloud.core.shares import in_forest_mask
 from ogfcloud.core.stage import Outputs
+from ogfcloud.core.tally import tally_ground
 from ogfcloud.cube.halo import Surroundings
 from ogfcloud.cube.items import TileItems
 from ogfcloud.cube.tiles import Stack
@@ -29,15 +29,16 @@ from ogfcloud.engine.store import Store
 from ogfcloud.engine.tasks import task
 from ogfcloud.errors import some
 from ogfcloud.grid import touched_cells
-from ogfcloud.stages.aoa import Aoa, Overlapping, assessed_at
-from ogfcloud.stages.area import ClassedTile, class_rasters
+from ogfcloud.stages.aoa import Aoa
 from ogfcloud.stages.cube import use_items
 
 
 @dataclass(frozen=True)
-class RegionTile(ClassedTile):
+class RegionTile:
     """A tile of the region's map."""
 
+    scores: np.ndarray
+    """As in a `ScoredTile`."""
     cells: dict[str, int]
     """Counts that the summary gives as hectares."""
     faults: list[list[str]]
@@ -48,16 +49,17 @@ def check_region(inputs: Inputs) -> None:
     config = inputs.config
     if config.aoa.map:
         layers = [layer for name in config.mappable_sets for layer in config.sets[name]]
-        inputs.check_layers([str(config.aoa.forest), *layers], inputs.region_grid)
+        inputs.check_layers([str(config.region_forest), *layers], inputs.region_grid)
 
 
-def map_region(run: Run, model: MapModel, calibration: MapCalibration, aoa: Aoa) -> Outputs:
-    """Score the region's forest, if the study asks for it."""
+def map_region(
+    run: Run, inputs: ParcelInputs, model: MapModel, calibration: MapCalibration, aoa: Aoa
+) -> Outputs:
+    """Score the region's forest, if the study asks for it, and count it as any other ground."""
     if not run.config.aoa.map:
         return Outputs()
-    grid = run.inputs.region_grid
-    founds, outputs = use_items(run, grid, [str(run.config.aoa.forest), *model.layers])
-    near = aoa.overlapping(grid, grid.tiles)
+    grid = inputs.region_grid
+    founds, outputs = use_items(run, grid, [str(run.config.region_forest), *model.layers])
     tiles = run.compute_keyed(
         {
             tile: score_region_tile(
@@ -66,8 +68,6 @@ def map_region(run: Run, model: MapModel, calibration: MapCalibration, aoa: Aoa)
                 grid.area_in(tile, halo=model.surroundings.halo),
                 model.surroundings,
                 model.scorers[0],
-                calibration.pixel,
-                near[tile],
             )
             for tile in grid.tiles
         }
@@ -79,16 +79,17 @@ def map_region(run: Run, model: MapModel, calibration: MapCalibration, aoa: Aoa)
         for fault, pairs in groupby(faults, key=lambda pair: pair[0])
     ]
     notes.append(
-        "The region's map is by pixel and has no interval. Its skill was measured only where "
-        "there are labels: read it together with the area of applicability."
+        "The region's map is by pixel. Its skill was measured only where there are labels: read it "
+        "together with the area of applicability."
     )
     summary = {
         f"region_{name}_ha": sum(part.cells[name] for part in parts) * grid.cell_ha
         for name in parts[0].cells
     }
-    return outputs + Outputs(
-        summary, notes, rasters=class_rasters(grid, tiles, calibration.pixel, "region_")
-    )
+    scored = {tile: (ref, None) for tile, ref in tiles.items()}
+    near = aoa.overlapping(grid, tiles)
+    tally = tally_ground(run, inputs, grid, scored, near, calibration.elsewhere())
+    return outputs + Outputs(summary, notes) + tally.outputs("region_")
 
 
 @task
@@ -99,8 +100,6 @@ def score_region_tile(
     area: shapely.Geometry,
     surroundings: Surroundings,
     scorer: Scorer,
-    pixel: Calibration,
-    assessed: Overlapping,
 ) -> RegionTile:
     """Score a tile's forest. The first layer is the mask; without forest, no other is read."""
     (name, mask), *predictors = layers
@@ -118,13 +117,8 @@ def score_region_tile(
         has_data = np.logical_and.reduce([patch.valid() for patch in patches])
         valid = forest & has_data[halo : halo + geobox.height, halo : halo + geobox.width]
         batches = surroundings.batches(stack, has_data, valid)
-    classed = ClassedTile.of(score_plane(store, inside.shape, [(scorer, batches)]), pixel)
-    applicable = assessed_at(store, assessed, geobox, classed.old_growth == 1)[1]
-    cells = {
-        "forest": forest.sum(),
-        "unmapped": (inside & ~valid & (forest | np.isnan(shares))).sum(),
-        "old_growth": len(applicable),
-        "old_growth_not_applicable": (applicable != 1).sum(),
-    }
+    scores = score_plane(store, inside.shape, [(scorer, batches)])
+    unmapped = inside & ~valid & (forest | np.isnan(shares))
+    cells = {"forest": forest.sum(), "unmapped": unmapped.sum()}
     faults = sorted(list(fault) for patch in patches for fault in patch.faults)
-    return RegionTile(**vars(classed), cells=cells, faults=faults)
+    return RegionTile(scores, cells, faults)

@@ -1,15 +1,17 @@
-"""Stages `model` and `area` of an update: load what a published result learnt."""
+"""Stages `model` and `area` of an update or of `from_result`: load what a result learnt."""
 
 import io
 import json
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Self, cast
 
+import geopandas as gpd
 import numpy as np
 
+from ogfcloud.config.study import Config
 from ogfcloud.core.fitting import StoredModel, model_version
-from ogfcloud.core.inputs import Inputs
+from ogfcloud.core.inputs import ParcelInputs
 from ogfcloud.core.map_model import (
     AoaReference,
     MapCalibration,
@@ -23,12 +25,24 @@ from ogfcloud.core.stage import Outputs
 from ogfcloud.cube.halo import Surroundings
 from ogfcloud.engine.formats import CARD, REFERENCE, REPLICATES, unpack_replicates
 from ogfcloud.engine.records import Ref, put
-from ogfcloud.errors import InputError
+from ogfcloud.engine.storage_errors import explained
+from ogfcloud.engine.store import Store
+from ogfcloud.errors import InputError, some, under_key
 from ogfcloud.features.context import read_context
 from ogfcloud.models.registry import MODELS
 from ogfcloud.result import Result
 
 _REMEDY = "Restore the setting, or fit a new model with `ogfcloud run`."
+_OF_PLACE = {
+    *("path", "catalog", "collection", "url", "index", "public_endpoint", "layer", "asset"),
+    *("start", "end", "year", "exclude", "attribution", "source", "encoding", "crs", "format"),
+    *("nodata", "scale", "offset", "bands", "mask"),
+}
+"""A layer's settings that say where its values are and how they are stored, not what they mean."""
+_SEEN = "source_labels"
+_OF_SOURCE = "Of the study that made the model: "
+_CARRIED = ("summary", "notes", "tables", "parcels", "vectors")
+"""The card's lists of what an update takes over from the result of its model."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +50,19 @@ class SavedModel:
     """A result's `model` folder."""
 
     result: Result
+    travels: bool = False
+    """Whether it is another study's, whose labels and tests say nothing of this ground."""
+
+    @classmethod
+    def at(cls, location: str) -> Self:
+        """The model of the result that `from_result` names."""
+        with under_key("from_result"), explained(store := Store(location)):
+            result = Result.latest(store) or Result(location)
+            if result.presence_only:
+                raise InputError(
+                    f"{location} is a presence-only result, whose models cannot travel."
+                )
+        return cls(result, travels=True)
 
     @cached_property
     def card(self) -> dict[str, Any]:
@@ -59,7 +86,31 @@ class SavedModel:
         context = {name: read_context(one) for name, one in self.card["context"].items()}
         return Surroundings.of(MODELS[self.card["kind"]].halo, self.layers, context)
 
-    def check(self, inputs: Inputs) -> None:
+    @property
+    def seen(self) -> gpd.GeoDataFrame:
+        """The outlines of the labels that it learnt from."""
+        result, borrowed = self.result, _SEEN in self.card["vectors"]
+        return (result.vector(_SEEN) if borrowed else result.labels)[["geometry"]]
+
+    def narrow(self, config: Config) -> Config:
+        """A study with the model's feature set alone, since other sets' sources may have ended."""
+        if missing := [name for name in self.layers if name not in config.layers]:
+            raise InputError(
+                f"layers: the stored model needs {some(map(repr, missing))}. Give the same layers "
+                "under the same names, or fit a new model."
+            )
+        changes: dict[str, Any] = {"feature_sets": {self.card["feature_set"]: self.layers}}
+        if config.from_result:  # what it leaves unsaid is as the model has it
+            summary, said = self.result.summary, config.map.model_dump(exclude_unset=True)
+            resolution_m = config.aoa.resolution_m or summary["aoa_resolution_m"]
+            rule = said.get("threshold", self.card["threshold_rule"])
+            changes |= {
+                "aoa": config.aoa.model_copy(update={"resolution_m": resolution_m}),
+                "map": config.map.model_copy(update={"threshold": rule, "feature_set": None}),
+            }
+        return config.model_copy(update=changes)
+
+    def check(self, inputs: ParcelInputs) -> None:
         """Refuse layers that are not what the model learnt from, such as another embedding."""
         for key, theirs, ours in [
             ("grid", self.card["resolution_m"], inputs.grid.resolution_m),
@@ -70,10 +121,16 @@ class SavedModel:
         for stored in self.card["layers"]:
             name = stored["name"]
             now = describe_layer(inputs.config.layers[name], inputs.items(name, inputs.grid).layout)
-            for key in ("space", "bands", "settings"):
+            for key in ("space", "bands"):
                 _require_same(f"layers.{name}: {key}", stored[key], now[key])
+            theirs, ours = stored["settings"], cast(dict, now["settings"])
+            for key in sorted(
+                {*theirs, *ours} - (_OF_PLACE if inputs.config.from_result else set())
+            ):
+                _require_same(f"layers.{name}: {key}", theirs.get(key), ours.get(key))
         for grid in (inputs.grid, inputs.aoa_grid):
             inputs.check_layers(self.layers, grid)
+        inputs.check_ground()
 
     def hand_over(self, run: Run, content: bytes) -> Ref[StoredModel]:
         """Put a model of its kind where the workers can read it."""
@@ -95,25 +152,51 @@ def load_saved_model(run: Run, saved: SavedModel) -> tuple[MapModel, Outputs]:
         scorers=(Scorer(saved.hand_over(run, files[file])),),
         references=(put(run.store, reference),),
     )
+    carried = _borrowed(saved) if saved.travels else _kept(saved, run.config.year)
+    return model, carried + Outputs({"model_year": card["year"]}, files=files)
+
+
+def _kept(saved: SavedModel, year: int | None) -> Outputs:
+    card, result = saved.card, saved.result
     unmeasured = (
         f"The model was fitted and validated on imagery of {card['year']}. Its skill on "
-        f"imagery of {run.config.year} has not been measured."
+        f"imagery of {year} has not been measured."
     )
-    return model, Outputs(
-        summary=card["summary"] | {"model_year": card["year"]},
-        notes=card["notes"] + [unmeasured] * (card["year"] != run.config.year),
+    parcels = result.parcels.items() if card["parcels"] else ()
+    return Outputs(
+        summary=card["summary"],
+        notes=card["notes"] + [unmeasured] * (card["year"] != year),
         tables={name: result.table(name) for name in card["tables"]},
-        parcels={
-            name: column for name, column in result.parcels.items() if name in card["parcels"]
-        },
-        files=files,
+        parcels={name: column for name, column in parcels if name in card["parcels"]},
+        vectors={name: result.vector(name) for name in card["vectors"]},
         card=card,
     )
 
 
-def load_saved_calibration(saved: SavedModel) -> tuple[MapCalibration, Outputs]:
-    """The curves that added up to the result's estimate, and to the ends of its range."""
-    return MapCalibration.from_card(saved.card), Outputs()
+def _borrowed(saved: SavedModel) -> Outputs:
+    card, result = saved.card, saved.result
+    summary = result.summary
+    source = summary.get("from_result") or {"name": summary["name"], "created": summary["created"]}
+    notes = [_OF_SOURCE + note.removeprefix(_OF_SOURCE) for note in card["notes"]]
+    metrics = result.table("source_metrics" if "from_result" in summary else "metrics")
+    return Outputs(
+        summary={key: card[key] for key in ("feature_set", "model")}
+        | {"from_result": source}
+        | ({"simulated": True} if summary["simulated"] else {}),
+        notes=notes,
+        tables={"source_metrics": metrics},
+        vectors={_SEEN: saved.seen},
+        card={key: value for key, value in card.items() if key not in _CARRIED},
+    )
+
+
+def load_saved_calibration(run: Run, saved: SavedModel) -> tuple[MapCalibration, Outputs]:
+    """The curves that added up to the result's estimate, with a wider range on other ground."""
+    calibration, theirs = MapCalibration.from_card(saved.card), saved.result.summary["inputs"]
+    if saved.travels and theirs.get("area") != run.inputs.fingerprints["area"]:
+        calibration = calibration.elsewhere()
+        return calibration, Outputs(card=asdict(calibration))
+    return calibration, Outputs()
 
 
 def load_saved_replicates(run: Run, saved: SavedModel) -> tuple[Replicates, Outputs]:

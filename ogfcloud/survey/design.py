@@ -1,6 +1,5 @@
 """Draw a survey from a result, rank parcels for new labels, and write the files for the field."""
 
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from ogfcloud.engine.keys import digest
 from ogfcloud.engine.storage_errors import explained
 from ogfcloud.errors import InputError
 from ogfcloud.io.crs import DEGREES, transformer
+from ogfcloud.io.vectors import to_bytes, to_gpx
 from ogfcloud.report.tables import to_csv
 from ogfcloud.result import Result
 from ogfcloud.survey.frame import open_frame
@@ -58,7 +58,7 @@ def design_survey(
     """
     store, summary = output_of(result, output), result.summary
     with explained(store), open_frame(result) as frame:
-        design = design_sample(frame.parcels, cell_ha=frame.cell_ha, margin=margin, sites=sites)
+        design = design_sample(frame.units, cell_ha=frame.cell_ha, margin=margin, sites=sites)
         margin = design.margin if sites else float(margin or MARGIN)
         # Seeded by the map too, so that a later map's sample owes nothing to this one.
         key = digest(summary["settings"]["seed"], design.units["score"].to_numpy(), sites or margin)
@@ -83,8 +83,12 @@ def design_survey(
                 return other
         table.insert(0, "site", [f"{name}-{number + 1:04}" for number in range(len(table))])
         # A site that became a training label could no longer test the next map.
-        ranking = rank_parcels(frame.parcels.drop(drawn["unit"].unique()))
-        keep(store, _ranking_files(name, ranking) | _survey_files(name, table, record))
+        if result.has_parcels:
+            keep(
+                store,
+                _ranking_files(name, rank_parcels(result.parcels.drop(drawn["unit"].unique()))),
+            )
+        keep(store, _survey_files(name, table, record))
     return Survey(store, name)
 
 
@@ -163,16 +167,13 @@ def _degrees(points: gpd.GeoSeries) -> dict[str, pd.Series]:
 def _survey_files(name: str, sites: pd.DataFrame, record: dict[str, Any]) -> dict[str, bytes]:
     """The record comes last, and marks the survey as complete.
 
-    What goes to the field hides the map's opinion, which would sway the surveyor. The GPX holds
-    no text of the user's, because viewers show a waypoint's text as HTML.
+    What goes to the field hides the map's opinion, which would sway the surveyor.
     """
     points = with_points(sites)
     sheet = sites[["site", "parcel_id", "latitude", "longitude"]].assign(old_growth="", notes="")
     files = {
-        "sites.gpkg": _vector(points, "sites.gpkg"),
-        "sites.gpx": _vector(
-            points[["site", "geometry"]].rename(columns={"site": "name"}), "a.gpx"
-        ),
+        "sites.gpkg": to_bytes(points, "sites.gpkg"),
+        "sites.gpx": to_gpx(sites[["latitude", "longitude"]].assign(name=sites["site"])),
         SHEET: to_csv(sheet),
         RECORD: to_json(record | {"sites": sites.to_dict("records")}),
     }
@@ -184,12 +185,6 @@ def _ranking_files(name: str, ranking: gpd.GeoDataFrame) -> dict[str, bytes]:
         return {}
     table = ranking.drop(columns="geometry").assign(**_degrees(ranking.representative_point()))
     return {
-        f"{RANKINGS}/{name}.gpkg": _vector(ranking, "ranking.gpkg"),
+        f"{RANKINGS}/{name}.gpkg": to_bytes(ranking, "ranking.gpkg"),
         f"{RANKINGS}/{name}.csv": to_csv(table),
     }
-
-
-def _vector(frame: gpd.GeoDataFrame, name: str) -> bytes:
-    with tempfile.TemporaryDirectory() as folder:
-        frame.to_file(Path(folder, name), index=False)
-        return Path(folder, name).read_bytes()

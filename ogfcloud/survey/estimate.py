@@ -17,9 +17,11 @@ from ogfcloud.survey.answers import read_answers
 from ogfcloud.survey.estimators import assisted_counts, estimate_counts
 from ogfcloud.survey.frame import open_frame
 from ogfcloud.survey.record import SURVEYS, Survey, find_surveys, keep, output_of
+from ogfcloud.survey.zones import estimate_zones
 
 OLD, OTHER = "old-growth", "not old-growth"
 
+_ZONES_SHOWN = 20
 _ACCURACIES = {
     "users_accuracy": "User's accuracy (mapped old-growth that is real)",
     "producers_accuracy": "Producer's accuracy (real old-growth that is mapped)",
@@ -36,7 +38,9 @@ class Estimate:
     classes: pd.DataFrame
     """As `estimate_area` gives it, in hectares."""
     path: str
-    """The folder in which both are saved."""
+    """The folder in which all this is saved."""
+    zones: pd.DataFrame | None = None
+    """The same hectares for each zone of the result, if it has zones."""
 
     def __str__(self) -> str:
         old, summary = self.classes.loc[OLD], self.summary
@@ -51,6 +55,11 @@ class Estimate:
             value, low, high = old[[name, f"{name}_low", f"{name}_high"]]
             figure = "unknown" if np.isnan(value) else f"{value:.0%} ({low:.0%} to {high:.0%})"
             lines.append(f"  {title}: {figure}")
+        for zone in () if self.zones is None else self.zones.head(_ZONES_SHOWN).itertuples():
+            lines.append(
+                f"{zone.zoning}, {zone.zone}: {zone.old_growth_ha:,.0f} ha "
+                f"({zone.old_growth_ha_low:,.0f} to {zone.old_growth_ha_high:,.0f})"
+            )
         notes = [f"Note: {note}" for note in summary["notes"]]
         return "\n".join([*lines, *notes, f"Saved: {self.path}"])
 
@@ -98,13 +107,25 @@ def estimate_survey(
             "sites.csv": to_csv(sites[["stratum", "mapped", "found"]].reset_index()),
             "summary.json": to_json(summary),
         }
+        zones = None
+        if "zones" in result.tables:
+            zones = estimate_zones(
+                result, sites, survey.strata, _counts(sites, survey.strata).sum(1)
+            )
+            files["zones.csv"] = to_csv(zones)
         folder = f"{SURVEYS}/{survey.id}/estimates/{digest(files)[:8]}"
         keep(store, {f"{folder}/{name}": content for name, content in files.items()})
-    return Estimate(summary, classes, store.url(folder))
+    return Estimate(summary, classes, store.url(folder), zones)
 
 
 def estimate_sites(sites: pd.DataFrame, strata: pd.DataFrame, *, interval: str) -> pd.DataFrame:
     """Estimate from sites with a `stratum`, a `chance`, and `mapped` and `found` as 1, 0 or NaN."""
+    areas, classes = strata["area_ha"].to_numpy(), pd.Index([OLD, OTHER])
+    return estimate_counts(_counts(sites, strata), areas, classes, interval=interval)
+
+
+def _counts(sites: pd.DataFrame, strata: pd.DataFrame) -> np.ndarray:
+    """The effective sites by (stratum, map class or none, class found)."""
     visited = sites[sites["found"].notna()]
     stratum, found = strata.index.get_indexer(visited["stratum"]), visited["found"].to_numpy(int)
     mapped, chances = visited["mapped"].to_numpy(float), visited["chance"].to_numpy()
@@ -113,8 +134,7 @@ def estimate_sites(sites: pd.DataFrame, strata: pd.DataFrame, *, interval: str) 
     for k, mean_chance in enumerate(strata["chance"]):
         effective = assisted_counts(found[stratum == k], chances[stratum == k], mean_chance)
         counts[k] *= effective[::-1] / np.maximum(counts[k].sum(axis=0), 1)
-    areas, classes = strata["area_ha"].to_numpy(), pd.Index([OLD, OTHER])
-    return estimate_counts(counts, areas, classes, interval=interval)
+    return counts
 
 
 def _check_visits(sites: pd.DataFrame, location: str) -> None:
@@ -131,7 +151,7 @@ def _judged_map(survey: Survey, result: Result) -> tuple[pd.Series, dict[str, An
     """Each site's class on the map whose accuracy is given, which map that is, and notes."""
     sites, notes = survey.sites, []
     with open_frame(result) as frame:
-        now, name, hectares = frame.parcels_at(sites.geometry), result.id, frame.classified_ha
+        now, name, hectares = frame.units_at(sites.geometry), result.id, frame.classified_ha
     mapped = now["old_growth"].astype(float)
     surveyed_ha, mapped_ha = survey.strata["area_ha"].sum(), result.summary["mapped_ha"]
     if mapped.isna().any() or not np.isclose(surveyed_ha, mapped_ha):

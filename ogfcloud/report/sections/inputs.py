@@ -83,8 +83,8 @@ def labels(result: Result) -> Iterator[Block]:
         "Read as": table["read_as"],
     }
     caption = (
-        f"Of {count(summary['parcels'])} parcels, {count(summary['parcels_labelled'])} have a "
-        "label. The audit file gives the reason for each parcel."
+        f"{count(summary['parcels_labelled'])} rows have a label. The audit file gives the reason "
+        "for each row."
     )
     files = [csv_path("label_values"), csv_path("label_audit")]
     yield Table("Label values", pd.DataFrame(cells), files, caption, limit=50)

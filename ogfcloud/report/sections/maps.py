@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import pandas as pd
 import shapely
 from matplotlib.colors import ListedColormap
@@ -9,7 +10,7 @@ from matplotlib.colors import ListedColormap
 from ogfcloud.engine.formats import SUMMARY
 from ogfcloud.report import styles
 from ogfcloud.report.blocks import Block, Card, Picture, Table, Text
-from ogfcloud.report.numbers import count, hectares, plain, score
+from ogfcloud.report.numbers import MISSING, count, hectares, plain, score
 from ogfcloud.report.pictures import BLUE, ORANGE, View, paint_parcels, paint_values, read_overview
 from ogfcloud.report.tables import csv_path
 from ogfcloud.result import Result
@@ -47,18 +48,21 @@ def region(result: Result) -> Iterator[Block]:
         return
 
     def area(name: str) -> str:
-        return f"{hectares(result.summary[f'region_{name}_ha'])} ha"
+        found = result.summary[f"region_{name}"]
+        return MISSING if found is None else f"{hectares(found)} ha"
 
     rows = {
-        "Of this, outside the area of applicability": area("old_growth_not_applicable"),
-        "Unmapped (no data)": area("unmapped"),
+        "Range": f"{area('old_growth_ha_low')} to {area('old_growth_ha_high')}",
+        "Classed as old-growth": area("classified_ha"),
+        "Of that, where the model does not apply": area("classified_not_applicable_ha"),
+        "Unmapped (no data)": area("unmapped_ha"),
     }
-    text = (
-        "These are single pixels, where the headline counts whole parcels. The figure has no "
-        "interval and is not adjusted for map error. Skill was measured only where labels are."
-    )
-    title, detail = "Mapped as old-growth in the region", f"in {area('forest')} of forest"
-    yield Card(title, area("old_growth"), detail, rows, text, [SUMMARY])
+    text = "Skill was measured only where labels are, and the range allows for that."
+    if not result.summary["region_model_applies"]:
+        rows = {"Old-growth where the model applies": area("old_growth_applicable_ha")}
+        text = "The model does not apply to most of this forest, so no total is given."
+    title, detail = "Old-growth in the region", f"in {area('forest_ha')} of forest"
+    yield Card(title, area("old_growth_ha"), detail, rows, text, [SUMMARY])
     files = ["region_probability.tif", "region_old_growth.tif"]
     view = View.of(result.path / files[0])
     caption = "White ground is not forest, or has no data."
@@ -90,25 +94,34 @@ def change(result: Result) -> Iterator[Block]:
         )
         files = [csv_path("declined")]
         yield Table("Parcels to check", pd.DataFrame(cells), files, caption, limit=50)
-    view = View.of(result.path / "change.tif", within=result.parcels.total_bounds)
+    view = View.of(result.path / "change.tif", within=_bounds(result))
     caption = "Red pixels are less likely to be old-growth than before."
     yield _raster_map(result, view, "Change in probability", styles.CHANGE, ["change.tif"], caption)
 
 
 def _parcels(result: Result) -> Iterator[Block]:
-    view = View.of(result.path / "probability.tif", within=result.parcels.total_bounds)
+    view = View.of(result.path / "probability.tif", within=_bounds(result))
     yield Text(
         "These are overviews, with grid north at the top: open the linked files in a GIS for "
         "detail. White ground has no value. Parcels too small to draw are shown as dots."
     )
     yield _probability(result, view)
-    yield _classes(result, view)
-    caption = "The reference labels that the model learnt from and was tested on."
-    yield _parcel_map(result, view, "Labels", styles.label_classes(result), [_PARCELS], caption)
+    if result.has_parcels:
+        yield _classes(result, view)
+    if "label_values" not in result.tables:
+        return
+    file = "labels.gpkg" if "plots" in result.summary else _PARCELS
+    shapes = styles.labelled_shapes(result).geometry.to_numpy()
+    caption = "The reference labels, on which the model was tested."
+    yield _shape_map(shapes, view, "Labels", styles.label_classes(result), [file], caption)
     if "folds" in result.tables:
         caption = "Each fold is tested by a model that was trained on the others."
-        files = [_PARCELS, csv_path("folds")]
-        yield _parcel_map(result, view, "Folds", styles.fold_classes(result), files, caption)
+        files = [file, csv_path("folds")]
+        yield _shape_map(shapes, view, "Folds", styles.fold_classes(result), files, caption)
+
+
+def _bounds(result: Result) -> np.ndarray | None:
+    return result.parcels.total_bounds if result.has_parcels else None
 
 
 def _raster_map(
@@ -135,14 +148,18 @@ def _classes(result: Result, view: View) -> Picture:
         "A parcel is classed as old-growth from a probability of "
         f"{score(result.summary['parcel_threshold'])}. These are the classified hectares."
     )
-    classes = styles.mapped_classes(result)
-    return _parcel_map(result, view, "Parcel classes", classes, [_PARCELS], caption)
+    shapes, classes = result.parcels.geometry.to_numpy(), styles.mapped_classes(result)
+    return _shape_map(shapes, view, "Parcel classes", classes, [_PARCELS], caption)
 
 
-def _parcel_map(
-    result: Result, view: View, title: str, classes: styles.Classes, files: list[str], caption: str
+def _shape_map(
+    shapes: np.ndarray,
+    view: View,
+    title: str,
+    classes: styles.Classes,
+    files: list[str],
+    caption: str,
 ) -> Picture:
-    shapes = result.parcels.geometry.to_numpy()
     legend = {name: colour for name, (_, colour) in classes.items()}
     png = paint_parcels(((shapes[mask], colour) for mask, colour in classes.values()), view)
     return Picture(title, png, files, caption, legend, scale_bar=view.scale_bar)

@@ -5,7 +5,7 @@ from ogfcloud.core.run import Run
 from ogfcloud.core.stage import Outputs
 from ogfcloud.engine.tasks import task
 from ogfcloud.report.blocks import Text
-from ogfcloud.stages.area import ParcelMap
+from ogfcloud.stages.hectares import ClassedMap
 
 
 class Doubt(Analysis):
@@ -16,7 +16,7 @@ class Doubt(Analysis):
     doubt_from: float = 0.1
     """How far from 0 and 1 a probability must be."""
 
-    def run(self, run: Run, classed: ParcelMap) -> Outputs:
+    def run(self, run: Run, classed: ClassedMap) -> Outputs:
         counts = run.gather(count_doubtful(ref, self.doubt_from) for ref in classed.tiles.values())
         return Outputs(summary={"doubtful_ha": sum(counts) * run.inputs.grid.cell_ha})
 
