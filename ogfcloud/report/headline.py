@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 NOTES = "Read before using this map"
 LABELLINGS = {
-    "complete": "All of the mapped ground is labelled, so the hectares are counted and not estimated.",
+    "complete": "All mapped ground is labelled, so the hectares are counted and not estimated.",
     "random": "The labelled forest looks like a random sample, so the range is that of chance.",
     "by_class": "The labels hold another share of old-growth than the rest of the forest does, "
     "which the estimate allows for.",
@@ -27,9 +27,7 @@ LABELLINGS = {
 }
 """A sentence for each value of the summary's `labelling`."""
 _STORED = "A stored model gave this, so differences between the years' imagery add to its error."
-_BORROWED = (
-    "Another study's model gave this, and its scores are taken to mean here what they did there."
-)
+_BORROWED = "Another study's model gave this. Its scores are taken to mean the same here."
 _BORROWED_COMPLETE = " That holds only if its parcels, all labelled, were a fair sample of forest."
 _HECTARES = "figures/hectares.csv"
 
@@ -170,13 +168,8 @@ def _skill_on_parcels(summary: dict[str, Any]) -> Card:
         "tested parcels are old-growth. A buffer keeps training that far from the tested parcels, "
         "to show skill on new ground. Brackets are 95% intervals."
     )
-    return _skill(
-        f"Skill on unseen {'plots' if 'plots' in summary else 'parcels'}",
-        "PR-AUC",
-        summary["pr_auc"],
-        text,
-        chance=chance,
-    )
+    heading = "Skill on unseen plots" if "plots" in summary else "Skill on unseen parcels"
+    return _skill(heading, "PR-AUC", summary["pr_auc"], text, chance=chance)
 
 
 def _skill_on_squares(summary: dict[str, Any]) -> Card:

@@ -11,15 +11,15 @@ from numpy.typing import ArrayLike
 
 from ogfcloud.core.fitting import FoldScores, held_out_pixels
 from ogfcloud.core.ground import GroundTile, ScoredTile, add_up
-from ogfcloud.core.inputs import ParcelInputs
-from ogfcloud.core.map_model import Calibration, MapCalibration
-from ogfcloud.core.prevalence import (
+from ogfcloud.core.ground_sample import (
     TileSample,
     estimate_parcels,
     estimate_pixels,
     sample_pixels,
     sample_tile,
 )
+from ogfcloud.core.inputs import ParcelInputs
+from ogfcloud.core.map_model import Calibration, MapCalibration
 from ogfcloud.core.run import Run
 from ogfcloud.core.stage import Outputs
 from ogfcloud.cube.tiles import Cube, CubeTile

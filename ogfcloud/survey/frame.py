@@ -40,7 +40,7 @@ class Frame(ABC):
     @property
     @abstractmethod
     def units(self) -> pd.DataFrame:
-        """Each unit's `parcel_id`, `mapped_ha`, `score`, `probability`, `old_growth` and `label`."""
+        """With `parcel_id`, `mapped_ha`, `score`, `probability`, `old_growth` and `label`."""
 
     @abstractmethod
     def _cells(self, sites: pd.DataFrame) -> np.ndarray:

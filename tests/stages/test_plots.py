@@ -124,11 +124,11 @@ def test_zones_add_up_to_the_headline_and_overlapping_ones_count_all_their_groun
 
 
 def test_a_survey_of_a_map_without_parcels_gives_hectares_by_zone(result):
-    survey = design_survey(result, sites=300)
+    survey = design_survey(result, sites=400)
     sites = survey.sites.to_crs(tiny.CRS)
     rows = ((tiny.NORTH - sites.geometry.y) // tiny.STEP).astype(int)
     columns = ((sites.geometry.x - tiny.WEST) // tiny.STEP).astype(int)
-    assert len(set(zip(rows, columns, strict=True))) == 300
+    assert len(set(zip(rows, columns, strict=True))) == 400
     assert (tiny.read_map(result, "old_growth")[rows, columns] == sites["mapped_old_growth"]).all()
     sheet = pd.read_csv(survey.sheet).assign(old_growth=np.where(OLD[rows, columns], "yes", "no"))
     sheet.to_csv(survey.sheet, index=False)
@@ -236,7 +236,7 @@ def test_a_model_travels_with_a_wider_range_and_on_again_and_updates(result, tmp
     widths = [one["old_growth_ha_high"] - one["old_growth_ha_low"] for one in (ours, theirs)]
     assert widths[0] > widths[1]
     assert "metrics" not in moved.tables
-    assert len(moved.patches) >= 32
+    assert moved.patches["area_ha"].sum() == pytest.approx(ours["classified_ha"], rel=0.02)
     assert (
         travel(moved, tmp_path / "b").run(progress=False).summary["from_result"]["name"] == "tiny"
     )
