@@ -118,6 +118,12 @@ def touched_cells(area: shapely.Geometry, geobox: GeoBox, *, centre: bool = Fals
         )
 
 
+def centres_of(geobox: GeoBox, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """The (cell, 2) x and y of the centres of some cells."""
+    at = geobox.transform
+    return np.column_stack([at.c + at.a * (columns + 0.5), at.f + at.e * (rows + 0.5)])
+
+
 def cells_at(geobox: GeoBox, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A mask of the points that lie in a window, and their cells' positions in row-major order."""
     height, width = geobox.shape

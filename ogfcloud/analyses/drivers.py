@@ -16,7 +16,7 @@ from ogfcloud.cube.tiles import CubeTile
 from ogfcloud.engine.records import Ref
 from ogfcloud.engine.store import Store
 from ogfcloud.engine.tasks import task
-from ogfcloud.grid import Tile
+from ogfcloud.grid import Tile, centres_of
 from ogfcloud.models.boosting import BoostedTrees
 from ogfcloud.models.registry import MODELS
 from ogfcloud.models.shapley import shapley_values
@@ -90,8 +90,7 @@ def draw_in(store: Store, tile: CubeTile, ground: Ref[GroundTile], most: int) ->
     wanted = np.zeros(owners.shape, bool)
     wanted.flat[np.flatnonzero(owners >= 0)[drawn]] = True
     rows = np.vstack([batch for _, batch in tile.batches(store, wanted)])
-    places = tile.geobox.transform @ (np.nonzero(wanted)[::-1] + np.array(0.5))
-    return Draw(owners[wanted], lots[drawn], np.column_stack(places), rows)
+    return Draw(owners[wanted], lots[drawn], centres_of(tile.geobox, *np.nonzero(wanted)), rows)
 
 
 @task

@@ -111,15 +111,11 @@ def assessed_at(
     y, x = geobox.coordinates["y"].values, geobox.coordinates["x"].values
     values = np.full((2, *wanted.shape), np.nan, np.float32)
     for window, ref in assessed:
-        columns, rows = (~window.transform @ (x, y[0]))[0], (~window.transform @ (x[0], y))[1]
-        down, across = (
-            (rows >= 0) & (rows < window.height),
-            (columns >= 0) & (columns < window.width),
-        )
+        at = window.transform
+        rows, columns = ((y - at.f) // at.e).astype(int), ((x - at.c) // at.a).astype(int)
+        down, across = np.isin(rows, range(window.height)), np.isin(columns, range(window.width))
         if down.any() and across.any():
-            tile, cells = (
-                ref.load(store),
-                np.ix_(rows[down].astype(int), columns[across].astype(int)),
-            )
-            values[:, *np.ix_(down, across)] = tile.dissimilarity[cells], tile.applicable[cells]
+            tile = ref.load(store, "dissimilarity", "applicable")
+            for plane, found in zip(values, (tile.dissimilarity, tile.applicable), strict=True):
+                plane[np.ix_(down, across)] = found[np.ix_(rows[down], columns[across])]
     return values[:, wanted]

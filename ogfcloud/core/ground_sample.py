@@ -13,6 +13,7 @@ from ogfcloud.cube.tiles import CubeTile
 from ogfcloud.engine.records import Ref, load_shared
 from ogfcloud.engine.store import Store
 from ogfcloud.engine.tasks import task
+from ogfcloud.grid import centres_of
 from ogfcloud.mapping.calibration import tally
 from ogfcloud.mapping.hectares import Hectares, estimate_hectares
 from ogfcloud.parcels.pixels import centre_pixels
@@ -100,14 +101,13 @@ def sample_pixels(
     )
     drawn = tile.draw(np.where(labels.owners < 0, owners, -1), load_shared(store, chances))
     rows = [batch for _, batch in tile.batches(store, drawn)]
-    y, x = np.nonzero(drawn)
     return PixelSample(
         labels.units,
         labels.pixels[None],
         *tally(scores[mapped]),
         unlabelled=tally(scores[mapped], labels.owners[mapped] < 0)[1],
         rows=np.vstack(rows) if rows else np.empty(0),
-        places=np.column_stack(tile.geobox.transform @ (x + 0.5, y + 0.5)),
+        places=centres_of(tile.geobox, *np.nonzero(drawn)),
     )
 
 

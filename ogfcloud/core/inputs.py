@@ -311,7 +311,7 @@ class ParcelInputs(Inputs):
     @cached_property
     def _extent(self) -> shapely.Geometry | None:
         """The ground that the predictors' files share, unless more could be downloaded."""
-        layers, extents = self.config.layers, []
+        layers, extents = self.config.layers, list[shapely.Geometry]()
         if any(layers[name].catalogued for name in self.config.predictors):
             return None
         for name in self.config.predictors:

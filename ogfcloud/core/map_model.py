@@ -96,14 +96,15 @@ class MapCalibration:
     @classmethod
     def from_card(cls, card: dict[str, Any]) -> "MapCalibration":
         """Read the entries that `asdict` gave."""
-        curves = {name: Calibration(**card[name]) for name in ("pixel", "parcel")}
-        return cls(**{field.name: card[field.name] for field in fields(cls)} | curves)
+        pixel, parcel, *others = (card[field.name] for field in fields(cls))
+        return cls(Calibration(**pixel), Calibration(**parcel), *others)
 
     def elsewhere(self) -> "MapCalibration":
         """The same curves for other ground, where a score may not mean quite the same."""
-        card, margin = asdict(self), self.regional_margin
-        curves = {"pixel": self.pixel.widened(margin), "parcel": self.parcel.widened(margin)}
-        return replace(MapCalibration.from_card(card), **curves)
+        plain, margin = MapCalibration.from_card(asdict(self)), self.regional_margin
+        return replace(
+            plain, pixel=plain.pixel.widened(margin), parcel=plain.parcel.widened(margin)
+        )
 
     @property
     def unlabelled(self) -> Calibration | None:

@@ -137,8 +137,8 @@ def extent_of(paths: Sequence[str], crs: str) -> shapely.Geometry | None:
         return None
     outlines = []
     for path in paths:
-        for member in _zipped_rasters(path) or [None]:
-            with RasterFile(path, member=member, sidecars=not is_tiff(path)) as file:
+        for member in _zipped_rasters(path) or [""]:
+            with RasterFile(path, member=member or None, sidecars=not is_tiff(path)) as file:
                 outlines.append(file.geobox.extent.to_crs(crs, resolution="auto").geom)
     return shapely.union_all(outlines) if shapely.is_valid(outlines).all() else None
 

@@ -89,9 +89,9 @@ def load_parcels(
     kept = lost.isna() | (settings.rules is None)
     columns.check_ids(ids[kept], settings.path, settings.block)
     if settings.rules:
-        parcels = Attributes(attributes.table[kept], attributes.location)
+        own = Attributes(attributes.table[kept], attributes.location)
         evidence, more = gather_evidence(
-            shapes[kept], parcels, settings.rules, crs, year=year, area=area
+            shapes[kept], own, settings.rules, crs, year=year, area=area
         )
         audit, values = _by_rules(evidence, settings.rules)
     else:

@@ -118,16 +118,15 @@ class SavedModel:
         ]:
             _require_same(f"{key}.resolution_m", theirs, ours)
         _require_same("map.threshold", self.card["threshold_rule"], inputs.config.map.threshold)
+        free = _OF_PLACE if inputs.config.from_result else set()
         for stored in self.card["layers"]:
             name = stored["name"]
             now = describe_layer(inputs.config.layers[name], inputs.items(name, inputs.grid).layout)
             for key in ("space", "bands"):
                 _require_same(f"layers.{name}: {key}", stored[key], now[key])
-            theirs, ours = stored["settings"], cast(dict, now["settings"])
-            for key in sorted(
-                {*theirs, *ours} - (_OF_PLACE if inputs.config.from_result else set())
-            ):
-                _require_same(f"layers.{name}: {key}", theirs.get(key), ours.get(key))
+            was, settings = stored["settings"], cast(dict, now["settings"])
+            for key in sorted({*was, *settings} - free):
+                _require_same(f"layers.{name}: {key}", was.get(key), settings.get(key))
         for grid in (inputs.grid, inputs.aoa_grid):
             inputs.check_layers(self.layers, grid)
         inputs.check_ground()

@@ -19,7 +19,7 @@ from rasterio.windows import Window, subdivide
 from scipy.special import expit, logit
 
 from ogfcloud.errors import InputError
-from ogfcloud.grid import cells_at
+from ogfcloud.grid import cells_at, centres_of
 from ogfcloud.io.crs import transformer
 from ogfcloud.parcels.pixels import centre_pixels
 from ogfcloud.result import Result
@@ -52,8 +52,8 @@ class Frame(ABC):
 
     def centres(self, sites: pd.DataFrame) -> gpd.GeoSeries:
         """The centre of each site's pixel, given its `unit` and its number there, `pixel`."""
-        y, x = np.divmod(self._cells(sites), self.geobox.width)
-        points = shapely.points(*self.geobox.transform @ (x + 0.5, y + 0.5))
+        cells = np.divmod(self._cells(sites), self.geobox.width)
+        points = shapely.points(centres_of(self.geobox, *cells))
         return gpd.GeoSeries(points, crs=self.raster.crs.to_wkt())
 
     def units_at(self, points: gpd.GeoSeries) -> pd.DataFrame:
