@@ -72,8 +72,10 @@ def estimate_parcels(
     tiles = [tile for tile in tiles if tile.sums.ndim]  # a sliver of a parcel may draw no pixel
     scored = table["area_ha"].to_numpy() > 0
     sums, table = add_up(tiles, len(tiles[0].sums), len(table))[:, scored], table[scored]
+    order = np.lexsort([table["x"], table["y"]])  # the order of the file's rows has no say
+    sums, table = sums[:, order], table.iloc[order]
     means, squares = np.split(sums[1:] / sums[0], 2)
-    return estimate_hectares(
+    found = estimate_hectares(
         np.vstack([means, np.sqrt(np.maximum(squares - means**2, 0))]).T.astype(np.float32),
         table["label"].to_numpy(),
         area_ha=table["area_ha"].to_numpy(),
@@ -82,6 +84,8 @@ def estimate_parcels(
         map_log_odds=table["log_odds"].to_numpy(),
         seed=seed,
     )
+    back = np.argsort(order)
+    return Hectares(found.parcels_ha[:, back], found.labelling, found.far[back])
 
 
 @task

@@ -19,4 +19,4 @@ def from_0_to_1(values: np.ndarray, what: str, remedy: str) -> np.ndarray:
 def in_forest_mask(shares: np.ndarray, layer: str) -> np.ndarray:
     """A mask of the cells that a layer of shares counts as forest."""
     remedy = "Give 1 for forest and 0 for other ground, or shares between them"
-    return from_0_to_1(shares, f"The forest mask, layer {layer},", remedy) >= _FOREST_SHARE
+    return from_0_to_1(shares, f"The forest mask in layer {layer}", remedy) >= _FOREST_SHARE

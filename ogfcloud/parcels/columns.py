@@ -129,7 +129,7 @@ def read_folds(
     spelt = spellings(column)
     if (lacking := needed & is_blank(column)).any():
         raise InputError(
-            f"{location}: the label of {some(ids[lacking])} has no fold in column "
+            f"{location}: labelled row {some(ids[lacking])} has no fold in column "
             f"{column.name!r}. Fill it in, or leave out {block}.fold."
         )
     names = sorted(spelt[needed].unique(), key=_natural_order)

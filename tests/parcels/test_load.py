@@ -84,10 +84,10 @@ def test_each_piece_of_ground_is_counted_once(tmp_path, seed):
     [
         ({"id": "same"}, "duplicate ids: x"),
         ({"id": "gap"}, "'gap' is blank in row 2"),
-        ({"fold": "gap"}, "labelled parcel 2 has no fold"),
+        ({"fold": "gap"}, "labelled row 2 has no fold"),
         ({"fold": "same"}, "one fold"),
         ({"forest_type": "knd"}, "Did you mean 'kind'"),
-        ({"label": LABEL | {"positive": ["old", "virgn"]}}, "positive: no parcel has 'virgn'"),
+        ({"label": LABEL | {"positive": ["old", "virgn"]}}, "positive: no row has 'virgn'"),
         ({"label": LABEL | {"positive": ["old", "Young"]}}, "both positive and negative"),
         ({"label": LABEL | {"column": "same"}}, "one class only"),
     ],
@@ -99,14 +99,14 @@ def test_a_mistake_is_named(tmp_path, settings, message):
 
 
 def test_a_class_that_has_lost_its_ground_is_refused(tmp_path):
-    with pytest.raises(InputError, match=r"no parcel is labelled not old-growth.*covered by"):
+    with pytest.raises(InputError, match=r"no row is labelled not old-growth.*covered by"):
         load(write(tmp_path / "a.gpkg", [strip(0, 100)] * 2, kind=["old", "young"]))
 
 
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({}, "either `label`"),
+        ({"label": LABEL, "rules": {"age": "a", "old_min_age": 120}}, "either `label`"),
         ({"rules": {"age": "age"}}, "old_min_age"),
         ({"rules": {"virgin_forest": "v.gpkg"}}, "stand ages"),
         ({"rules": {"age": "a", "plans": {"path": "p.gpkg", "age": "a", "year": 1}}}, "age_year"),

@@ -39,8 +39,8 @@ def test_the_region_is_scored_as_the_parcels_are_and_is_never_stored(tmp_path):
     summary, classes = result.summary, tiny.read_map(result, "region_old_growth")
     assert summary["region_forest_ha"] == 32 * 288 * 0.25
     assert summary["region_unmapped_ha"] == 10 * 0.25
-    assert summary["region_old_growth_ha"] == classes.sum() * 0.25
-    assert summary["region_old_growth_not_applicable_ha"] >= classes[:, 192:].sum() * 0.25 > 0
+    assert summary["region_classified_ha"] == classes.sum() * 0.25
+    assert summary["region_classified_not_applicable_ha"] >= classes[:, 192:].sum() * 0.25 > 0
     # The study's grid, and the AOA's over the parcels and over the region.
     assert len(list(tmp_path.glob("out/cache/cube/height-*"))) == 3
     study.run(progress=False)

@@ -10,7 +10,7 @@ import shapely
 from ogfcloud import InputError, design_survey, estimate_survey
 from ogfcloud.survey import frame
 from tests import tiny
-from tests.survey.field import parcels_at, visit
+from tests.survey.field import units_at, visit
 
 
 @pytest.fixture
@@ -43,7 +43,7 @@ def test_the_strata_are_the_mapped_ground(survey, plain_result):
 
 def test_the_three_files_hold_the_same_sites_in_the_parcels_named(survey):
     sheet = pd.read_csv(survey.sheet, dtype={"parcel_id": str})
-    assert parcels_at(sheet)["name"].tolist() == sheet["parcel_id"].tolist()
+    assert units_at(sheet)["name"].tolist() == sheet["parcel_id"].tolist()
     for name, layer, column in [
         ("sites.gpkg", "sites", "site"),
         ("sites.gpx", "waypoints", "name"),
@@ -71,7 +71,7 @@ def test_pixel_numbers_reach_every_mapped_pixel_once(awkward, monkeypatch):
     with frame.open_frame(awkward) as mapped:
         points = mapped.centres(sites)
         cells = {mapped.raster.index(point.x, point.y) for point in points}
-        assert mapped.parcels_at(points[::40])["parcel_id"].tolist() == (
+        assert mapped.units_at(points[::40])["parcel_id"].tolist() == (
             awkward.parcels["parcel_id"][sites["unit"][::40]].tolist()
         )
     assert len(cells) == len(sites)
