@@ -11,6 +11,7 @@ NAMES = [
     "carpathians",
     "searches",
     "context",
+    "plots",
     "hectares",
     "refits",
     "bootstrap",

@@ -73,7 +73,7 @@ def whole_study(snippet):
     study["layers"] = {"height": {"source": "raster", "path": "h.tif"}} | study.get("layers", {})
     if "presences" not in study:
         parcels = study["parcels"] = {"path": "parcels.gpkg"} | study.get("parcels", {})
-        if "rules" not in parcels:
+        if "rules" not in parcels and "labels" not in study:
             parcels.setdefault("label", {"column": "old", "positive": 1, "negative": 0})
     return study
 
