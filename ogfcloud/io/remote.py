@@ -67,8 +67,7 @@ def sign_planetary_computer(href: str) -> str:
     >>> sign_planetary_computer("https://example.org/a.tif")
     'https://example.org/a.tif'
     """
-    parts = urlsplit(href)
-    if not parts.netloc.endswith(".blob.core.windows.net") or parts.query:
+    if not href.startswith(WEB) or urlsplit(href).query:
         return href
     import planetary_computer
 

@@ -1,3 +1,4 @@
+import planetary_computer  # noqa: F401  Its import warns, which some tests take for an error.
 import pytest
 
 from ogfcloud.io import remote
