@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from ogfcloud.errors import InputError
 
 if TYPE_CHECKING:
+    from ogfcloud.commands.compare import compare
     from ogfcloud.commands.cross_validate import cross_validate
     from ogfcloud.mapping.applicability import Applicability
     from ogfcloud.models.scorer import TreeScorer
@@ -26,6 +27,7 @@ __all__ = [
     "SpatialFolds",
     "Study",
     "TreeScorer",
+    "compare",
     "cross_validate",
     "design_survey",
     "estimate_area",
@@ -42,6 +44,7 @@ _HOMES = {
     "SpatialFolds": "validation.folds",
     "Study": "study",
     "TreeScorer": "models.scorer",
+    "compare": "commands.compare",
     "cross_validate": "commands.cross_validate",
     "design_survey": "survey.design",
     "estimate_area": "survey.estimators",

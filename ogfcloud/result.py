@@ -8,6 +8,8 @@ from typing import Any
 
 import geopandas as gpd
 import pandas as pd
+import xarray as xr
+from odc.geo.geobox import GeoBox
 
 from ogfcloud.engine.formats import (
     LATEST,
@@ -22,6 +24,7 @@ from ogfcloud.engine.formats import (
 from ogfcloud.engine.store import Store
 from ogfcloud.errors import InputError, suggest
 from ogfcloud.io.files import is_local
+from ogfcloud.io.xarrays import geobox_of, lazy_raster
 from ogfcloud.report.notebook import MapView, result_html
 
 DRIVER = "shap_"
@@ -33,6 +36,7 @@ PRESENCE_ONLY = "presence-only"
 
 class UnfinishedError(InputError):
     """A folder holds no whole result."""
+_MAPS = ("probability", "likelihood", "old_growth", "dissimilarity", "applicable", "change")
 
 
 class Result:
@@ -140,6 +144,42 @@ class Result:
             file = Path(folder, f"{name}.gpkg")
             file.write_bytes(self.read(file.name))
             return gpd.read_file(file, layer=name)
+
+    @property
+    def maps(self) -> xr.Dataset:
+        """The rasters as a lazy Dataset on the cube's grid, with NaN where nothing is mapped.
+
+        Its variables are `probability`, `old_growth`, `dissimilarity` and `applicable`. An update
+        adds `change`, and a presence-only result has `likelihood` in place of the first two.
+        """
+        return self.maps_on(None)
+
+    def maps_on(self, geobox: GeoBox | None) -> xr.Dataset:
+        """The same as `maps` on another grid, whose cells take the value under their centres."""
+        maps, files = {}, self._store.files("")
+        for name in (name for name in _MAPS if f"{name}.tif" in files):
+            maps[name] = lazy_raster(self._store.url(f"{name}.tif"), geobox)
+            geobox = geobox or geobox_of(maps[name], name)
+        return xr.Dataset(maps)
+
+    def predict(self, cube: xr.Dataset) -> xr.Dataset:
+        """Apply the model lazily, chunk by chunk, on whichever Dask scheduler computes the answer.
+
+        Parameters
+        ----------
+        cube
+            A variable for each of the model's layers, as from `Study.cube`, with pixels of the
+            study's size. Bands are matched by name, or by position if they have none.
+
+        Returns
+        -------
+        xarray.Dataset
+            The variables of `maps` for every pixel with data, forest or not. If the area of
+            applicability was assessed on coarser pixels, only a cube of those gives its two.
+        """
+        from ogfcloud.commands.predict import predict
+
+        return predict(self, cube)
 
     @property
     def held_out(self) -> pd.DataFrame:

@@ -90,7 +90,7 @@ class Search:
         best, history = search(
             self._strategy,
             self._space,
-            kind.first_guess(n_bands),
+            kind.first_guess(n_bands, len(training.labels)),
             {fold: training.labels[training.folds == fold] for fold in self._inner},
             self._score,
             seed=self._seed,

@@ -146,6 +146,7 @@ class Layer:
             scale = stored["scale"].data
             values = da.map_blocks(to_values, values, scale, codebook, dtype="float32")
         attributes = {"attribution": self.layout.attribution, "grid_mapping": "spatial_ref"}
+        attributes |= {"space": self.layout.space} if self.layout.space else {}
         array = xr.DataArray(values, coords, (band, "y", "x"), self.name, attributes)
         array.encoding["source"] = address
         return array

@@ -47,7 +47,7 @@ class Model(ABC, Generic[Rows]):
 
     @classmethod
     @abstractmethod
-    def first_guess(cls, n_bands: int) -> Parameters:
+    def first_guess(cls, n_bands: int, n_labels: int = 0) -> Parameters:
         """Sound values for the `fast` space, which that search always tries."""
 
     @classmethod

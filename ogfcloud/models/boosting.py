@@ -65,10 +65,10 @@ class BoostedTrees(Model[np.ndarray]):
         }
 
     @classmethod
-    def first_guess(cls, n_bands: int) -> Parameters:
-        """Middling depth and regularisation."""
+    def first_guess(cls, n_bands: int, n_labels: int = 0) -> Parameters:
+        """Middling regularisation, and depth for about a leaf to every hundred labels."""
         return {
-            "max_depth": 6,
+            "max_depth": int(np.clip(round(math.log2(max(n_labels, 1) / 100)), 6, 9)),
             "min_child_weight": 5.0,
             "subsample": 0.8,
             "colsample_bytree": math.sqrt(_fewest_columns(n_bands)),

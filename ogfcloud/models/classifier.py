@@ -143,7 +143,7 @@ class Classifier(Model[np.ndarray]):
         }
 
     @classmethod
-    def first_guess(cls, n_bands: int) -> Parameters:
+    def first_guess(cls, n_bands: int, n_labels: int = 0) -> Parameters:
         """The classifier's own values, where the search has room for them."""
         own, guess = cls.recipe.estimator.get_params(), {}
         for key, span in cls.recipe.search.items():

@@ -97,7 +97,7 @@ class Cnn(Model[Windows]):
         }
 
     @classmethod
-    def first_guess(cls, n_bands: int) -> Parameters:
+    def first_guess(cls, n_bands: int, n_labels: int = 0) -> Parameters:
         """A narrow network with light regularisation."""
         return {"channels": 32, "learning_rate": 1e-2, "weight_decay": 0.01, "dropout": 0.1}
 

@@ -38,7 +38,7 @@ class Logistic(Model[np.ndarray]):
         return {"C": FloatDistribution(1e-4, 100, log=True)}
 
     @classmethod
-    def first_guess(cls, n_bands: int) -> Parameters:
+    def first_guess(cls, n_bands: int, n_labels: int = 0) -> Parameters:
         """The library's default."""
         return {"C": 1.0}
 

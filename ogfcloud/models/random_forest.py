@@ -48,7 +48,7 @@ class RandomForest(Model[np.ndarray]):
         }
 
     @classmethod
-    def first_guess(cls, n_bands: int) -> Parameters:
+    def first_guess(cls, n_bands: int, n_labels: int = 0) -> Parameters:
         """The library's defaults."""
         return {"min_samples_leaf": 1, "max_features": math.isqrt(n_bands)}
 

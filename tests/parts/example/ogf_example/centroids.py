@@ -26,7 +26,7 @@ class Centroids(Model[np.ndarray]):
         return {"sharpness": FloatDistribution(0.1, 10, log=True)}
 
     @classmethod
-    def first_guess(cls, n_bands):
+    def first_guess(cls, n_bands, n_labels=0):
         return {"sharpness": 1.0}
 
     @classmethod
