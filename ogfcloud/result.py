@@ -36,6 +36,8 @@ PRESENCE_ONLY = "presence-only"
 
 class UnfinishedError(InputError):
     """A folder holds no whole result."""
+
+
 _MAPS = ("probability", "likelihood", "old_growth", "dissimilarity", "applicable", "change")
 
 

@@ -51,7 +51,11 @@ class Study:
 
     @classmethod
     def from_dict(cls, settings: dict[str, Any], folder: str | Path = ".") -> "Study":
-        """Take the keys of a study file, with relative paths that start at `folder`."""
+        """Take the keys of a study file, with relative paths that start at `folder`.
+
+        In place of any path, it takes a GeoDataFrame, a DataFrame, a DataArray or a Dataset. Each
+        is copied now, so a later change to it needs a new study.
+        """
         return cls(config_from_dict(settings, Path(folder).resolve()))
 
     @classmethod

@@ -22,6 +22,7 @@ from ogfcloud.engine.records import Ref, put
 from ogfcloud.engine.store import Store
 from ogfcloud.errors import InputError, some
 from ogfcloud.grid import Grid, Tile
+from ogfcloud.io.files import is_array_file
 from ogfcloud.io.names import find_column
 from ogfcloud.io.rasters import RasterFile
 from ogfcloud.io.vectors import require_polygons
@@ -105,7 +106,8 @@ def check_map(inputs: Inputs, settings: ExistingMap) -> None:
 
 def threshold_of(settings: ExistingMap) -> float:
     """The score from which a pixel, or the mean of a parcel's pixels, is old-growth."""
-    if settings.raster and not (settings.threshold or settings.values or settings.scale):
+    tagged = settings.raster and not is_array_file(settings.raster)
+    if tagged and not (settings.threshold or settings.values or settings.scale):
         with RasterFile(str(settings.raster)) as file:
             tags = file.use(lambda dataset: dataset.tags())
             # The raster of classes has the tag too, and there it has already been applied.

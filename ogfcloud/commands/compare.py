@@ -35,7 +35,9 @@ class Comparison:
 
     def __repr__(self) -> str:
         tables = {"Settings": self.settings, "Skill": self.skill, "Hectares": self.hectares}
-        shown = [f"{title}\n{one.round(3).to_string()}" for title, one in tables.items() if len(one)]
+        shown = [
+            f"{title}\n{one.round(3).to_string()}" for title, one in tables.items() if len(one)
+        ]
         return "\n\n".join([*shown, *self.notes])
 
 
@@ -53,12 +55,18 @@ def compare(a: Result | str | Path, b: Result | str | Path) -> Comparison:
     skill, notes = _skill(a, b)
     grid = geobox_of(next(iter(a.maps.values())), str(a.path))
     ours, theirs = a.maps, b.maps_on(grid)
-    maps = {name: ours[name].copy(data=theirs[name].data - ours[name].data) for name in ours if name in theirs}
+    maps = {
+        name: ours[name].copy(data=theirs[name].data - ours[name].data)
+        for name in ours
+        if name in theirs
+    }
     return Comparison(
         settings[settings["a"].map(repr) != settings["b"].map(repr)],
         pd.DataFrame(skill, columns=_SKILL),
         hectares.assign(difference=hectares["b"] - hectares["a"]),
-        xr.Dataset({name: one.assign_attrs(long_name=f"{name}: b less a") for name, one in maps.items()}),
+        xr.Dataset(
+            {name: one.assign_attrs(long_name=f"{name}: b less a") for name, one in maps.items()}
+        ),
         notes,
     )
 
@@ -107,6 +115,13 @@ def _paired(buffer_km: float, pairs: pd.DataFrame, seed: int) -> list[tuple]:
     zones = assign_zones(pairs["geometry_x"].to_numpy(), labels, seed=seed)
     a, b = (leave_out_zones(labels, pairs[column], zones) for column in ("score_x", "score_y"))
     return [
-        (buffer_km, name, len(pairs), a[name][0], b[name][0], *difference_interval(b[name] - a[name]))
+        (
+            buffer_km,
+            name,
+            len(pairs),
+            a[name][0],
+            b[name][0],
+            *difference_interval(b[name] - a[name]),
+        )
         for name in a
     ]

@@ -17,7 +17,7 @@ from ogfcloud.cube.items import copy_to_store
 from ogfcloud.engine.keys import digest
 from ogfcloud.engine.store import Store
 from ogfcloud.errors import InputError
-from ogfcloud.io.files import is_local, with_sidecars
+from ogfcloud.io.files import is_array_file, is_local, with_sidecars
 from ogfcloud.io.items import EXTRA_FILES
 from ogfcloud.models.classifier import Recipe
 
@@ -93,7 +93,7 @@ def _local_datasets(inputs: Inputs, places: list[tuple[tuple, str]]) -> dict[tup
                 f"{_dotted(keys)}: this address holds a password or signature, which a job would "
                 "have to store. Download the file and give its path, or use `run --cluster`."
             )
-        if keys[-1] in ("catalog", "from_result"):
+        if keys[-1] in ("catalog", "from_result") and not is_array_file(location):
             raise _cannot_follow(keys, location)
     rasters, datasets = _local_rasters(inputs), {}
     read = {*inputs.config.predictors, *inputs.config.masks}

@@ -35,7 +35,9 @@ log = logging.getLogger(__name__)
 def predict(result: Result, cube: xr.Dataset) -> xr.Dataset:
     """See `Result.predict`."""
     if result.presence_only:
-        raise InputError(f"{result.path} is presence-only, and its models serve only their regions.")
+        raise InputError(
+            f"{result.path} is presence-only, and its models serve only their regions."
+        )
     saved = SavedModel(result)
     layers = [_layer(cube, stored) for stored in saved.card["layers"]]
     first, step = layers[0], geobox_of(layers[0], "The cube").resolution
@@ -59,17 +61,25 @@ def predict(result: Result, cube: xr.Dataset) -> xr.Dataset:
         content = result.read(f"model/{saved.card['file']}")
         model = dask.delayed(_load_model, pure=True)(saved.card["kind"], content)
         sees, pixel = saved.surroundings, Calibration(**saved.card["pixel"])
-        planes = _by_chunk(_classify, arrays, sees.halo, model, dask.delayed(sees), dask.delayed(pixel))
+        planes = _by_chunk(
+            _classify, arrays, sees.halo, model, dask.delayed(sees), dask.delayed(pixel)
+        )
         maps |= zip(("probability", "old_growth"), planes, strict=True)
     if has_pixels_of(assessed_m):
         aoa = dask.delayed(_load_aoa, pure=True)(result.read(REFERENCE))
-        maps |= zip(("dissimilarity", "applicable"), _by_chunk(_assess, arrays, 0, aoa), strict=True)
+        maps |= zip(
+            ("dissimilarity", "applicable"), _by_chunk(_assess, arrays, 0, aoa), strict=True
+        )
     else:
-        log.warning("The area of applicability needs a cube of %g m, so it is left out.", assessed_m)
+        log.warning(
+            "The area of applicability needs a cube of %g m, so it is left out.", assessed_m
+        )
     place = {name: one for name, one in first.coords.items() if not one.dims or one.dims == (name,)}
     del place["band"]
     about = {"grid_mapping": "spatial_ref"} if "spatial_ref" in place else {}
-    return xr.Dataset({name: (first.dims[1:], one[north_up], about) for name, one in maps.items()}, place)
+    return xr.Dataset(
+        {name: (first.dims[1:], one[north_up], about) for name, one in maps.items()}, place
+    )
 
 
 def _layer(cube: xr.Dataset, stored: dict[str, Any]) -> xr.DataArray:
@@ -85,7 +95,8 @@ def _layer(cube: xr.Dataset, stored: dict[str, Any]) -> xr.DataArray:
         raise InputError(f"{what} is of the space {space!r}. The model needs {stored['space']!r}.")
     labels = band_labels(array, band)
     array = array.transpose(band, y, x) if band else array.transpose(y, x).expand_dims("band")
-    if any(labels) and bands != [f"band_{k + 1}" for k in range(len(labels))]:
+    only_numbered = bands == [f"band_{k + 1}" for k in range(len(labels))]
+    if any(labels) and (set(bands) & set(labels) or not only_numbered):
         chosen = positions(bands, labels, f"The bands of the cube's {name!r}")
         array = array if chosen == list(range(len(labels))) else array[chosen]
     elif len(labels) != len(bands):
@@ -137,7 +148,9 @@ def _stack(blocks: tuple[np.ndarray, ...]) -> tuple[Stack, np.ndarray]:
     return stack, np.logical_and.reduce([patch.valid() for patch in patches])
 
 
-def _classify(model: Model, sees: Surroundings, pixel: Calibration, *blocks: np.ndarray) -> np.ndarray:
+def _classify(
+    model: Model, sees: Surroundings, pixel: Calibration, *blocks: np.ndarray
+) -> np.ndarray:
     stack, valid = _stack(blocks)
     wanted = valid[*(slice(sees.halo, side - sees.halo) for side in valid.shape)]
     scores = np.full(wanted.shape, np.nan, np.float32)

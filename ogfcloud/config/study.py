@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -20,10 +21,13 @@ from pydantic import (
 )
 
 from ogfcloud.config.analyses import AnalysisSettings, parse_analyses
-from ogfcloud.config.base import Kilometres, Location, Settings, Several, as_list
+from ogfcloud.config.base import Kilometres, Location, Settings, Several, as_list, resolve_location
 from ogfcloud.config.files import VectorFile, VectorPath
 from ogfcloud.config.identity import Identity, named_after, parse, read_as
+from ogfcloud.config.memory import is_copy, with_files
 from ogfcloud.errors import suggest
+from ogfcloud.io.array_files import count_dates
+from ogfcloud.io.files import is_array_file
 from ogfcloud.models.base import Model, SearchName
 from ogfcloud.models.classifier import KIND, Recipe
 from ogfcloud.models.registry import MODELS
@@ -158,7 +162,19 @@ def _parse_source(block: Any, info: ValidationInfo) -> Source:
         raise ValueError(f"needs a `source`: one of {', '.join(SOURCES)}")
     if (kind := str(block["source"]).strip().lower()) not in SOURCES:
         raise ValueError(f"unknown source {block['source']!r}. {suggest(kind, SOURCES)}")
+    if kind == "raster" and _has_dates(paths := as_list(block.get("path")), info):
+        renamed = {{"bands": "assets"}.get(key, key): block[key] for key in block if key != "path"}
+        kind, block = "stac", renamed | {"catalog": paths[0]}
     return SOURCES[kind].model_validate(block | {"source": kind}, context=info.context)
+
+
+def _has_dates(paths: list[Any], info: ValidationInfo) -> bool:
+    """Whether a layer is one file of many dates. One that cannot be read is named at its search."""
+    if len(paths) == 1 and isinstance(paths[0], str | Path):
+        with suppress(ValueError):
+            location = resolve_location(str(paths[0]).strip(), info)
+            return is_array_file(location) and count_dates(location) > 1
+    return False
 
 
 class Config(Identity):
@@ -412,9 +428,9 @@ def read_config(path: str | Path) -> Config:
 
 def config_from_dict(values: dict[str, Any], folder: Path) -> Config:
     """Check settings that have no file. Without a name, they are named after their ground's."""
-    config = parse_config(values, folder, origin="study")
+    config = parse_config(with_files(values), folder, origin="study")
     ground = config.parcels or config.labels or config.presences or config.area
-    return named_after(config, ground.path) if ground else config
+    return named_after(config, ground.path) if ground and not is_copy(ground.path) else config
 
 
 def parse_config(values: dict[str, Any], folder: Path, *, origin: str) -> Config:

@@ -12,7 +12,9 @@ from ogfcloud.errors import InputError, ReadError
 from ogfcloud.io.remote import (
     WEB,
     RefusedError,
+    attempt,
     exists,
+    file_system,
     map_requests,
     read_bytes,
     version,
@@ -46,6 +48,17 @@ def file_name(location: str) -> PurePath:
 def is_tiff(location: str) -> bool:
     """Whether a file is named as a TIFF is."""
     return file_name(location).suffix.lower() in (".tif", ".tiff")
+
+
+def is_zarr(location: str) -> bool:
+    """Whether a location is named as a Zarr store is, or is a local folder that holds one."""
+    marks = (Path(location, name) for name in ("zarr.json", ".zgroup") if is_local(location))
+    return file_name(location).suffix.lower() == ".zarr" or any(map(os.path.exists, marks))
+
+
+def is_array_file(location: str) -> bool:
+    """Whether it is Zarr or NetCDF, which xarray reads in place of GDAL."""
+    return file_name(location).suffix.lower() in (".nc", ".nc4") or is_zarr(location)
 
 
 def normalise(location: str, folder: Path) -> str:
@@ -110,7 +123,9 @@ def fingerprint(location: str, *, with_members: bool = True) -> str:
     the size and version tag that its server reports.
     """
     try:
-        if is_local(location):
+        if is_zarr(location):
+            parts = _chunk_marks(location)
+        elif is_local(location):
             parts = [_hash(file, version(str(file))) for file in with_sidecars(location)]
         else:
             parts = map_requests(version, [location, *sidecars(location)])
@@ -174,6 +189,18 @@ def _is_off(place: ElementTree.Element, window: tuple[slice, slice]) -> bool:
     starts, sizes = ([float(place.get(axis + k, 0)) for axis in "yx"] for k in ("Off", "Size"))
     edges = zip(starts, sizes, window, strict=True)
     return any(start > span.stop or start + size < span.start for start, size, span in edges)
+
+
+def _chunk_marks(store: str) -> list[str]:
+    """With their names, which alone say where the chunks lie."""
+    if store.startswith(WEB):
+        raise InputError(f"Changes to {store} cannot be seen. Download it, or give it as s3://.")
+    if is_local(store):
+        files = {file.relative_to(store).as_posix(): file for file in with_sidecars(store)}
+        return [name + _hash(file, version(str(file))) for name, file in files.items()]
+    system, root = file_system(store)
+    found = attempt(store, lambda: system.find(root, detail=True))
+    return [name.removeprefix(root) + found[name]["ETag"] for name in sorted(found)]
 
 
 def _offered(location: str) -> bool:

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 from zipfile import BadZipFile, ZipFile
 
 import numpy as np
@@ -20,10 +20,12 @@ from rasterio.errors import NotGeoreferencedWarning
 
 from ogfcloud.errors import InputError, ReadError, some
 from ogfcloud.grid import Grid
+from ogfcloud.io.array_files import ARRAY, ArrayFile
 from ogfcloud.io.crs import DEGREES, check_accuracy, transformer
 from ogfcloud.io.files import (
     file_name,
     fingerprint,
+    is_array_file,
     is_local,
     is_tiff,
     location_of,
@@ -187,6 +189,8 @@ def refuse_idle_files(
 
 def asset_fingerprints(asset: dict[str, Any], sign: Signer = str) -> list[str]:
     """A text for each of the files that are read for an asset, which changes when that does."""
+    if ARRAY in asset:
+        return [asset[ARRAY]["stamp"]]
     href, others = asset["href"], asset.get(EXTRA_FILES, [])
     inspected = _HAS_SIDECARS in asset
     # GDAL looks for nothing beside a provider's remote file.
@@ -201,6 +205,8 @@ def open_asset(
 ) -> File:
     """Open an asset as `inspect` found it, even if its files have moved to a store."""
     fields = asset.extra_fields
+    if ARRAY in fields:
+        return cast(File, ArrayFile(asset.href, **fields[ARRAY]))
     return kind(
         asset.href,
         sign=sign,
@@ -281,6 +287,9 @@ def _near(geobox: GeoBox, grid: Grid) -> shapely.Geometry:
 
 def _inspect(asset: pystac.Asset, grid: Grid, sign: Signer, wanted: Sequence[int]) -> RasterFile:
     href, fields, local = asset.href, asset.extra_fields, is_local(asset.href)
+    if is_array_file(href):
+        fields[ARRAY] = fields.get(ARRAY) or {"stamp": fingerprint(href)}
+        return _accurately_placed(open_asset(asset, RasterFile), grid)
     # GDAL would ask for some twenty sidecars in turn.
     beside = [] if local or not is_tiff(href) else sidecars(sign(href))
     fields[_HAS_SIDECARS] = bool(beside) or not is_tiff(href)
@@ -306,13 +315,18 @@ def _inspect(asset: pystac.Asset, grid: Grid, sign: Signer, wanted: Sequence[int
     fields[_HAS_SIDECARS] = len(names) > 1
     if local and len(names) == 1:
         del fields[_HAS_SIDECARS]
-    if (near := _near(file.geobox, grid)).area:
-        check_accuracy(str(file.geobox.crs), grid.crs, *near.centroid.coords[0])
+    _accurately_placed(file, grid)
     return (
         open_asset(asset, RasterFile, sign=sign, keep_open=False)
         if _ALPHA_IS_DATA in fields
         else file
     )
+
+
+def _accurately_placed(file: RasterFile, grid: Grid) -> RasterFile:
+    if (near := _near(file.geobox, grid)).area:
+        check_accuracy(str(file.geobox.crs), grid.crs, *near.centroid.coords[0])
+    return file
 
 
 def _adds_pixels(file: RasterFile, band: Band, earlier: list[tuple[RasterFile, Band]]) -> bool:

@@ -223,7 +223,7 @@ def _header_of(dataset: rasterio.DatasetReader, href: str, alpha_is_data: bool) 
     marked = (index for index, colour in colours if colour == ColorInterp.alpha)
     alpha = None if alpha_is_data else next(marked, None)
     flags = dataset.mask_flag_enums[0]
-    geobox, turn = _within_180(GeoBox(dataset.shape, dataset.transform, crs.to_wkt()))
+    geobox, turn = within_180(GeoBox(dataset.shape, dataset.transform, crs.to_wkt()))
     # A CRS with heights names their unit for formats whose bands have none.
     unit = "".join(axis.unit_name for axis in geobox.crs.proj.axis_info if axis.direction == "up")  # type: ignore[union-attr]
     declared = dataset.nodatavals, dataset.scales, dataset.offsets, dataset.units
@@ -249,7 +249,7 @@ def _holds_classes(dataset: rasterio.DatasetReader, index: int) -> bool:
     return coloured or "flag_values" in tags or tags.get("LAYER_TYPE") == "thematic"
 
 
-def _within_180(geobox: GeoBox) -> tuple[GeoBox, int]:
+def within_180(geobox: GeoBox) -> tuple[GeoBox, int]:
     """Put ground east of 180 degrees where PROJ looks for it, and give the `Header.turn`."""
     west, _, east, _ = geobox.boundingbox
     if not geobox.crs.geographic or east <= 180 + geobox.transform.a / 4:  # type: ignore[union-attr]

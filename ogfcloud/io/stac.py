@@ -16,8 +16,9 @@ from pystac_client.stac_api_io import StacApiIO
 
 from ogfcloud.errors import InputError, NoImageryError, ReadError, some, suggest
 from ogfcloud.grid import Grid
-from ogfcloud.io.files import is_local, normalise
-from ogfcloud.io.items import area_in_degrees, meets
+from ogfcloud.io.array_files import scene_items
+from ogfcloud.io.files import is_array_file, is_local, normalise
+from ogfcloud.io.items import area_in_degrees, footprint, meets
 from ogfcloud.io.rasters import Band
 from ogfcloud.io.remote import WEB, http_status, may_pass, read_bytes, retrying
 
@@ -62,6 +63,9 @@ def search_catalog(
     area = area_in_degrees(grid, reach_m)
     try:
         found = _candidates(catalog, collection, usual, area.bounds, dates)
+        if is_array_file(catalog):
+            scenes = scene_items(catalog, lambda geobox: footprint(geobox, grid))
+            found = ((scene, catalog, {}) for scene in scenes)
         candidates = [_to_item(*one) for one in found]
     except InputError:
         raise

@@ -60,7 +60,9 @@ def geobox_of(array: xr.DataArray, what: str) -> GeoBox:
     if not crs and str(x).lower().startswith("lon"):
         crs = "EPSG:4326"
     if not crs:
-        raise InputError(f'{what} has no CRS. Give it one, as in `array.odc.assign_crs("EPSG:3035")`.')
+        raise InputError(
+            f'{what} has no CRS. Give it one, as in `array.odc.assign_crs("EPSG:3035")`.'
+        )
     (top, down), (left, across) = (_edge_and_step(array[dim], what) for dim in (y, x))
     return GeoBox((array.sizes[y], array.sizes[x]), Affine(across, 0, left, 0, down, top), crs)
 

@@ -16,7 +16,7 @@ from ogfcloud.config.base import Settings
 from ogfcloud.errors import InputError
 from ogfcloud.features.context import Holds
 from ogfcloud.grid import Grid
-from ogfcloud.io.files import is_local
+from ogfcloud.io.files import is_array_file, is_local
 from ogfcloud.io.items import CLASS_BANDS, asset_fingerprints
 from ogfcloud.io.rasters import Band
 from ogfcloud.io.warp import Resampling
@@ -145,7 +145,8 @@ class Source(Settings, ABC):
     @property
     def keeps_items(self) -> bool:
         """Whether the first search's answer is kept for later runs: only a remote one's is."""
-        return self.catalogued and not (self.searched_at and is_local(self.searched_at))
+        place = self.searched_at
+        return self.catalogued and not (place and (is_local(place) or is_array_file(place)))
 
     @property
     def years(self) -> Years | None:

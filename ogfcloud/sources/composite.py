@@ -82,7 +82,8 @@ class Composite(Source):
     usual_collections: ClassVar[tuple[str, ...]] = ()
 
     catalog: Location
-    """The root of a STAC API, or a static catalogue, collection or item collection."""
+    """The root of a STAC API, a static catalogue, collection or item collection, or a Zarr or
+    NetCDF file with a time axis."""
     collection: str | None = None
     """Needed if the catalogue has several that would fit."""
     start: date | None = None

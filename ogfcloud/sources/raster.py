@@ -53,7 +53,10 @@ class Raster(Source):
 
     source: Literal["raster"] = "raster"
     path: Several[Location] = Field(min_length=1)
-    """A file, or a list of files. Where they overlap, the first valid value of each band wins."""
+    """A file, or a list of files. Where they overlap, the first valid value of each band wins.
+
+    A Zarr or NetCDF file with several dates makes it a `stac` layer, and takes that one's keys.
+    """
     bands: Several[int | str] = ()
     """The bands to use, by name or by number from 1. Default: all."""
     nodata: Nodata = None

@@ -15,6 +15,7 @@ from pydantic import Field, model_validator
 from ogfcloud.config.base import Location, Several
 from ogfcloud.errors import InputError, some
 from ogfcloud.grid import Grid
+from ogfcloud.io.files import is_array_file
 from ogfcloud.io.items import BAND_NAMES, CLASS_BANDS, inspect, unique_names
 from ogfcloud.io.positions import pixel_size_m
 from ogfcloud.io.rasters import Band, RasterFile, refuse_zero_block
@@ -136,7 +137,8 @@ class Stac(Composite):
     def _holds_data(self, item: pystac.Item, key: str) -> bool:
         asset, mask = item.assets[key], self.mask and find_band(item, self.mask.asset)
         is_tiff = "tif" in (asset.media_type or asset.href.partition("?")[0][-5:]).lower()
-        return "data" in (asset.roles or ["data"]) and is_tiff and not (mask and key == mask[0])
+        readable = is_tiff or is_array_file(self.catalog)
+        return "data" in (asset.roles or ["data"]) and readable and not (mask and key == mask[0])
 
     def _describe(
         self, items: list[pystac.Item], inputs: list[str], grid: Grid
