@@ -7,6 +7,7 @@ import time
 NAMES = [
     "paper",
     "scoring",
+    "predict",
     "applicability",
     "carpathians",
     "searches",

@@ -1,12 +1,18 @@
-"""Write docs/study-file.md from the settings classes: `python -m docs.reference`."""
+"""Write the reference pages from the code's docstrings: `python -m docs.reference`."""
 
+import inspect
 import json
+import re
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
+import ogfcloud
+from ogfcloud.commands.compare import Comparison
+from ogfcloud.commands.cross_validate import CrossValidation
 from ogfcloud.config.analyses import ANALYSES, settings_of
 from ogfcloud.config.base import Settings
 from ogfcloud.config.files import VectorFile
@@ -14,7 +20,6 @@ from ogfcloud.config.study import Config
 from ogfcloud.sources import SOURCES
 from ogfcloud.sources.base import Source
 
-PAGE = Path(__file__).with_name("study-file.md")
 INTRODUCTION = """\
 # The study file
 
@@ -25,10 +30,18 @@ paths start at the file's folder, an unknown or repeated key is an error, and a 
 for a list of one. A key with nothing after it at the top level has its default. Values are read as
 typed: the label `no` or `010` is text, and numbers are decimal.
 """
+API = """\
+# Python reference
+
+<!-- Written by `python -m docs.reference` from the docstrings. -->
+
+[In a notebook](python.md) shows these at work. `help` also gives their examples and references.
+"""
+_INTERNAL = {"Result.all", "Result.latest", "Study.from_submission"}
 
 
-def render() -> str:
-    """The whole page."""
+def study_file() -> str:
+    """The page of the settings."""
     parts = [INTRODUCTION, *_tables("", Config)]
     for name, source in SOURCES.used(()).items():
         parts += _tables(f"layers.NAME (source: {name})", source)
@@ -81,5 +94,47 @@ def _one_line(text: str) -> str:
     return " ".join(text.split()).replace("|", r"\|").replace("``", "`")
 
 
+def python_api() -> str:
+    """The page of all that `ogfcloud` exports, and of what its functions return."""
+    parts = [API]
+    for thing in [*(getattr(ogfcloud, name) for name in ogfcloud.__all__), Comparison, CrossValidation]:
+        name = thing.__name__
+        exported = name in ogfcloud.__all__ and thing is not ogfcloud.InputError
+        call = f"`ogfcloud.{name}{_call(thing)}`\n\n" if exported else ""
+        parts.append(f"## `{name}`\n\n{call}{_prose(thing)}")
+        for key, member in vars(thing).items() if inspect.isclass(thing) else ():
+            is_value = isinstance(member, property | cached_property)
+            ours = callable(getattr(thing, key)) and not key.startswith("set_")  # by scikit-learn
+            if (is_value or ours) and not key.startswith("_") and f"{name}.{key}" not in _INTERNAL:
+                member = member if is_value else getattr(thing, key)
+                parts.append(f"**`{key}{'' if is_value else _call(member)}`** {_prose(member)}")
+    return "\n".join(parts)
+
+
+def _call(function: Any) -> str:
+    """A signature without its annotations."""
+    given = inspect.signature(function).parameters.values()
+    bare = [one.replace(annotation=one.empty) for one in given if one.name != "self"]
+    return str(inspect.Signature(bare))
+
+
+def _prose(thing: Any) -> str:
+    """A docstring's text, with its parameters, attributes and returned values as lists."""
+    text, *sections = re.split(r"^(\w+)\n-+\n", inspect.getdoc(thing) or "", flags=re.MULTILINE)
+    parts = [_one_line(paragraph) for paragraph in text.strip().split("\n\n")]
+    for title, body in zip(sections[::2], sections[1::2], strict=True):
+        if title in ("Parameters", "Attributes", "Returns"):
+            entries = re.findall(r"^(\S.*?)(?: : .*)?\n((?: .*\n?)+)", body, re.MULTILINE)
+            lines = [f"- `{name}`: {_one_line(about)}" for name, about in entries]
+            parts += [f"{title}:\n\n" + "\n".join(lines)] if lines else []
+    return "\n\n".join(parts) + "\n"
+
+
+PAGES = {
+    Path(__file__).with_name("study-file.md"): study_file,
+    Path(__file__).with_name("python-api.md"): python_api,
+}
+
 if __name__ == "__main__":
-    PAGE.write_text(render(), encoding="utf-8")
+    for page, render in PAGES.items():
+        page.write_text(render(), encoding="utf-8")

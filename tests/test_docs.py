@@ -13,14 +13,16 @@ import yaml
 import ogfcloud
 from docs import reference
 from ogfcloud.cli import app
+from ogfcloud.io.xarrays import lazy_raster
 from tests import tiny
 from tests.pages import PAGES, ROOT, examples, spans, tokens
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
-def test_the_study_files_reference_is_current():
-    assert reference.PAGE.read_text(encoding="utf-8") == reference.render()
+@pytest.mark.parametrize("page", reference.PAGES, ids=lambda page: page.name)
+def test_the_references_are_current(page):
+    assert page.read_text(encoding="utf-8") == reference.PAGES[page]()
 
 
 def links(page):
@@ -98,13 +100,16 @@ def readers_folder(tmp_path_factory):
 
 
 # The pages whose examples need no network. The tutorial's and the README's run elsewhere.
-@pytest.mark.parametrize("name", ["exploring", "labels", "outputs", "surveys"])
+@pytest.mark.parametrize("name", ["exploring", "labels", "outputs", "python", "surveys"])
 def test_python_examples_run(name, readers_folder, monkeypatch):
     monkeypatch.chdir(readers_folder)
     rows = np.random.default_rng(0).normal(size=(60, 2))
     given = {
         "ogfcloud": ogfcloud,
         "study": ogfcloud.Study.from_file("study.yaml"),
+        "parcels": tiny.make_parcels(),
+        "height": lazy_raster(str(readers_folder / "height.tif")),
+        "earlier": ogfcloud.Study.from_file("study.yaml").latest(),
         **{"train": rows[:40], "folds": np.arange(40) % 4, "query": rows[40:]},
         **{"mapped": ["old", "other"] * 5, "reference": ["old"] * 4 + ["other"] * 6},
     }

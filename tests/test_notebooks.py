@@ -55,6 +55,7 @@ def test_the_quick_start_shows_a_result_and_its_map(execute, tmp_path):
     page = shown(execute("1-quick-start", folder=str(tmp_path), size=0.1))
     assert "Result: Simulated mountains (simulated data)" in page
     assert "<iframe" in page
+    assert page.count('"image/png"') == 4
 
 
 def test_a_run_shows_progress_bars_and_no_warning(execute, tmp_path):

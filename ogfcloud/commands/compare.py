@@ -20,18 +20,27 @@ _SAME_PLACE_M = 1
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
-    """How a result `b` differs from a result `a`. Every difference is b less a."""
+    """How a result `b` differs from a result `a`. Every difference is b less a.
+
+    Attributes
+    ----------
+    settings
+        Each setting that differs, and each input whose content does.
+    skill
+        The mapped models on the labels that both held out, with a paired 95% interval.
+    hectares
+        Each figure in hectares that both give.
+    maps
+        The lazy difference of each map, on the grid of `a`.
+    notes
+        What could not be compared.
+    """
 
     settings: pd.DataFrame
-    """Each setting that differs, and each input whose content does."""
     skill: pd.DataFrame
-    """The mapped models on the labels that both held out, with a paired 95% interval."""
     hectares: pd.DataFrame
-    """Each figure in hectares that both give."""
     maps: xr.Dataset
-    """The lazy difference of each map, on the grid of `a`."""
     notes: list[str]
-    """What could not be compared."""
 
     def __repr__(self) -> str:
         tables = {"Settings": self.settings, "Skill": self.skill, "Hectares": self.hectares}

@@ -32,16 +32,24 @@ from ogfcloud.validation.metrics import as_binary
 
 @dataclass(frozen=True, eq=False)
 class CrossValidation:
-    """What `cross_validate` found."""
+    """What `cross_validate` found.
+
+    Attributes
+    ----------
+    metrics
+        Held-out skill for each feature set, model and buffer, with 95% intervals.
+    held_out
+        Each plot's score from the model that never saw its fold. `parcel_id` is its index.
+    trials
+        The hyper-parameters that each fold tried.
+    notes
+        What a reader of these figures should know.
+    """
 
     metrics: pd.DataFrame
-    """Held-out skill for each feature set, model and buffer, with 95% intervals."""
     held_out: pd.DataFrame
-    """Each plot's score from the model that never saw its fold. `parcel_id` is its index."""
     trials: pd.DataFrame
-    """The hyper-parameters that each fold tried."""
     notes: list[str]
-    """What a reader of these figures should know."""
 
     def __repr__(self) -> str:
         return "\n".join([self.metrics.drop(columns="note").round(3).to_string(), *self.notes])
