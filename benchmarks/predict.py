@@ -27,7 +27,9 @@ values = random.standard_normal((BANDS, SIDE, SIDE), "float32")
 values += 0.1 * np.kron(old, np.ones((PARCEL, PARCEL), "float32"))
 geobox = GeoBox.from_bbox((WEST, SOUTH, WEST + 10 * SIDE, SOUTH + 10 * SIDE), 32635, resolution=10)
 top, left = np.indices(old.shape).reshape(2, -1) * PARCEL
-squares = shapely.box(*geobox.transform @ (left, top), *geobox.transform @ (left + PARCEL, top + PARCEL))
+squares = shapely.box(
+    *geobox.transform @ (left, top), *geobox.transform @ (left + PARCEL, top + PARCEL)
+)
 kinds = np.where(random.random(old.size) < 0.3, old.ravel(), -1)
 parcels = gpd.GeoDataFrame({"old": kinds}, geometry=squares, crs=32635)
 

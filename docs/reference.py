@@ -97,7 +97,11 @@ def _one_line(text: str) -> str:
 def python_api() -> str:
     """The page of all that `ogfcloud` exports, and of what its functions return."""
     parts = [API]
-    for thing in [*(getattr(ogfcloud, name) for name in ogfcloud.__all__), Comparison, CrossValidation]:
+    for thing in [
+        *(getattr(ogfcloud, name) for name in ogfcloud.__all__),
+        Comparison,
+        CrossValidation,
+    ]:
         name = thing.__name__
         exported = name in ogfcloud.__all__ and thing is not ogfcloud.InputError
         call = f"`ogfcloud.{name}{_call(thing)}`\n\n" if exported else ""
