@@ -115,7 +115,7 @@ def _held_out(result: Result) -> Any:
     mapped = (table["feature_set"] == summary["feature_set"]) & (table["model"] == summary["model"])
     name = table.columns[0]
     scores = table.loc[mapped, [name, "label", "buffer_km", "score"]]
-    found = result.parcels[[name, "geometry"]].merge(scores, on=name).sort_values(name)
+    found = result.labels[[name, "geometry"]].merge(scores, on=name).sort_values(name)
     return found.assign(id=found[name].astype(str))
 
 

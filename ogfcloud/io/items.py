@@ -140,7 +140,8 @@ def extent_of(paths: Sequence[str], crs: str) -> shapely.Geometry | None:
     outlines = []
     for path in paths:
         for member in _zipped_rasters(path) or [""]:
-            with RasterFile(path, member=member or None, sidecars=not is_tiff(path)) as file:
+            gdal = partial(RasterFile, member=member or None, sidecars=not is_tiff(path))
+            with (ArrayFile if is_array_file(path) else gdal)(path) as file:
                 outlines.append(file.geobox.extent.to_crs(crs, resolution="auto").geom)
     return shapely.union_all(outlines) if shapely.is_valid(outlines).all() else None
 

@@ -10,7 +10,7 @@ import rioxarray
 import xarray as xr
 from odc.geo.xr import xr_coords
 
-from ogfcloud import InputError, Study
+from ogfcloud import InputError, Study, compare
 from ogfcloud.commands.package import pack
 from ogfcloud.config.memory import with_files
 from ogfcloud.core.inputs import ParcelInputs
@@ -145,3 +145,19 @@ def test_other_sources_take_them_too(tmp_path):
 def test_an_array_with_no_clear_place_is_refused(given, message, tmp_path):
     with pytest.raises(InputError, match=message):
         study_of(given, tmp_path)
+
+
+def test_plots_forest_and_zones_need_no_file(tmp_path):
+    tiny.write_study(tmp_path)
+    stands = tiny.make_parcels()
+    plots = stands[["kind"]].assign(x=stands.centroid.x, y=stands.centroid.y)
+    study = tiny.from_dict(
+        tmp_path,
+        parcels=None,
+        labels={"path": plots, "crs": tiny.CRS, "label": LABEL},
+        forest=stands.geometry,
+        zones={"strips": {"path": stands.dissolve("strip"), "column": "strip"}},
+    )
+    result = study.run(progress=False)
+    assert result.table("zones")["forest_ha"].tolist() == [32 * tiny.PARCEL_HA] * 3
+    assert set(compare(result, result).skill["labels"]) == {72}
