@@ -3,6 +3,7 @@
 import re
 import shlex
 from fnmatch import fnmatch
+from pkgutil import resolve_name
 
 import numpy as np
 import pandas as pd
@@ -42,6 +43,13 @@ def test_links_lead_to_files_and_headings(page):
         target = page.parent / name if name else page
         assert target.exists(), link
         assert not anchor or anchor in anchors(target), link
+
+
+def test_the_functions_that_the_manual_names_can_be_imported():
+    pattern = r"(validation|mapping|models|features)\.\w+\.[\w.]+"
+    names = [name for page in PAGES for name in spans(page) if re.fullmatch(pattern, name)]
+    assert len(names) > 15
+    assert all(callable(resolve_name(f"ogfcloud.{name}")) for name in names)
 
 
 def test_the_readme_leads_to_every_page():

@@ -21,7 +21,7 @@ from ogfcloud.report.numbers import count, estimate, estimate_bar, percent, plai
 from ogfcloud.report.tables import csv_path, of_mapped, side_by_side
 from ogfcloud.result import Result
 from ogfcloud.stages.parcels import ParcelLabels
-from ogfcloud.validation.jackknife import skill_by_stratum, tertiles
+from ogfcloud.validation.breakdown import skill_by_stratum, tertiles
 from ogfcloud.validation.metrics import compute_metrics
 
 _TERRAIN = {"elevation": ("elevation_m", " m"), "slope": ("slope_deg", "°")}

@@ -17,7 +17,7 @@ from ogfcloud.engine.keys import cache_key
 from ogfcloud.engine.records import SUFFIX, Ref
 from ogfcloud.engine.store import Store
 from ogfcloud.engine.tasks import task
-from ogfcloud.features.embeddings import leading_components
+from ogfcloud.features.components import leading_components
 
 COMPONENTS = 5
 _MOST_CELLS = 200_000

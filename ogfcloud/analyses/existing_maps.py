@@ -40,7 +40,8 @@ from ogfcloud.stages.ground import ground_in
 from ogfcloud.stages.hectares import ClassedMap
 from ogfcloud.stages.map import Map
 from ogfcloud.stages.parcels import ParcelLabels
-from ogfcloud.validation.jackknife import skill_by_stratum, skill_intervals
+from ogfcloud.validation.breakdown import skill_by_stratum
+from ogfcloud.validation.jackknife import skill_intervals
 from ogfcloud.validation.metrics import overlap_coefficient, score_histogram
 
 _OURS = "This study"

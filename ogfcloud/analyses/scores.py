@@ -21,7 +21,8 @@ from ogfcloud.report.tables import csv_path, names, of_mapped
 from ogfcloud.result import Result
 from ogfcloud.stages.model import FittedModel
 from ogfcloud.stages.parcels import ParcelLabels
-from ogfcloud.validation.metrics import compute_metrics, overlap_coefficient, score_histogram
+from ogfcloud.validation.breakdown import ranking_skill
+from ogfcloud.validation.metrics import overlap_coefficient, score_histogram
 
 
 class _OfScores(Analysis):
@@ -110,7 +111,7 @@ def pixel_skill(
     """The metrics of all held-out pixels."""
     scores = held_out_pixels(store, refits, np.repeat(folds, pixels))
     labels = np.repeat(labels, pixels)
-    skill = compute_metrics(labels, scores) | {"overlap": overlap_coefficient(labels, scores)}
+    skill = ranking_skill(labels, scores) | {"overlap": overlap_coefficient(labels, scores)}
     return pd.DataFrame([{"pixels": len(labels), "prevalence": labels.mean(), **skill}])
 
 

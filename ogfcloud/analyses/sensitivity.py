@@ -22,7 +22,8 @@ from ogfcloud.report.numbers import plain
 from ogfcloud.report.tables import csv_path, side_by_side
 from ogfcloud.result import Result
 from ogfcloud.stages.parcels import ParcelLabels
-from ogfcloud.validation.bootstrap import assign_blocks, draw_blocks, skill_with_intervals
+from ogfcloud.validation.bootstrap import assign_blocks, draw_blocks
+from ogfcloud.validation.breakdown import skill_with_intervals
 from ogfcloud.validation.metrics import average_precision
 from ogfcloud.validation.search import PAPER_PIXELS
 from ogfcloud.validation.sensitivity import balancing_weights, leave_one_fold_out

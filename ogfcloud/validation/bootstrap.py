@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from ogfcloud.errors import InputError
 from ogfcloud.validation.metrics import MAJORITY, RANKING_METRICS, resampled_metrics
 from ogfcloud.validation.partition import centres_and_areas, rotating_grids
-from ogfcloud.validation.skill import Skill, as_columns, widen_to_exact
+from ogfcloud.validation.skill import Skill, widen_to_exact
 
 _PARCELS_PER_BLOCK = 2
 
@@ -106,10 +106,3 @@ def bootstrap_intervals(
         for name, values in found.items()
     }
     return widen_to_exact(skills, labels, scores > MAJORITY)
-
-
-def skill_with_intervals(
-    labels: np.ndarray, scores: np.ndarray, blocks: np.ndarray, counts: np.ndarray
-) -> dict[str, float]:
-    """Like `jackknife_skill`, with the paper's intervals from the `counts` of `draw_blocks`."""
-    return as_columns(bootstrap_intervals(labels, scores, blocks, counts))

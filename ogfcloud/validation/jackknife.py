@@ -8,7 +8,6 @@ their number. ``benchmarks/bootstrap.py`` measures how often each kind of interv
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 import shapely
 from numpy.typing import ArrayLike
 from scipy.special import expit, logit, stdtr, stdtrit
@@ -153,59 +152,3 @@ def standard_error(left_out: np.ndarray) -> float:
     1.0
     """
     return float(np.sqrt((len(left_out) - 1) * left_out.var()))
-
-
-def skill_by_stratum(
-    labels: np.ndarray, scores: np.ndarray, strata: pd.DataFrame, *, zones: np.ndarray
-) -> pd.DataFrame:
-    """Measure skill among the parcels of each stratum.
-
-    ROC-AUC is the one to compare between strata, since PR-AUC moves with their prevalence.
-
-    Parameters
-    ----------
-    labels, scores : (n,) arrays
-    strata : DataFrame
-        A row for each parcel, and a column for each way of grouping them.
-    zones : (n,) array
-        From `assign_zones`.
-
-    Returns
-    -------
-    DataFrame
-        `by`, `stratum`, `parcels`, `prevalence`, and the figures of `skill_intervals`, which are
-        NaN for a stratum of one class. The fewer zones a stratum spans, the wider its intervals.
-        It has none if a class lies in a single zone.
-
-    Examples
-    --------
-    >>> strata = pd.DataFrame({"type": ["beech", "beech", "fir", "fir"]})
-    >>> labels, scores = np.array([1, 0, 1, 0]), np.array([0.9, 0.1, 0.2, 0.8])
-    >>> found = skill_by_stratum(labels, scores, strata, zones=np.ones(4))
-    >>> found["roc_auc"].tolist()
-    [1.0, 0.0]
-    """
-    return pd.DataFrame(
-        {
-            "by": by,
-            "stratum": str(name),
-            "parcels": len(rows),
-            "prevalence": labels[rows].mean(),
-            **jackknife_skill(labels[rows], scores[rows], zones[rows]),
-        }
-        for by in strata
-        for name, rows in strata.groupby(by, observed=True).indices.items()
-    )
-
-
-def tertiles(values: ArrayLike, unit: str) -> pd.Categorical:
-    """Cut values into thirds of equal count, named by their ranges. Equal values stay together.
-
-    >>> tertiles([100, 200, 300, 400, 500, 600], " m").categories.tolist()
-    ['100 to 200 m', '300 to 400 m', '500 to 600 m']
-    """
-    series = pd.Series(values).round(1)
-    third = np.searchsorted(series.quantile([1 / 3, 2 / 3]), series)
-    spans = series.groupby(third).agg(["min", "max"])
-    names = [f"{low:,g} to {high:,g}{unit}" for low, high in spans.to_numpy()]
-    return pd.Categorical.from_codes(np.searchsorted(spans.index, third), names, ordered=True)

@@ -14,7 +14,8 @@ from ogfcloud import InputError, Study
 from ogfcloud.analyses.contrasts import families
 from ogfcloud.mapping.calibration import reliability
 from ogfcloud.stages.model import FittedModel
-from ogfcloud.validation.bootstrap import draw_blocks, skill_with_intervals
+from ogfcloud.validation.bootstrap import draw_blocks
+from ogfcloud.validation.breakdown import skill_with_intervals
 from tests import tiny
 
 FULL = "feature_set == 'full' and buffer_km == 0"
@@ -45,11 +46,7 @@ def test_progress_ends_complete_and_the_plan_bounds_the_fits(study, result):
     assert all(stage["done"] == stage["total"] for stage in stages.values())
     assert stages["training_seeds"]["computed"] <= fits["training_seeds"]
     assert stages["pixel_weighting"]["computed"] <= fits["pixel_weighting"]
-    cache = result.path.parents[1] / "cache"
-    made = [
-        f for kind in ("score_trial", "score_fold", "train_model") for f in (cache / kind).iterdir()
-    ]
-    assert len(made) <= sum(fits.values())
+    assert stages["validate"]["computed"] <= fits["validate"]
 
 
 def test_the_order_of_the_parcel_file_changes_no_table(result, tmp_path):
@@ -156,7 +153,7 @@ def test_folds_and_strata_match_scikit_learn(result):
 def test_pixels_are_harder_than_parcels_and_height_has_the_gain(result):
     pixels = result.table("pixel_metrics").query(FULL).iloc[0]
     assert (pixels["pixels"], pixels["prevalence"]) == (72 * 36, 1 / 3)
-    assert 0.8 < pixels["roc_auc"] < 0.983  # the best there is, at three standard deviations
+    assert 0.983 < pixels["roc_auc"] < 1  # with context, it beats the best that one pixel allows
     shares = result.table("score_histograms").query(FULL)[["old_growth", "other"]]
     overlap = result.table("overlap").query(FULL)["overlap"].item()
     assert overlap == pytest.approx(shares.min(axis=1).sum())

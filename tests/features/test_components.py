@@ -4,7 +4,7 @@ import numpy as np
 from sklearn.decomposition import PCA
 from sklearn.preprocessing import scale
 
-from ogfcloud.features.embeddings import leading_components
+from ogfcloud.features.components import leading_components
 
 
 def test_components_match_scikit_learn_with_ragged_chunks_and_a_constant_band():

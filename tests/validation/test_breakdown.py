@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ogfcloud.validation.jackknife import skill_by_stratum
+from ogfcloud.validation.breakdown import skill_by_stratum
 
 
 @pytest.mark.parametrize(
