@@ -33,7 +33,8 @@ EARTH_SEARCH = "https://earth-search.aws.element84.com/v1"
 PLANETARY_COMPUTER = "https://planetarycomputer.microsoft.com/api/stac/v1"
 
 _MALFORMED = (LookupError, TypeError, ValueError, AttributeError, STACError, STACTypeError)
-_INHERITED = ("nodata", "unit", "raster:scale", "raster:offset", "classification:classes")
+_CLASSES = ("classification:classes", "file:values")
+_INHERITED = ("nodata", "unit", "raster:scale", "raster:offset", *_CLASSES)
 _NEEDED = (
     "ogfcloud:",
     "raster:",
@@ -277,7 +278,7 @@ def declared_band(item: pystac.Item, key: str, index: int = 1) -> Band:
     numbers: Json = {
         name: float(fields[name]) for name in ("nodata", "scale", "offset") if name in fields
     }
-    categorical = True if fields.get("classes") else None
+    categorical = True if fields.get("classes") or fields.get("values") else None
     return Band(index, unit=fields.get("unit"), categorical=categorical, **numbers)
 
 

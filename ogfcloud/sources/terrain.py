@@ -13,7 +13,7 @@ from odc.geo.geobox import GeoBox
 from pydantic import Field, model_validator
 
 from ogfcloud.config.base import Location, Several
-from ogfcloud.errors import InputError
+from ogfcloud.errors import InputError, some
 from ogfcloud.features.terrain import heat_load_index, slope_and_aspect
 from ogfcloud.grid import Grid
 from ogfcloud.io.items import (
@@ -45,6 +45,7 @@ _NATIVE = "ogfcloud:native_transform"
 _LOWEST_M, _HIGHEST_M = -500, 9000  # beyond any land, so a fill value that was not declared
 _BAND = "ogfcloud:band"
 _UNITS_M = {"mm": 1e-3, "millimet": 1e-3, "cm": 0.01, "centimet": 0.01, "dm": 0.1, "decimet": 0.1}
+_HEIGHTS = re.compile(r"elev|height|altitude|topo|orog|(?<![a-z])(dem|d[st]m|z)(?![a-z])", re.I)
 _GLO_30 = "cop-dem-glo-30"
 _COPERNICUS_BUCKETS = "copernicus-dem-30m", "copernicus-dem-90m"
 _FABDEM_TILE = re.compile(r"([NS])(\d\d)([EW])(\d{3})_FABDEM")
@@ -108,8 +109,11 @@ class Terrain(Source):
             listed = self._catalog_items(self.searched_at, grid)
             files = inspect([item.assets[DATA] for item in listed], grid, sign=self.sign)
             found = list(zip(listed, files, strict=True))
-        for item, file in found if self.scale is None else ():
-            _check_unit(file, self._band(item))
+        for item, file in found:
+            if _BAND not in item.properties and (index := _band_of_heights(file)) > 1:
+                item.properties[_BAND] = index
+            if self.scale is None:
+                _check_unit(file, self._band(item))
         items, native = [item for item, _ in found], _native_transform(found[0][1].geobox, grid)
         for item in items:
             item.properties[_NATIVE] = list(native[:6])
@@ -155,6 +159,19 @@ class Terrain(Source):
 
     def _public(self, href: str) -> str:
         return public_url(href, self.public_endpoint, _COPERNICUS_BUCKETS)
+
+
+def _band_of_heights(file: RasterFile) -> int:
+    """The first band that is named as heights are, or the first of a file without names."""
+    names = {index: name for index, name in file.descriptions.items() if name}
+    if heights := [index for index, name in names.items() if _HEIGHTS.search(name)]:
+        return heights[0]
+    if len(names) > 1:
+        raise InputError(
+            f"{file.href} has the bands {some(names.values())}, and none is named as elevation. "
+            "Save the band that is with `gdal_translate -b`."
+        )
+    return 1
 
 
 def _check_unit(file: RasterFile, band: Band) -> None:

@@ -12,6 +12,7 @@ from ogfcloud.sources.base import NOTES
 from ogfcloud.sources.raster import Raster
 from ogfcloud.sources.stac import Stac
 from ogfcloud.sources.statistics import Statistics
+from ogfcloud.sources.terrain import Terrain
 from tests.sources.rasters import catalog, corner, item_of, make_grid, read, write
 
 GRID = make_grid(side_m=200)
@@ -149,3 +150,17 @@ def test_incomplete_and_excluded_scenes_are_left_out_and_named(tmp_path):
     excluded, incomplete = source.search(GRID, None)[0].properties[NOTES]
     assert "lost" in excluded
     assert "half (no nir), bare (no red, nir)" in incomplete
+
+
+def test_terrain_finds_the_heights_among_named_bands(tmp_path):
+    path = write(tmp_path / "a.tif", flat(2, 800), names=["error", "Elevation"])
+    assert means(Terrain(path=path))["elevation_m"] == 800
+    with pytest.raises(InputError, match="none is named as elevation"):
+        read(Terrain(path=write(path, flat(2, 800), names=["rain", "snow"])), GRID)
+
+
+@pytest.mark.parametrize("field", ["classification:classes", "file:values"])
+def test_an_item_can_declare_classes(tmp_path, field):
+    asset = {"href": write(tmp_path / "a.tif", flat(10, dtype="uint8")), field: [{"value": 10}]}
+    source = Stac(catalog=catalog(tmp_path, [item_of("a", "2020-06-01", cover=asset)]))
+    assert read(source, GRID)[0].categorical == ("cover",)
