@@ -20,8 +20,8 @@ _SIDE_CELLS = 32
 _SCENES = 12  # of a year's hundreds, each of which costs a block of every band
 _PLACES, _FEWEST_PLACES, _READS = 32, 4, 200
 _LONG_RUN = timedelta(hours=24)
-_OWN_UNITS = ("raster", "stac")
-"""Sources whose bands may be in any unit, whatever their names."""
+_DECODED = ("phenology", "sentinel1", "sentinel2", "terrain", "worldcover")
+"""The sources that promise physical units. Others' bands may have any, whatever their names."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ def probe(found: LayerItems, places: np.ndarray) -> Probe:
         raise InputError(f"it is empty at all {tried} places that were tried. {causes}")
     sample = dict(zip(found.layout.bands, rows.T, strict=True))
     if wrong := next(impossible(sample), None):
-        if found.source.source not in _OWN_UNITS:
+        if found.source.source in _DECODED:
             remedy = "Correct the layer's settings, or use another copy of the data."
             raise InputError(" ".join([wrong, *faults, remedy]))
         notes.append(f"{wrong} Set `scale` and `offset`, unless other units are meant.")
@@ -67,7 +67,7 @@ def remote_window(found: LayerItems) -> tuple[TileItems, GeoBox] | None:
 
 
 def _sample(found: LayerItems, places: np.ndarray) -> tuple[np.ndarray, list[str], int]:
-    """The (pixel, band) values of the first window that has any, faults, and the places tried."""
+    """The (pixel, band) values of the first fair window, the faults, and the places tried."""
     rows, faults, tried = np.empty(0), {}, set()
     for place, items in _attempts(found, places):
         tried.add(place)
@@ -76,7 +76,8 @@ def _sample(found: LayerItems, places: np.ndarray) -> tuple[np.ndarray, list[str
             faults.setdefault(fault, []).append(item)
         if len(pixels := np.flatnonzero(patch.valid())):
             rows = Stack([found.layout], [patch]).rows(pixels)
-            if rows.any():
+            odd = any(impossible(dict(zip(found.layout.bands, rows.T, strict=True))))
+            if rows.any() and (not odd or len(tried) >= _FEWEST_PLACES):  # one may be a cliff
                 break
     return (
         rows,
@@ -86,7 +87,7 @@ def _sample(found: LayerItems, places: np.ndarray) -> tuple[np.ndarray, list[str
 
 
 def _attempts(found: LayerItems, places: np.ndarray) -> Iterator[tuple[shapely.Point, TileItems]]:
-    """Places in a random order, each with some of its scenes and then, as those may fail, all."""
+    """Places in a random order, each with a few of its scenes and then, for clouds, with more."""
     places = places[shapely.intersects(found.footprint, places)]
     if not len(places):
         places = np.array([found.footprint.representative_point()])
@@ -96,7 +97,9 @@ def _attempts(found: LayerItems, places: np.ndarray) -> Iterator[tuple[shapely.P
             return
         reach_m = found.source.reach_m + _SIDE_CELLS * found.grid.resolution_m
         near = np.flatnonzero(shapely.dwithin(found.outlines, place, reach_m))
-        for step in dict.fromkeys([max(len(near) // _SCENES, 1), 1]):
+        for step in dict.fromkeys(
+            max(len(near) // n, 1) for n in (_SCENES, 4 * _SCENES, len(near))
+        ):
             reads += len(items := [found.items[position] for position in near[::step]])
             yield place, TileItems(found.source, found.layout, items, "")
 

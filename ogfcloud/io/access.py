@@ -8,7 +8,8 @@ import fsspec
 
 from ogfcloud.errors import InputError
 
-_REFUSED = re.compile(r"\b(40[13]|409)\b|access ?denied|forbidden|permission denied", re.IGNORECASE)
+_REFUSED = re.compile(r"(HTTP|:) (40[13]|409)\b|Access ?Denied|Forbidden|Permission denied")
+_UNTRUSTED = re.compile(r"certificate (problem|verif)|(self.signed|issuer) certificate")
 _OTHER_CLOUDS = {
     ("gs", "gcs"): "https://storage.googleapis.com/BUCKET/PATH",
     ("az", "abfs", "abfss"): "https://ACCOUNT.blob.core.windows.net/CONTAINER/PATH",
@@ -49,18 +50,26 @@ def expiry(address: str) -> datetime | None:
 
 
 def refusal(address: str, reason: str) -> str | None:
-    """The cause and the remedy, if a read failed for want of access."""
+    """The cause and the remedy, if a read failed for want of access.
+
+    >>> refusal("s3://bucket/a.tif", "The provided token has expired")
+    'The temporary keys have expired. Renew them, and run again.'
+    >>> refusal("/data/403.tif", "/data/403.tif is not a TIFF") is None
+    True
+    """
     if re.search(r"ExpiredToken|token has expired", reason):
         return "The temporary keys have expired. Renew them, and run again."
-    if "certificate" in reason.lower():
+    if _UNTRUSTED.search(reason):
         variable = "AWS_CA_BUNDLE" if address.startswith("s3://") else "SSL_CERT_FILE"
         return f"The server's certificate is not trusted. Name its authority in {variable}."
-    if not _REFUSED.search(reason) and not (expiry(address) and "400" in reason):
-        return None
     if (end := expiry(address)) and end < datetime.now(UTC):
         return f"Its signature expired at {end:%Y-%m-%d %H:%M} UTC. Sign the address anew."
+    if address.startswith("s3://") and "Bad Request" in reason:  # all that a HEAD request is told
+        return "If the keys are temporary, they have probably expired. Renew them."
+    if not _REFUSED.search(reason):
+        return None
     if address.startswith("s3://"):
-        return "These keys lack the permission to read it. Allow s3:GetObject, or use other keys."
+        return "The keys are wrong, or lack the permission to read it, which is s3:GetObject."
     if "://" in address:
         return "You lack the permission to read it. Give a public or a signed address."
     return "You lack the permission to read it. Change the file's owner or mode."

@@ -29,15 +29,14 @@ class GdalSession(Session):
             self._options["GDAL_CURL_CA_BUNDLE"] = bundle
         if client.region_name not in (None, "aws-global"):
             self._options["AWS_REGION"] = client.region_name
-        if endpoint.hostname != "s3.amazonaws.com":  # from where GDAL finds the region itself
-            style = (client.config.s3 or {}).get("addressing_style")
-            amazon = endpoint.netloc == f"s3.{client.region_name}.amazonaws.com"
+        amazons = ("s3.amazonaws.com", f"s3.{client.region_name}.amazonaws.com")
+        if endpoint.netloc not in amazons:  # where GDAL finds each bucket's region itself
+            virtual = (client.config.s3 or {}).get("addressing_style") == "virtual"
             self._options |= {
                 "AWS_S3_ENDPOINT": endpoint.netloc + endpoint.path.rstrip("/"),
                 "AWS_HTTPS": "YES" if endpoint.scheme == "https" else "NO",
+                "AWS_VIRTUAL_HOSTING": "TRUE" if virtual else "FALSE",
             }
-            if not amazon:
-                self._options["AWS_VIRTUAL_HOSTING"] = "TRUE" if style == "virtual" else "FALSE"
 
     @classmethod
     def hascreds(cls, config: dict[str, Any]) -> bool:

@@ -22,7 +22,7 @@ from ogfcloud.features.distance import distance_to_lines
 from ogfcloud.features.reach import BARE_RADIUS_M, Reach
 from ogfcloud.grid import Grid, touched_cells
 from ogfcloud.io.crs import DEGREES, Bounds
-from ogfcloud.io.files import file_name, fingerprint
+from ogfcloud.io.files import file_name, fingerprint, is_local
 from ogfcloud.io.items import BAND_NAMES, UNDATED, reproject
 from ogfcloud.io.lines import add_lines, line_batches, local_excerpt, read_lines
 from ogfcloud.io.remote import MissingFileError, attempt, file_system, read_bytes
@@ -44,6 +44,7 @@ CLASSES = {
 _ANY_LINE = "dist_road_m"
 _FIRST_REACH_M = 3000
 _MARGIN_M = 2000  # more than any window reads beyond the area
+_SLOW_BYTES = 10**8
 _OPENSTREETMAP = "Roads © OpenStreetMap contributors (licence: ODbL 1.0)."
 
 log = logging.getLogger(__name__)
@@ -104,7 +105,8 @@ class Roads(Source):
         shapely.prepare(near)
         reach, classed = Reach(_frame(grid).bounds), {}
         for file in self.path:
-            log.info("Cutting the lines around the area out of %s.", file_name(file.path))
+            if not is_local(file.path) or Path(file.path).stat().st_size > _SLOW_BYTES:
+                log.warning("Cutting out the lines of %s may take minutes.", file_name(file.path))
             how: dict[str, Any] = {"layer": file.layer or self.layer, "file_crs": file.crs}
             for batch in line_batches(file.path, grid.crs, near.bounds, **how):
                 classed[file.path] = "fclass" in batch

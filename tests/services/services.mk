@@ -1,13 +1,19 @@
 # Tests against real servers. Needs Linux and micromamba. PYTEST_ARGS chooses tests.
-.PHONY: test-services .image/wheel
+.PHONY: test-services test-servers test-pods .image/wheel
 
+SERVERS := .services/conda/.done .services/python/.done
 SERVICE_TESTS = $(or $(PYTEST_ARGS),tests/services)
 NONE_CHOSEN := [ $$? = 5 ]
 
-# The tests with pods run on the image's stack, and so do their drivers, whose versions must match.
-# ogfcloud is imported before pytest can put the checkout ahead of the wheel.
-test-services: .venv/.tools .services/conda/.done .services/python/.done .image/wheel
+# The two halves share nothing and often wait, so --jobs=2 saves much of the time.
+test-services: test-servers test-pods
+
+test-servers: .venv/.tools $(SERVERS)
 	tests/services/isolated $(BIN)/pytest -q -m 'services and not pods' $(SERVICE_TESTS) || $(NONE_CHOSEN)
+
+# Pods run on the image's stack, and so do their drivers, whose versions must match.
+# ogfcloud is imported before pytest can put the checkout ahead of the wheel.
+test-pods: .image/wheel $(SERVERS)
 	VENV=.image/venv tests/services/isolated env NUMBA_CACHE_DIR=$(CURDIR)/.image/numba python -P \
 		-c 'import ogfcloud, pytest, sys; sys.exit(pytest.main())' \
 		-q -m pods $(SERVICE_TESTS) || $(NONE_CHOSEN)

@@ -170,6 +170,12 @@ def test_pods_that_cannot_start_give_their_own_reason_at_once(
     kube.kubectl("delete", "pods", "--selector=dask.org/component=worker")
     wait_for(lambda: "is forbidden" in (kubernetes.Release().holdup(job.name) or ""))
 
+    older = kube.get("daskclusters")[0] | {"metadata": {"name": "ogfcloud"}}
+    (tmp_path / "older.json").write_text(json.dumps(older))
+    kube.kubectl("create", f"--filename={tmp_path}/older.json")
+    with pytest.raises(AssertionError, match="First run: kubectl delete daskcluster ogfcloud"):
+        kube.install(cluster={"enabled": True})
+
 
 def test_a_laptop_reaches_its_cluster_which_ends_if_the_laptop_is_lost(kube, bucket):
     kube.install(idleTimeoutSeconds=10)
