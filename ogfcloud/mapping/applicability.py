@@ -262,7 +262,7 @@ class Applicability(TransformerMixin, BaseEstimator):
             return rows, bands
         parts = [
             values[:, None] == self._classes[band] if band in self._classes else values[:, None]
-            for band, values in zip(bands, rows.T, strict=True)
+            for band, values in zip(bands.tolist(), rows.T, strict=True)
         ]
         return np.hstack(parts, dtype=rows.dtype), bands.repeat([part.shape[1] for part in parts])
 

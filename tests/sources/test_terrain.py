@@ -100,7 +100,7 @@ def test_recorded_tiles_are_metres_at_a_public_address(real_data, monkeypatch, n
     lon, lat = shapely.geometry.shape(recorded["geometry"]).centroid.coords[0]
     recorded["properties"]["proj:epsg"] = (32600 if lat > 0 else 32700) + int(lon + 186) // 6
     grid = grid_inside(recorded)
-    file = SimpleNamespace(geobox=grid.geobox)  # the real one is out of reach
+    file = SimpleNamespace(geobox=grid.geobox, descriptions={})  # the real one is out of reach
     monkeypatch.setattr(terrain, "inspect", lambda assets, *_, **__: [file] * len(assets))
     [item] = [one for one in Terrain(catalog=path).search(grid, 2020) if one.id == recorded["id"]]
     assert item.assets["data"].href.startswith(f"https://{host}")
