@@ -22,6 +22,9 @@ NAMES = [
     "ingest",
     "workers",
     "whole",
+    "distance",
+    "scale",
+    "apart",
 ]
 
 failed = []

@@ -9,6 +9,7 @@ import numpy as np
 import pyproj
 import shapely
 from affine import Affine
+from numpy.typing import ArrayLike
 from odc.geo.geobox import GeoBox
 from rasterio.features import geometry_mask
 
@@ -19,6 +20,10 @@ Tile = tuple[int, int]
 
 MAX_DISTORTION = 0.02
 MAX_CELLS = 10**11  # twenty times the Carpathians' bounding box at 10 m
+
+GAP_M = 20_000
+"""Ground this wide with nothing to map in it parts a default area."""
+_MARGIN_M = 1000
 
 RASTERISING = threading.Lock()  # rasterio swaps the process's warning filters while it works
 
@@ -106,6 +111,34 @@ class Grid:
         """The part of the area that can touch a tile's cells, or those within a halo of them."""
         reach = shapely.box(*self.tile_geobox(tile).pad(halo).boundingbox)
         return self.area.intersection(reach.buffer(self.resolution_m, quad_segs=1))
+
+
+def box_around(shapes: ArrayLike) -> shapely.Geometry:
+    """The bounding box of some shapes, less the empty ground between groups that lie far apart.
+
+    >>> box_around(shapely.box([0, 9_000], 0, [1_000, 10_000], 1_000)).area / 1e6
+    10.0
+    >>> box_around(shapely.box([0, 499_000], 0, [1_000, 500_000], 1_000)).area / 1e6
+    4.0
+    """
+    bounds = shapely.bounds(shapes)
+    groups, boxes = [bounds[~np.isnan(bounds[:, 0])]], []
+    for group in groups:  # which grows meanwhile
+        if len(parts := max(_split(group, 0), _split(group, 1), key=len)) > 1:
+            groups += parts
+        else:
+            # A margin, so that a pixel at a group's edge still has its surroundings.
+            low, high = group[:, :2].min(axis=0), group[:, 2:].max(axis=0)
+            boxes.append(shapely.box(*(low - _MARGIN_M), *(high + _MARGIN_M)))
+    whole = shapely.box(*shapely.total_bounds(shapes))
+    return whole if len(boxes) == 1 else shapely.union_all(boxes).intersection(whole)
+
+
+def _split(bounds: np.ndarray, axis: int) -> list[np.ndarray]:
+    """Cut rows of bounds at each gap along x or y."""
+    bounds = bounds[np.argsort(bounds[:, axis])]
+    gaps = bounds[1:, axis] - np.maximum.accumulate(bounds[:-1, axis + 2])
+    return np.split(bounds, np.flatnonzero(gaps > GAP_M) + 1)
 
 
 def touched_cells(area: shapely.Geometry, geobox: GeoBox, *, centre: bool = False) -> np.ndarray:

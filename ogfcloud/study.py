@@ -1,4 +1,4 @@
-"""The Python API. The command line calls nothing else."""
+"""The Python API."""
 
 from functools import partial
 from pathlib import Path

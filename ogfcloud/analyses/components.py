@@ -103,7 +103,7 @@ def find_components(run: Run, cube: ThinnedCube, layer: Layer) -> Ref[Components
     key = cache_key(cube.parts, layer.name, COMPONENTS)
     ref = Ref(f"cache/components/{key}{SUFFIX}", Components)
     run.progress.add(1)
-    if missing := not run.store.exists(ref.address):
+    if missing := not run.has_file(ref):
         chunks = [
             da.from_delayed(
                 dask.delayed(layer_values)(run.store, part, layer.name),
@@ -117,6 +117,7 @@ def find_components(run: Run, cube: ThinnedCube, layer: Layer) -> Ref[Components
         ref.save(
             run.store, Components(np.concatenate(cube.positions), {layer.name: scores}, explained)
         )
+        run.files_beside(ref).add(ref.address)
     run.progress.advance(computed=missing)
     return ref
 

@@ -19,6 +19,7 @@ import distributed.utils
 from distributed import LocalCluster, Worker
 
 from ogfcloud import InputError, Study
+from ogfcloud.engine import answers, lease
 from ogfcloud.engine.progress import STATUS, Progress
 from ogfcloud.engine.runner import _Dispatch
 from ogfcloud.engine.store import Store
@@ -27,6 +28,8 @@ from tests.services.processes import call
 
 # A fork has the imports and compiled kernels, which take longer to load than a case to run.
 FORKS = multiprocessing.get_context("fork")
+_BY_THE_CLOCK = (STATUS, lease.FOLDER, answers.FOLDER)
+"""Writes that would unsettle a count."""
 _REFUSED = 3
 _PAGE = 4096
 _SCHEDULER = "tcp://127.0.0.1:18786"
@@ -59,15 +62,14 @@ def watching_writes(before=lambda stage, number: None):
 
     def watched(change):
         def method(self, *arguments):
-            # The status and the heartbeat follow the clock, so they would unsettle the count.
-            if (stage := stages[-1]) and not str(arguments[0]).startswith((STATUS, "lease/")):
+            if (stage := stages[-1]) and not str(arguments[0]).startswith(_BY_THE_CLOCK):
                 writes[stage] += 1
                 before(stage, writes[stage])
             return change(self, *arguments)
 
         return method
 
-    changes = {name: watched(getattr(Store, name)) for name in ("write", "upload", "remove")}
+    changes = {name: watched(getattr(Store, name)) for name in ("write", "upload", "delete")}
     with patch.object(Progress, "begin", announce), patch.multiple(Store, **changes):
         yield writes
 
@@ -75,8 +77,8 @@ def watching_writes(before=lambda stage, number: None):
 def kill_driver(case):
     for stage in case.stages:
         last = case.writes[stage]
-        # Publishing is most delicate in its last three steps.
-        number = case.random.randint(last - 2 if stage == "report" else 1, last)
+        # Publishing is most delicate in its last four steps.
+        number = case.random.randint(last - 3 if stage == "report" else 1, last)
         with _forked(_die_at, case, stage, number) as driver:
             driver.join(300)
             assert driver.exitcode == -signal.SIGKILL
