@@ -53,7 +53,7 @@ def with_output(study: Path, output: str) -> Path:
 def compare(study: Path) -> None:
     near, far = with_output(study, "near"), with_output(study, f"{BUCKET}/far")
     with distant_bucket() as proxy:
-        near_s, far_s = command_s("run", near), command_s("run", far)
+        far_s, near_s = command_s("run", far), command_s("run", near)
         print(f"The demo: {near_s:.1f} s on disk; {far_s:.1f} s remote, in {proxy.traffic()}")
         at_most("The demo, remote over on disk", far_s / near_s, 1.5, "x")
         command_s("run", far)

@@ -21,7 +21,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from unittest.mock import patch
 
 import dask
@@ -61,31 +61,50 @@ _QUIET = {
     "distributed.admin.tick.interval": "1s",
 }
 
-Chain = list[list[Task]]
-"""The batches of tasks that one thread of the driver waited for, in turn."""
+Chain = list[list[str]]
+"""The batches of tasks, by address, that one thread of the driver waited for in turn."""
 
 
-def rehearse(study: Study) -> list[tuple[str, list[Chain]]]:
-    """Run a study with a file for every record, and give each step's stage and chains."""
-    steps, wait_for = defaultdict(lambda: defaultdict(list)), _Dispatch.wait_for
+class Graph(NamedTuple):
+    """A study's tasks."""
+
+    steps: list[list[Chain]]
+    """Each starts when the one before has ended."""
+    seconds: dict[str, float]
+
+    def scaled(self, factor: float) -> "Graph":
+        return self._replace(seconds={at: factor * s for at, s in self.seconds.items()})
+
+    def bounds_s(self, workers: int) -> tuple[float, float]:
+        """The longer of the critical path and a worker's share of the work: in all, and by step."""
+        paths, shares, left = [], [], dict(self.seconds)
+        for chains in self.steps:
+            paths += [max(sum(max(map(left.get, b), default=0) for b in one) for one in chains)]
+            own = {at for chain in chains for batch in chain for at in batch}
+            shares += [sum(map(left.get, own)) / workers]
+            left |= dict.fromkeys(own, 0)
+        return max(sum(paths), sum(shares)), sum(map(max, paths, shares))
+
+
+def rehearse(study: Study) -> Graph:
+    """Run a study with a file for every record, and note its tasks."""
+    steps, tasks, wait_for = defaultdict(lambda: defaultdict(list)), {}, _Dispatch.wait_for
 
     def note(dispatch: _Dispatch, request: Any) -> None:
-        step = steps[dispatch, dispatch._runner.progress.stage]
-        step[threading.get_ident()].append(request.tasks)
+        steps[dispatch][threading.get_ident()].append([one.ref.address for one in request.tasks])
+        for one in request.tasks:
+            about = dispatch._runner.progress.stage, one.function.name, one.effort
+            tasks.setdefault(one.ref.address, about)
         request.answer = False
         wait_for(dispatch, request)
 
     with patch.object(_Dispatch, "wait_for", note):
         study.run(progress=False)
-    return [(stage, list(chains.values())) for (_, stage), chains in steps.items()]
+    return Graph([list(chains.values()) for chains in steps.values()], _seconds(tasks))
 
 
-def seconds_of(steps: list[tuple[str, list[Chain]]], scale: float) -> dict[str, float]:
-    """How long each task sleeps, by its address."""
-    tasks = {}
-    for stage, chains in steps:
-        for one in (one for chain in chains for batch in chain for one in batch):
-            tasks.setdefault(one.ref.address, (stage, one.function.name, one.effort))
+def _seconds(tasks: dict[str, tuple[str, str, float]]) -> dict[str, float]:
+    """How long each task sleeps, given its stage, its name and its effort."""
     efforts = {
         address: effort if name == "score_trial" else Rung(FAST_PIXELS).effort
         for address, (_, name, effort) in tasks.items()
@@ -94,19 +113,9 @@ def seconds_of(steps: list[tuple[str, list[Chain]]], scale: float) -> dict[str, 
     rate = VALIDATION_S / sum(e for at, e in efforts.items() if tasks[at][0] == "validate")
     counts = Counter(name for _, name, _ in tasks.values())
     return {
-        at: scale * (rate * efforts[at] if name in FITS else TILES_S.get(name, 0) / counts[name])
+        at: rate * efforts[at] if name in FITS else TILES_S.get(name, 0) / counts[name]
         for at, (_, name, _) in tasks.items()
     }
-
-
-def critical_path_s(steps: list[tuple[str, list[Chain]]], seconds: dict[str, float]) -> float:
-    """The time with no limit on workers, and no cost but the sleeping."""
-    total, left = 0.0, dict(seconds)
-    for _, chains in steps:
-        places = [[[one.ref.address for one in batch] for batch in chain] for chain in chains]
-        total += max(sum(max(map(left.get, b), default=0) for b in chain) for chain in places)
-        left |= {at: 0 for chain in places for batch in chain for at in batch}
-    return total
 
 
 @task
@@ -164,25 +173,30 @@ def _serve(link: Any, workers: int) -> None:
         asyncio.run(serve())
 
 
+def race(study: Study, workers: int, seconds: dict[str, float], rehearsal: Store) -> float:
+    """The wall time of a study whose tasks act."""
+    with (
+        cluster(workers) as client,
+        standing_in(lambda own: act(own, seconds[own.ref.address], rehearsal)),
+    ):
+        start_s = time.process_time()
+        stages = timed(study, client).seconds
+        driver_s = time.process_time() - start_s
+    print(f"{workers} workers: {sum(stages.values()):.0f} s; the driver's CPU {driver_s:.0f} s")
+    print(" ", ", ".join(f"{name} {s:.1f} s" for name, s in stages.items() if s >= 0.5))
+    return sum(stages.values())
+
+
 def main(counts: list[int], scale: float) -> None:
     with tempfile.TemporaryDirectory() as name, distant_bucket() as proxy:
         first = landscape_study(SMALL, Path(name), **SETTINGS)
-        steps, rehearsal = rehearse(first), Store(first.config.output)
-        seconds = seconds_of(steps, scale)
-        work_s, path_s = sum(seconds.values()), critical_path_s(steps, seconds)
-        print(f"{len(seconds):,} tasks: {work_s:,.0f} s of work, {path_s:.0f} s of it in a chain")
+        graph = rehearse(first).scaled(scale)
+        print(f"{len(graph.seconds):,} tasks, with {sum(graph.seconds.values()):,.0f} s of work")
         for workers in counts:
             study = landscape_study(SMALL, Path(name), **SETTINGS, output=f"{BUCKET}/{workers}")
-            with (
-                cluster(workers) as client,
-                standing_in(lambda own: act(own, seconds[own.ref.address], rehearsal)),
-            ):
-                start_s = time.process_time()
-                stages = timed(study, client).seconds
-                driver_s = time.process_time() - start_s
-            took_s, bound_s = sum(stages.values()), max(path_s, work_s / workers)
-            print(f"{workers} workers: {took_s:.0f} s, {proxy.traffic()}; driver {driver_s:.0f} s")
-            print(" ", ", ".join(f"{name} {s:.1f} s" for name, s in stages.items() if s >= 0.5))
+            took_s = race(study, workers, graph.seconds, Store(first.config.output))
+            bound_s, by_step_s = graph.bounds_s(workers)
+            print(f"  {proxy.traffic()}; {took_s / by_step_s:.2f}x the sum of its steps' bounds")
             at_most(f"  Over its bound of {bound_s:.0f} s", took_s / bound_s, 1.3, "x")
 
 

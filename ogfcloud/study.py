@@ -125,11 +125,11 @@ class Study:
             Whether to show progress bars.
         """
         inputs = read_inputs(self.config)
-        finished = Finished(inputs)
         schedule(inputs, until=until)
         with explained(self._store):
             require_free(self._store)
-            if until == "report" and (earlier := finished.recall()):
+            finished = Finished(inputs) if until == "report" else None
+            if finished and (earlier := finished.recall()):
                 with open_run(inputs, client, workers=workers, progress=False) as run:
                     run.progress.reuse_stages(earlier[1])
                 return earlier[0]
@@ -140,7 +140,7 @@ class Study:
                 if client in (None, "local"):
                     check_room(inputs, threads=workers)
             with open_run(inputs, client, workers=workers, progress=progress) as run:
-                if result := run_pipeline(run, until=until):
+                if (result := run_pipeline(run, until=until)) and finished:
                     finished.keep(run, result)
                 return result
 

@@ -189,7 +189,8 @@ class Config(Identity):
     grid: GridSettings
     area: VectorPath | None = None
     """A vector file with the ground to map. Default: the box around the parcels or the `forest`
-    file, or else the ground that the raster files share, or else the box around the labels."""
+    file, less any gap of over 20 km; or else the ground that the raster files share; or else the
+    box around the labels."""
     max_missing: float = Field(0.05, ge=0, le=1)
     """The share of an explicit area that a catalogue's layer may lack before the run stops."""
     parcels: ParcelSettings | None = None

@@ -19,7 +19,7 @@ from ogfcloud.engine.keys import digest
 from ogfcloud.engine.store import Store
 from ogfcloud.errors import InputError, some, under_key
 from ogfcloud.features.context import Holds
-from ogfcloud.grid import Grid
+from ogfcloud.grid import Grid, box_around
 from ogfcloud.io.files import fingerprint
 from ogfcloud.io.vectors import require_polygons
 from ogfcloud.parcels.load import Parcels, load_parcels, load_plots
@@ -323,14 +323,15 @@ class ParcelInputs(Inputs):
         shapes = self.parcels.frame.geometry.to_numpy() if self.parcels else self.forest
         if shapes is None and self._extent:
             return self._extent
-        boxes = [] if shapes is None else [shapely.box(*shapely.total_bounds(shapes))]
+        boxes = [] if shapes is None else list(np.atleast_1d(shapes))
         if self.config.labels:
             plots = self._plots.geometry
             plots = plots[plots.intersects(self._extent)] if self._extent else plots
             boxes += list(plots.envelope.buffer(self.config.grid.resolution_m, quad_segs=1))
-        if shapely.is_empty(boxes).all():
+        if (shapely.is_empty(boxes) | shapely.is_missing(boxes)).all():
             raise InputError("The study does not say which ground to map. Add `area`.")
-        return shapely.box(*shapely.total_bounds(boxes))
+        # With plots alone, the ground between them is what is to be mapped.
+        return shapely.box(*shapely.total_bounds(boxes)) if shapes is None else box_around(boxes)
 
     def _label_fingerprints(self) -> dict[str, str]:
         found = {f"zones.{name}": _table_key(zones) for name, zones in self.zones.items()}

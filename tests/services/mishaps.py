@@ -24,6 +24,7 @@ from ogfcloud.engine.progress import STATUS, Progress
 from ogfcloud.engine.runner import _Dispatch
 from ogfcloud.engine.store import Store
 from ogfcloud.threads import limit_cores
+from tests import tiny
 from tests.services.processes import call
 
 # A fork has the imports and compiled kernels, which take longer to load than a case to run.
@@ -61,11 +62,11 @@ def watching_writes(before=lambda stage, number: None):
         begin(self, stage)
 
     def watched(change):
-        def method(self, *arguments):
+        def method(self, *arguments, **options):
             if (stage := stages[-1]) and not str(arguments[0]).startswith(_BY_THE_CLOCK):
                 writes[stage] += 1
                 before(stage, writes[stage])
-            return change(self, *arguments)
+            return change(self, *arguments, **options)
 
         return method
 
@@ -108,7 +109,8 @@ def kill_workers(case):
         turns[0].set()
         with patch.object(_Dispatch, "_submit", submit_and_kill):
             case.go(cluster)
-    assert struck == set(case.stages) - {"report"}  # which the driver does alone
+    # The driver makes the report alone, and in some other stages it only hands data over.
+    assert struck == set(case.stages) & set(tiny.computed(case.study)) - {"report"}
     yield
 
 
