@@ -19,6 +19,7 @@ NAMES = [
     "autocorrelation",
     "composite",
     "windows",
+    "alerts",
     "ingest",
     "workers",
     "whole",

@@ -20,6 +20,7 @@ from ogfcloud.stages.aoa import Aoa, assess_applicability
 from ogfcloud.stages.area import map_replicates, refit_replicates
 from ogfcloud.stages.change import compare
 from ogfcloud.stages.cube import build_cube
+from ogfcloud.stages.drift import check_drift, report_drift
 from ogfcloud.stages.estimate import estimate_area
 from ogfcloud.stages.ground import find_forest, find_ground
 from ogfcloud.stages.hectares import ClassedMap, count_hectares
@@ -47,7 +48,9 @@ STAGES = [
     Stage("validate", validate),
     Stage("model", fit_model),
     Stage("map", find_ground),
+    Stage("drift", check_drift),
     Stage("map", map_ground),
+    Stage("map", report_drift),
     Stage("map", map_likelihood),
     Stage("area", estimate_area),
     Stage("area", load_saved_calibration),

@@ -5,9 +5,9 @@ from datetime import date, timedelta
 import numpy as np
 from numba import njit
 
-from ogfcloud.alerts.baseline import week_bit
+from ogfcloud.alerts.baseline import HAZE_RISE, week_bit
 from ogfcloud.alerts.peers import SMALLEST_FALL, departure
-from ogfcloud.alerts.spectra import FRINGE
+from ogfcloud.alerts.spectra import BLUE, FRINGE, RED, haze
 
 STATE = ("last_standing", "first_seen", "confirmed")
 """The planes of the state. Each holds days since 1970, or NaN."""
@@ -65,9 +65,9 @@ def judge_scene(
 
     A pixel looks lost if its NDMI lies further below its baseline than that of its peers does: by
     `SMALLEST_FALL`, and by three times both its own noise and their scatter, and by
-    `SMALLEST_FALL` more near cloud and near the ends of its season. The first such view makes the
-    loss provisional, and another in midseason confirms it for good. A view with under half of that
-    fall withdraws a provisional loss.
+    `SMALLEST_FALL` more near cloud, under haze and near the ends of its season. The first such view
+    makes the loss provisional, and another in midseason confirms it for good. A view with under
+    half of that fall withdraws a provisional loss.
 
     Parameters
     ----------
@@ -107,7 +107,8 @@ def _judge(
             fall = min(max(shift, _LOWEST_SHIFT), _HIGHEST_SHIFT) - own
             limit = max(SMALLEST_FALL, _SIGMAS * max(scatter, usual["noise"]))
             midseason, alone = usual["midseason"] & week != 0, shift < _LOWEST_SHIFT
-            doubtful = scene[FRINGE, y, x] != 0 or not midseason
+            veil = haze(scene[BLUE, y, x], scene[RED, y, x]) - usual["haze"]
+            doubtful = scene[FRINGE, y, x] != 0 or veil > HAZE_RISE / 2 or not midseason
             if fall < limit / 2:
                 state[LAST_STANDING, y, x], state[FIRST_SEEN, y, x] = today, np.nan
             elif fall < limit + SMALLEST_FALL * doubtful or (alone and not midseason):

@@ -27,11 +27,10 @@ from ogfcloud.report.alerts import alerts_page
 from ogfcloud.report.tables import to_csv
 from ogfcloud.result import Result
 from ogfcloud.stages.losses import find_losses, picture_losses
-from ogfcloud.stages.scenes import batched, find_scenes
+from ogfcloud.stages.scenes import find_scenes
 from ogfcloud.stages.watch import FollowedTile, State, Watch
 
 MOST_PICTURES = 300
-_TILES_AT_ONCE = 4
 _RASTERS = {
     "first_seen": "The day on which a loss was first seen, as YYYYMMDD; 0 for standing forest",
     "confirmed": "The day on which a loss was confirmed, as YYYYMMDD; 0 for other forest",
@@ -124,11 +123,10 @@ def _summary(
 def _dates(
     store: Store, state: State, tiles: list[Tile], name: str
 ) -> Iterator[tuple[Tile, np.ndarray]]:
-    for some in batched(tiles, _TILES_AT_ONCE):
-        states = store.at_once(lambda tile: state.tile(tile).read(store), some)
-        for tile, planes in zip(some, states, strict=True):
-            numbers = as_numbers(planes[STATE.index(name)])
-            yield tile, np.where(np.isnan(planes[LAST_STANDING]), np.nan, numbers)
+    states = store.ahead(lambda tile: state.tile(tile).read(store), tiles)
+    for tile, planes in zip(tiles, states, strict=True):
+        numbers = as_numbers(planes[STATE.index(name)])
+        yield tile, np.where(np.isnan(planes[LAST_STANDING]), np.nan, numbers)
 
 
 def _write_patches(patches: gpd.GeoDataFrame, folder: Path, tags: dict[str, str]) -> None:

@@ -50,6 +50,15 @@ class Run(Runner):
         self.devices = Devices(config, self, local=self._local)
         self._copies: dict[str, Item] = {}
 
+    @contextmanager
+    def reading(self, inputs: Inputs) -> Iterator[None]:
+        """Compute on other inputs for the length of a block, such as those of another year."""
+        own, self.inputs, self.config = self.inputs, inputs, inputs.config
+        try:
+            yield
+        finally:
+            self.inputs, self.config = own, own.config
+
     def tile_items(self, found: LayerItems, tile: Tile) -> TileItems:
         """The items that affect a tile, with addresses at which the workers can read them."""
         items = [self.for_workers(found, position) for position in found.by_tile[tile]]

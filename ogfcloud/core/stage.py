@@ -91,8 +91,8 @@ class Values(list[object]):
     """What stages have given so far."""
 
     def of(self, kind: type[T]) -> T:
-        """The one of a type."""
-        return next(value for value in self if isinstance(value, kind))
+        """The last of a type, so that a stage can improve on an earlier one's value."""
+        return next(value for value in reversed(self) if isinstance(value, kind))
 
 
 @dataclass(frozen=True)

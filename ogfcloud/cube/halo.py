@@ -202,6 +202,10 @@ def make_windows(
     layers = []
     for layer, layout in enumerate(stacks[0].layouts):
         patches = [part.patches[layer] for part in parts]
+        if layout.correction:
+            rows = [Stack([layout], [one]).rows(np.arange(one.values.shape[1])) for one in patches]
+            layers.append(CompactPixels(np.ascontiguousarray(np.vstack(rows))))
+            continue
         values = np.ascontiguousarray(np.hstack([patch.values for patch in patches]).T)
         scales = [patch.scale for patch in patches if patch.scale is not None]
         layers.append(CompactPixels(values, np.hstack(scales) if scales else None, layout.codebook))

@@ -1,6 +1,6 @@
 """A finished cube, the address of one of its tiles, and the pixels that a task reads there."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -15,7 +15,7 @@ from ogfcloud.engine.records import Ref
 from ogfcloud.engine.store import Store
 from ogfcloud.features.embeddings import to_values
 from ogfcloud.grid import Grid, Tile
-from ogfcloud.sources.base import Layout, Patch
+from ogfcloud.sources.base import Correction, Layout, Patch
 
 ROWS_AT_ONCE = 65_536
 
@@ -48,6 +48,10 @@ class Stack:
                 to_values(patch.values, patch.scale, layout.codebook, out=part)
             else:
                 part[:] = patch.values
+            if layout.correction:
+                gain, offset = np.array(layout.correction, np.float32)[..., None]
+                part *= gain
+                part += offset
         return bands.T
 
     def batches(self, pixels: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -156,6 +160,20 @@ class Cube:
         """Some of the layers, which no longer share their mask with the others."""
         kept = {name: self.layers[name] for name in layers}
         return replace(self, layers=kept, records={name: self.records[name] for name in kept})
+
+    @property
+    def corrections(self) -> dict[str, Correction]:
+        """Those of the layers that have one."""
+        layouts = {name: layer.layout for name, layer in self.layers.items()}
+        return {name: layout.correction for name, layout in layouts.items() if layout.correction}
+
+    def corrected(self, corrections: Mapping[str, Correction]) -> "Cube":
+        """The same stored layers, of which models see some corrected for drift."""
+        layers = {
+            name: replace(layer, layout=replace(layer.layout, correction=corrections.get(name)))
+            for name, layer in self.layers.items()
+        }
+        return replace(self, layers=layers)
 
     def to_xarray(self, store: Store) -> xr.Dataset:
         """A lazy dataset with one variable per layer."""

@@ -36,6 +36,9 @@ Fault = tuple[str, str]
 Years = tuple[int, int | None]
 """The first year and the last, which is None while the record goes on."""
 
+Correction = tuple[tuple[float, ...], tuple[float, ...]]
+"""The gain and then the offset of each band."""
+
 _Fill = Annotated[float, AllowInfNan()]
 Nodata = _Fill | tuple[_Fill, ...] | None
 """A stored value that means missing, or a list of them."""
@@ -63,6 +66,8 @@ class Layout:
     """The bands that hold class codes, which are never averaged and have no distances."""
     share_band: str = ""
     """A band that the study takes as a share of ground, in which missing pixels count as 0."""
+    correction: Correction | None = None
+    """For drift from the year that a model learnt from. Models see it applied; it is not stored."""
 
     def marked(self, band: Band, name: str) -> Band:
         """A file's band that knows whether the layer takes it as classes or as a share."""

@@ -5,7 +5,7 @@ goes through zarr.
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import product
@@ -22,12 +22,14 @@ from ogfcloud.io.arrays import Shard, dimensions, open_zarr, through_zarr
 from ogfcloud.io.crs import DEGREES
 from ogfcloud.io.items import EXTRA_FILES, annual_item, data_assets, reproject
 from ogfcloud.io.remote import MissingFileError, exists, map_requests
-from ogfcloud.io.warp import Window, covering_blocks, spans
+from ogfcloud.io.stac import period
+from ogfcloud.io.warp import Image, Window, covering_blocks, spans, warp
 from ogfcloud.sources.embedding import Piece, utm_zone
 
 _AXES = {"embeddings": ["time", "band", "y", "x"], "scales": ["time", "y", "x"]}
 _SYNONYMS = {"northing": "y", "easting": "x"}
 _NEEDED = ("chunk_grid", "codecs", "data_type", "fill_value")
+_RADAR = ("s1_asc_obs_count", "s1_desc_obs_count")
 _SQUARE = 1024, 1024
 
 
@@ -60,6 +62,17 @@ def open_square(item: pystac.Item) -> Piece:
         return codes, scales
 
     return Piece(geobox, read)
+
+
+def has_radar(items: Sequence[pystac.Item], geobox: GeoBox) -> np.ndarray | None:
+    """A (y, x) mask of the pixels whose embedding took in Sentinel-1. None if that is not said."""
+    zones = {
+        item.assets["scales"].href.rpartition("/scales/")[0]: period(item)[0].year
+        for item in items
+        if "ogfcloud:geobox" in item.properties
+    }
+    images = [image for place, year in zones.items() for image in _Zone(0, place).radar(year)]
+    return np.any([warp(image, geobox)[0] > 0 for image in images], axis=0) if images else None
 
 
 @dataclass(frozen=True)
@@ -118,6 +131,17 @@ class _Zone:
 
         places = covering_blocks(*spans(*bounds.astype(int)), size)
         return [item for item in map_requests(item_at, places) if item]
+
+    def radar(self, year: int) -> list[Image]:
+        """The counts of a year's Sentinel-1 observations, for each direction of orbit."""
+        time = np.ravel(self._values("time", ...)).tolist().index(year)
+
+        def read(name: str, rows: slice, columns: slice) -> np.ndarray:
+            counts = _read_array(f"{self.location}/{name}/", "scales", [time, 0, 0], rows, columns)
+            return counts[None].astype(np.float32)
+
+        there = [name for name in _RADAR if open_zarr(f"{self.location}/{name}") is not None]
+        return [Image(self._geobox, 1, partial(read, name), "nearest") for name in there]
 
     def _check(self) -> None:
         if missing := [name for name in (*_AXES, "time") if name not in self.arrays]:

@@ -101,7 +101,10 @@ def build_layers(run: Run, grid: Grid, names: Iterable[str]) -> tuple[Cube, Outp
 
 def cube_on(run: Run, cube: Cube, grid: Grid, layers: tuple[str, ...]) -> tuple[Cube, Outputs]:
     """Some of the study's layers on its own grid or on another."""
-    return (cube.only(layers), Outputs()) if grid == cube.grid else build_layers(run, grid, layers)
+    if grid == cube.grid:
+        return cube.only(layers), Outputs()
+    other, outputs = build_layers(run, grid, layers)
+    return other.corrected(cube.corrections), outputs
 
 
 def use_items(run: Run, grid: Grid, names: Iterable[str]) -> tuple[dict[str, LayerItems], Outputs]:

@@ -43,9 +43,7 @@ def find_losses(
     wanted = [(cohort, tile) for tile, record in records.items() for cohort in record.cohorts]
     wanted = wanted or [(1, grid.tiles[0])]  # for the columns of a table with no rows
     pieces = run.gather(
-        outline_losses(state.tile(t), grid.tile_geobox(t), cohort, min_cells, mapped).using(
-            address=state.address("losses", t, cohort, min_cells, mapped)
-        )
+        outline_losses(state.tile(t), grid.tile_geobox(t), cohort, min_cells, mapped)
         for cohort, t in wanted
     )
     by_cohort = pd.Series(pieces).groupby([cohort for cohort, _ in wanted])

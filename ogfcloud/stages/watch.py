@@ -7,6 +7,7 @@ through. So new scenes, late ones and a run that was killed all end in the same 
 
 import zlib
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
@@ -22,7 +23,7 @@ from ogfcloud.core.run import Run
 from ogfcloud.cube.layer import Layer
 from ogfcloud.engine.keys import digest
 from ogfcloud.engine.records import SUFFIX, Ref
-from ogfcloud.engine.store import Store
+from ogfcloud.engine.store import DamagedError, Store
 from ogfcloud.engine.tasks import task
 from ogfcloud.errors import InputError
 from ogfcloud.grid import Grid, Tile
@@ -67,10 +68,11 @@ class StateTile:
 
     def read(self, store: Store) -> np.ndarray:
         """The (plane, y, x) state. Zarr would take a lost file for ground that is not watched."""
-        state = self.layer.read(store, self.window).values
-        if _checksum(state) != self.record.load(store).checksum:
-            raise store.damaged(self.layer.family)
-        return state
+        with suppress(DamagedError, FileNotFoundError):
+            state = self.layer.read(store, self.window).values
+            if _checksum(state) == self.record.load(store).checksum:
+                return state
+        raise store.damaged(self.layer.folder)
 
 
 @dataclass(frozen=True)
