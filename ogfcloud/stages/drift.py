@@ -33,10 +33,12 @@ from ogfcloud.stages.cube import build_layers
 from ogfcloud.stages.map import Map
 from ogfcloud.stages.saved import SavedModel
 
-MOST_BIAS = 0.15
+MOST_BIAS = 0.2
 """By how much of itself the old-growth on undisturbed ground may differ between the years."""
 _LEAST_BIAS = 0.005
 """As a share of that ground. So much is allowed even where there is next to no old-growth."""
+_LEAST_AGREEMENT, _GOOD_AGREEMENT = 0.25, 0.75
+"""Between the two years' maps there, from 0 for unrelated ones to 1 for equal ones."""
 _LEAST_UNDISTURBED = 0.2
 _MOST_TILES, _PIXELS, _FEWEST_PIXELS = 64, 20_000, 50
 
@@ -197,13 +199,14 @@ def _judge(run: Run, saved: SavedModel, found: Scores) -> Outputs:
     if biases[best] > max(MOST_BIAS * before, _LEAST_BIAS):
         raise _refusal(run, then, f"old-growth is {shares}, and would be {after[best]:.1%} of it")
     # Two maps that have nothing to do with each other differ by twice their variance.
-    if np.mean((calm[:, 1 + best] - calm[:, 0]) ** 2) > max(
-        probability[:, 0].var(), _LEAST_BIAS**2
-    ):
+    unrelated = 2 * max(probability[:, 0].var(), _LEAST_BIAS**2)
+    agreement = 1 - np.mean((calm[:, 1 + best] - calm[:, 0]) ** 2) / unrelated
+    if agreement < _LEAST_AGREEMENT:
         raise _refusal(run, then, "on undisturbed ground the map would not be like the earlier one")
     summary = {
         "drift_corrected": bool(best),
         "drift_undisturbed_share": share,
+        "drift_agreement": agreement,
         "drift_bias": after[best] / before - 1,
     }
     done = f"corrected for drift, without which it would be {after[0]:.1%}" if best else "as it is"
@@ -211,7 +214,11 @@ def _judge(run: Run, saved: SavedModel, found: Scores) -> Outputs:
         f"Old-growth is {shares}, and {after[best]:.1%} of it in {now}, with the imagery {done}. "
         f"That difference is no change in the forest. {1 - share:.0%} of the ground is disturbed."
     )
-    return Outputs(summary, [note])
+    weak = (
+        f"On that ground the two years' maps agree by only {agreement:.2f}, on a scale of 0 to 1, "
+        "so a change in one pixel or parcel means little. Follow losses with `watch`, or retrain."
+    )
+    return Outputs(summary, [note, *[weak] * int(agreement < _GOOD_AGREEMENT)])
 
 
 def _refusal(run: Run, then: int, reason: str) -> DriftError:
