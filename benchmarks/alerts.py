@@ -156,5 +156,5 @@ if __name__ == "__main__":
             with threadpool_limits(1):
                 beside_nrt(512)
         else:
-            print("nrt is not installed, so it is left out. It comes with the extra `bench`.")
+            print("nrt is not installed, so it is left out. `pip install nrt` adds it.")
         by_area(256 if options.quick else 512)

@@ -4,7 +4,7 @@ import json
 import logging
 import re
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 
 import pystac
 
@@ -16,6 +16,7 @@ from ogfcloud.cube.items import Item, LayerItems
 from ogfcloud.errors import InputError, NoImageryError, some
 from ogfcloud.pipeline import check, run_pipeline
 from ogfcloud.result import Result
+from ogfcloud.sources.season import days_of
 from ogfcloud.stages.change import Baseline, same_parcels
 from ogfcloud.stages.saved import SavedModel
 
@@ -132,16 +133,28 @@ def _newer_year(current: Inputs) -> tuple[ParcelInputs | None, str]:
     config, reason = current.config, ""
     spans = {name: span for name in config.predictors if (span := config.layers[name].years)}
     if config.year is None or not spans:
-        return None, "No layer follows `year`, so no later year is looked for."
+        return None, (
+            "No layer follows `year`, so no later year is looked for. For a window that recurs "
+            "each year, give a layer `season` in place of `start` and `end`, and run the study."
+        )
     for name, (_, end) in spans.items():
         if end and end <= config.year:
             return None, f"The source of layer {name} ends in {end}."
-    last = min(datetime.now(UTC).year - 1, *(span[1] or 9999 for span in spans.values()))
+    today = datetime.now(UTC).date()
+    ended = today.year - (today <= _last_day(config, today.year))
+    last = min(ended, *(span[1] or 9999 for span in spans.values()))
     for year in range(last, config.year, -1):
         inputs = ParcelInputs(config.model_copy(update={"year": year}), search_anew=True)
         if not (reason := next(filter(None, (_lack(inputs, current, name) for name in spans)), "")):
             return inputs, ""
-    return None, f"{config.year + 1} is not complete: {reason or 'it has not ended'}."
+    sooner = "" if config.watch else " With `watch`, losses are found in each new scene."
+    return None, f"{config.year + 1} is not complete: {reason or 'it has not ended'}.{sooner}"
+
+
+def _last_day(config: Config, year: int) -> date:
+    """The last of a year that any dated predictor reads."""
+    dated = [config.layers[name] for name in config.predictors if config.layers[name].years]
+    return max(days_of(year, getattr(source, "season", None))[1] for source in dated)
 
 
 def _lack(inputs: Inputs, current: Inputs, layer: str) -> str:
@@ -156,7 +169,8 @@ def _lack(inputs: Inputs, current: Inputs, layer: str) -> str:
             return (
                 f"layer {layer} covers {found.coverage:.0%} of the area, not {known.coverage:.0%}"
             )
-        (first, last), (known_first, known_last) = _season(found), _season(known)
+        first, last = _season(found, inputs.config)
+        known_first, known_last = _season(known, current.config)
         if max(first - known_first, known_last - last) > _SEASON_SLACK_DAYS:
             return (
                 f"layer {layer} has scenes from day {first} to {last} of it, and the year that is "
@@ -165,11 +179,11 @@ def _lack(inputs: Inputs, current: Inputs, layer: str) -> str:
     return ""
 
 
-def _season(found: LayerItems) -> tuple[int, int]:
-    """The days of the year of the first and the last item."""
+def _season(found: LayerItems, config: Config) -> tuple[int, int]:
+    """The days of the year of the first and the last item. A season may begin before day 1."""
     items = [pystac.Item.from_dict(item) for item in found.items]
     times = [item.datetime or item.common_metadata.start_datetime for item in items]
-    days = [time.timetuple().tm_yday for time in times if time]
+    days = [(time.date() - date(config.year or 1, 1, 1)).days + 1 for time in times if time]
     return min(days), max(days)
 
 
@@ -207,8 +221,9 @@ def _comparable(run: Run, previous: Result) -> Result | None:
         # A later one is this very update, killed just before it moved the pointer.
         if result.id <= previous.id
         and (then := result.summary["year"])
-        and then <= year < datetime.now(UTC).year
-        and then < datetime.fromisoformat(result.summary["created"]).year
+        and then <= year
+        and _last_day(run.config, year) < datetime.now(UTC).date()
+        and _last_day(run.config, then) < datetime.fromisoformat(result.summary["created"]).date()
         and (run.config.update.retrain or SavedModel(result).card == SavedModel(previous).card)
     ]
     return max(whole, key=lambda r: (r.summary["year"] < year, r.summary["year"]), default=None)

@@ -27,7 +27,6 @@ from ogfcloud.report.alerts import alerts_page
 from ogfcloud.report.tables import to_csv
 from ogfcloud.result import Result
 from ogfcloud.stages.losses import find_losses, picture_losses
-from ogfcloud.stages.scenes import find_scenes
 from ogfcloud.stages.watch import FollowedTile, State, Watch
 
 MOST_PICTURES = 300
@@ -50,10 +49,11 @@ class Outlook:
     def of(cls, inputs: Inputs) -> "Outlook":
         """Search for the scenes."""
         config = inputs.config
-        if not (config.watch and config.year):
+        if not config.watch:
             raise InputError("The study has no `watch`. Add `watch: {layer: NAME}` to it.")
-        scenes = find_scenes(inputs, config.watch.layer, config.year)
-        return cls(config.watch, Watch(scenes), Series(config).before_losses())
+        return cls(
+            config.watch, Watch.of(inputs, config.watch.layer), Series(config).before_losses()
+        )
 
     @cached_property
     def key(self) -> str:

@@ -1,5 +1,6 @@
 # Your own parcels, watched with sources that continue. `ogfcloud run study.yaml` fits the model
-# once; `ogfcloud update study.yaml`, on a schedule, applies it to each new year.
+# once; `ogfcloud update study.yaml`, on a schedule, looks for losses in each new scene and maps each
+# new year.
 # It has never run against the live services.
 #
 # The only files to get are your own: the parcels, and the outline of the ground to watch.
@@ -17,7 +18,7 @@ parcels:
 
 layers:
   terrain: {source: terrain}       # Copernicus DEM
-  sentinel2: {source: sentinel2, collection: sentinel-2-c1-l2a}
+  sentinel2: {source: sentinel2, collection: sentinel-2-c1-l2a}     # in leaf: season: [06-01, 09-30]
   alphaearth: {source: alphaearth} # a year is mapped only once its embeddings are published
   # sentinel1: {source: sentinel1} # may need a key in PC_SDK_SUBSCRIPTION_KEY
 
@@ -27,5 +28,9 @@ feature_sets:                      # updates read only the set that is mapped
 
 validation:
   buffers_km: [0, 10]              # keep the larger one well below the width of your area
+
+watch:
+  layer: sentinel2
+  # webhook: ALERTS_URL            # the environment variable that holds its address
 
 update: {retrain: false}           # true validates and fits anew on each new year

@@ -135,8 +135,9 @@ def _classified(summary: dict[str, Any]) -> Card:
         rows["Unmapped parcels"] = count(summary["parcels_unmapped"])
     if "patches" in summary:
         rows["Patches"] = count(summary["patches"])
-    if "parcels_declined" in summary:
-        rows["Old-growth parcels whose score fell"] = count(summary["parcels_declined"])
+    for kind in ("parcels", "patches"):
+        if f"{kind}_declined" in summary:
+            rows[f"Old-growth {kind} that declined"] = count(summary[f"{kind}_declined"])
     figure = _ha(summary["classified_ha"])
     return Card("Classed as old-growth", figure, detail, rows, text, [_HECTARES])
 

@@ -1,28 +1,42 @@
-"""Stage `change` of an update: what differs from an earlier result, by pixel and by parcel."""
+"""Stage `change` of an update: what differs from an earlier result, and which old-growth fell.
 
+Losses come from the alerts wherever the study has scenes. Two years' scores are the second best
+instrument: a model need not score felled ground low, and they wander where nothing happened.
+"""
+
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import geopandas as gpd
 import numpy as np
 import pandas as pd
+import shapely
 from odc.geo.geobox import GeoBox
 
+from ogfcloud.config.study import WatchSettings
+from ogfcloud.core.ground import GroundTile, UnitSums, add_up
+from ogfcloud.core.map_model import MapModel
 from ogfcloud.core.run import Run
 from ogfcloud.core.stage import GeoTiff, Mosaic, Outputs
 from ogfcloud.core.tally import ClassedTile
-from ogfcloud.engine.formats import RESULTS
 from ogfcloud.engine.records import Ref
 from ogfcloud.engine.store import Store
 from ogfcloud.engine.tasks import task
-from ogfcloud.io.rasters import Band, RasterFile
-from ogfcloud.io.warp import warp
+from ogfcloud.mapping.patches import Pieces, find_pieces, inner_points, join_pieces
 from ogfcloud.result import Result
+from ogfcloud.sources.sentinel2 import Sentinel2
+from ogfcloud.stages.aoa import Aoa
+from ogfcloud.stages.drift import Years, inputs_of, radar_differs, radar_layers
 from ogfcloud.stages.hectares import ClassedMap
+from ogfcloud.stages.losses import find_losses, probability_file, read_map
+from ogfcloud.stages.map import Map
+from ogfcloud.stages.watch import NoForestError, Watch
 
 SMALLEST_FALL = 0.1
 _APPLICABLE_SHARE = 0.5
-"""A parcel counts as inside the area of applicability if this share of its pixels is."""
+"""A parcel has left the area of applicability if this share of its pixels has."""
+_LEFT_NOTED = 0.05
 
 
 @dataclass(frozen=True)
@@ -36,38 +50,61 @@ class Baseline:
 
 
 @dataclass(frozen=True)
-class ChangeTile:
-    """A tile's (y, x) probability, less the earlier one."""
+class ChangeTile(UnitSums, Pieces):
+    """A tile's pixels that cannot be compared, by unit, and its pieces of fallen old-growth."""
 
     change: np.ndarray
+    """Its (y, x) probability, less the earlier one."""
 
 
-def compare(run: Run, baseline: Baseline, classed: ClassedMap) -> Outputs:
-    """Add a change layer, and list the old-growth parcels whose score fell beyond the noise."""
+def compare(
+    run: Run, baseline: Baseline, model: MapModel, mapped: Map, classed: ClassedMap, aoa: Aoa
+) -> Outputs:
+    """Add a change layer, and list the old-growth that was lost: by parcel, or else by patch."""
     if (earlier := baseline.result) is None:
         note = (
             "No change is given, because this model has no earlier result of a whole year, and "
             "part of a year cannot be compared with another year or with more of the same."
         )
         return Outputs(baseline.summary, [note])
-    grid, file = run.inputs.grid, f"{RESULTS}/{earlier.id}/probability.tif"
+    grid, then, ground = mapped.grid, earlier.summary["year"], mapped.ground
+    before = inputs_of(run, then) if then != run.config.year else None
+    min_cells = max(math.ceil(round(run.config.map.min_patch_ha / grid.cell_ha, 6)), 1)
     tiles = run.compute_keyed(
-        {t: subtract_tile(ref, grid.tile_geobox(t), file) for t, ref in classed.tiles.items()}
+        {
+            tile: subtract_tile(
+                (ref, ground.tiles[tile]),
+                grid.tile_geobox(tile),
+                (grid.window(tile)[0].start, grid.window(tile)[1].start),
+                (probability_file(earlier), earlier.summary["pixel_threshold"]),
+                radar_layers(run, before, model.layers, tile) if before else [],
+                min_cells,
+            )
+            for tile, ref in classed.tiles.items()
+        }
     )
+    parts = run.load(tiles.values(), "units", "sums", *Pieces.__annotations__)
+    (unlike,) = add_up(parts, 1, len(ground.pixels))
+    alerts, outputs = _alerts(run, model, earlier)
+    if classed.parcels is not None and earlier.has_parcels:
+        outputs += _declined_parcels(run, classed.parcels, earlier, alerts, unlike > 0)
+    else:
+        outputs += _declined_patches(run, parts, earlier, alerts)
     description = "Probability of old-growth now, less that of the earlier result"
     tags = {"COMPARED_WITH": earlier.id}
     raster = GeoTiff(Mosaic(grid, tiles, "change"), "float32", description, tags)
-    compared = {"compared_with": earlier.id, "compared_year": earlier.summary["year"]}
-    outputs = Outputs(baseline.summary | compared, rasters={"change": raster})
-    return outputs if classed.parcels is None else outputs + _declined(classed.parcels, earlier)
+    compared = {"compared_with": earlier.id, "compared_year": then}
+    compared["declined_by"] = "scores" if alerts is None else "alerts"
+    notes = _notes(earlier, aoa, unlike.sum() * grid.cell_ha)
+    return Outputs(baseline.summary | compared, notes, rasters={"change": raster}) + outputs
 
 
 def fall_threshold(changes: np.ndarray) -> float:
     """How far a score must fall before noise cannot explain it.
 
     Forest does not become old-growth within a few years, so rises in score are noise, and they
-    measure it without being swayed by felling, however widespread. The threshold is twice the
-    99th percentile of the changes, and at least `SMALLEST_FALL`.
+    measure it without being swayed by felling, however widespread. The threshold is six times
+    the median rise, and at least `SMALLEST_FALL`. To lose half of its score is always enough.
 
     Parameters
     ----------
@@ -76,13 +113,13 @@ def fall_threshold(changes: np.ndarray) -> float:
 
     Examples
     --------
-    >>> fall_threshold(np.array([-0.9, -0.8, -0.1, 0.0, 0.15, 0.15]))
-    0.3
+    >>> fall_threshold(np.array([-0.9, -0.8, -0.1, 0.0, 0.05, 0.0625, 0.9]))
+    0.375
     >>> fall_threshold(np.array([-0.9, 0.0, 0.0]))
     0.1
     """
-    known = changes[~np.isnan(changes)]
-    return max(2 * float(np.quantile(known, 0.99)) if len(known) else 0, SMALLEST_FALL)
+    rises = changes[changes > 0]
+    return max(6 * float(np.median(rises)) if len(rises) else 0, SMALLEST_FALL)
 
 
 def same_parcels(now: gpd.GeoDataFrame, before: gpd.GeoDataFrame) -> np.ndarray:
@@ -92,31 +129,75 @@ def same_parcels(now: gpd.GeoDataFrame, before: gpd.GeoDataFrame) -> np.ndarray:
 
 
 @task
-def subtract_tile(store: Store, now: Ref[ClassedTile], geobox: GeoBox, earlier: str) -> ChangeTile:
-    """Compare a mapped tile with an earlier result's raster."""
-    with RasterFile(store.url(earlier)) as file:
-        image = file.image([Band(resampling="nearest")], abs(geobox.resolution.x))
-        before = warp(image, geobox)[0]
-    return ChangeTile(now.load(store).probability - before)
+def subtract_tile(
+    store: Store,
+    now: tuple[Ref[ClassedTile], Ref[GroundTile]],
+    geobox: GeoBox,
+    corner: tuple[int, int],
+    earlier: tuple[str, float],
+    radar: Years,
+    min_cells: int,
+) -> ChangeTile:
+    """Compare a mapped tile with an earlier result's raster, and that result's threshold."""
+    (file, threshold), ground = earlier, now[1].load(store)
+    before, unlike = read_map(store, file, geobox), radar_differs(radar, geobox)
+    after = np.where(unlike, np.nan, now[0].load(store, "probability").probability)
+    fallen = (before >= threshold) & (after < np.minimum(before / 2, threshold))
+    pieces = find_pieces(fallen, corner, sums={"probability": before}, min_cells=min_cells)
+    mapped = np.flatnonzero(ground.owners >= 0)
+    sums = ground.sum(mapped, [unlike.take(mapped)])
+    return ChangeTile(**vars(pieces), units=ground.units, sums=sums, change=after - before)
 
 
-def _declined(now: gpd.GeoDataFrame, earlier: Result) -> Outputs:
+def _watch_settings(run: Run, model: MapModel) -> WatchSettings | None:
+    layers = run.config.layers
+    scenes = [n for n in model.layers if isinstance(layers[n], Sentinel2) and layers[n].years]
+    return run.config.watch or (WatchSettings(layer=scenes[0]) if scenes else None)
+
+
+def _alerts(run: Run, model: MapModel, earlier: Result) -> tuple[gpd.GeoDataFrame | None, Outputs]:
+    """The losses that were confirmed between an earlier year and the end of this one."""
+    then, now, settings = earlier.summary["year"], run.config.year, _watch_settings(run, model)
+    if not (settings and then and now and then < now):
+        return None, Outputs()
+    watch = Watch.of(inputs_of(run, then), settings.layer, now)
+    try:
+        records = watch.follow(run)
+    except NoForestError:
+        note = f"The scenes of {then} show no forest to watch, so losses are judged by scores."
+        return None, Outputs(notes=[note])
+    found = find_losses(run, watch.states[-1], records, settings.min_patch_ha, earlier)
+    return found.dropna(subset="confirmed"), Outputs()
+
+
+def _declined_parcels(
+    run: Run,
+    now: gpd.GeoDataFrame,
+    earlier: Result,
+    alerts: gpd.GeoDataFrame | None,
+    unlike: np.ndarray,
+) -> Outputs:
     before = earlier.parcels.set_index("parcel_id").reindex(now["parcel_id"]).set_index(now.index)
     same = same_parcels(now, earlier.parcels)
-    change = (now["score"] - before["score"]).where(same)
-    threshold = fall_threshold(change.to_numpy())
+    change = (now["score"] - before["score"]).where(same & ~unlike)
     was_old = before["old_growth"].fillna(False) & same
-    declined = (was_old & (change < -threshold)).where(change.notna())
-    listed = pd.DataFrame(
-        {
-            **now[["parcel_id", "mapped_ha"]],
-            "score_change": change,
-            **now[["probability", "old_growth"]],
-            "probability_before": before["probability"],
-            "left_aoa": (before["applicable_share"] >= _APPLICABLE_SHARE)
-            & (now["applicable_share"] < _APPLICABLE_SHARE),
-        }
-    )[declined.fillna(False)]
+    left = before["applicable_share"] - now["applicable_share"] >= _APPLICABLE_SHARE
+    listed = now[["parcel_id", "mapped_ha"]].assign(
+        score_change=change,
+        **now[["probability", "old_growth"]],
+        probability_before=before["probability"],
+        left_aoa=left,
+    )
+    if alerts is None:
+        threshold = fall_threshold(change.to_numpy())
+        fell = -change > np.minimum(threshold, before["score"] / 2)
+        declined, order = (was_old & (fell | left)).where(change.notna()), change
+    else:
+        listed = listed.assign(**_overlap(now, alerts))
+        least_ha = (run.config.watch or WatchSettings(layer="")).min_patch_ha
+        lost = listed["lost_ha"] >= (now.area / 20_000).clip(upper=least_ha).clip(lower=1e-6)
+        threshold, declined, order = None, (was_old & lost).where(same), -listed["lost_ha"]
+    listed = listed.loc[order[declined.fillna(False)].sort_values(kind="stable").index]
     notes = []
     if unseen := int((was_old & now["score"].isna()).sum()):
         notes.append(f"Old-growth parcels that have no data now, and so no change: {unseen:,}.")
@@ -129,6 +210,60 @@ def _declined(now: gpd.GeoDataFrame, earlier: Result) -> Outputs:
             "declined_ha": listed["mapped_ha"].sum(),
         },
         notes=notes,
-        tables={"declined": listed.sort_values("score_change", ignore_index=True)},
+        tables={"declined": listed.reset_index(drop=True)},
         parcels={"score_change": change, "declined": declined},
     )
+
+
+def _overlap(parcels: gpd.GeoDataFrame, alerts: gpd.GeoDataFrame) -> pd.DataFrame:
+    """Each parcel's hectares under the alerts, and the day on which the first of them was seen."""
+    ours, theirs = alerts.sindex.query(parcels.geometry, "intersects")
+    shared = shapely.intersection(parcels.geometry.array[ours], alerts.geometry.array[theirs])
+    columns = {
+        "lost_ha": shapely.area(shared) / 10_000,
+        "first_seen": alerts["first_seen"].array[theirs],
+    }
+    met = pd.DataFrame(columns, parcels.index[ours]).query("lost_ha > 0")
+    sums = met.groupby(level=0).agg({"lost_ha": "sum", "first_seen": "min"}).reindex(parcels.index)
+    return sums.fillna({"lost_ha": 0}).round({"lost_ha": 6})
+
+
+def _declined_patches(
+    run: Run, parts: list[ChangeTile], earlier: Result, alerts: gpd.GeoDataFrame | None
+) -> Outputs:
+    if alerts is None:
+        grid = run.inputs.grid
+        found = join_pieces(parts, grid.geobox).sort_values("probability", ascending=False)
+        patches = found[["geometry"]].assign(
+            lost_ha=found["cells"] * grid.cell_ha,
+            probability_before=found["probability"] / found["cells"],
+            **inner_points(found),
+        )
+    else:
+        old = alerts[alerts["probability"] >= earlier.summary["pixel_threshold"]]
+        columns = ["geometry", "area_ha", "probability", "latitude", "longitude", "first_seen"]
+        names = {"area_ha": "lost_ha", "probability": "probability_before"}
+        patches = old[columns].rename(columns=names)
+    patches = patches.reset_index(drop=True)
+    return Outputs(
+        summary={"patches_declined": len(patches), "declined_ha": patches["lost_ha"].sum()},
+        tables={"declined": pd.DataFrame(patches.drop(columns="geometry"))},
+        vectors={"declined": patches},
+    )
+
+
+def _notes(earlier: Result, aoa: Aoa, unlike_ha: float) -> list[str]:
+    summary, notes, scopes = earlier.summary, [], aoa.by_scope.sum()
+    then = summary["not_applicable_ha"] / (summary["applicable_ha"] + summary["not_applicable_ha"])
+    now = 1 - scopes["applicable_ha"] / scopes["assessed_ha"]
+    if now - then >= _LEFT_NOTED:
+        notes.append(
+            f"Ground has left the area of applicability: {now:.0%} is outside it, and {then:.0%} "
+            "was before. The forest there has changed, or the imagery has."
+        )
+    if unlike_ha:
+        notes.append(
+            f"TESSERA embedded {unlike_ha:,.1f} ha with radar in one of the two years only. Scores "
+            "differ there for that reason, and no change is taken from them."
+        )
+    return notes

@@ -95,7 +95,7 @@ def outline_losses(
 
 def _parcel_of(patches: gpd.GeoDataFrame, result: Result) -> dict[str, pd.Series]:
     """The parcel that holds the most of each patch, if the result has parcels."""
-    if "parcels" not in result.summary:
+    if not result.has_parcels:
         return {}
     parcels = result.parcels.to_crs(patches.crs)
     ours, theirs = parcels.sindex.query(patches.geometry, "intersects", sort=True)

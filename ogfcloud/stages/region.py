@@ -3,7 +3,7 @@
 Imagery is streamed and never stored: the Carpathians' embeddings alone are 200 GB.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 
 import numpy as np
@@ -24,7 +24,7 @@ from ogfcloud.core.stage import Outputs
 from ogfcloud.core.tally import tally_ground
 from ogfcloud.cube.halo import Surroundings
 from ogfcloud.cube.items import TileItems
-from ogfcloud.cube.tiles import Stack
+from ogfcloud.cube.tiles import Cube, Stack
 from ogfcloud.engine.store import Store
 from ogfcloud.engine.tasks import task
 from ogfcloud.errors import some
@@ -53,13 +53,22 @@ def check_region(inputs: Inputs) -> None:
 
 
 def map_region(
-    run: Run, inputs: ParcelInputs, model: MapModel, calibration: MapCalibration, aoa: Aoa
+    run: Run,
+    inputs: ParcelInputs,
+    cube: Cube,
+    model: MapModel,
+    calibration: MapCalibration,
+    aoa: Aoa,
 ) -> Outputs:
     """Score the region's forest, if the study asks for it, and count it as any other ground."""
     if not run.config.aoa.map:
         return Outputs()
     grid = inputs.region_grid
     founds, outputs = use_items(run, grid, [str(run.config.region_forest), *model.layers])
+    for name, correction in cube.corrections.items():
+        founds[name] = replace(
+            founds[name], layout=replace(founds[name].layout, correction=correction)
+        )
     tiles = run.compute_keyed(
         {
             tile: score_region_tile(

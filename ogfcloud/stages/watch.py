@@ -14,22 +14,29 @@ from functools import cached_property
 from itertools import accumulate, product
 
 import numpy as np
+from odc.geo.geobox import GeoBox
 
 from ogfcloud.alerts.baseline import BASELINE, FEWEST_SCENES, learn_baseline
 from ogfcloud.alerts.losses import LAST_STANDING, STATE, cohorts, judge_scene, new_state
 from ogfcloud.alerts.peers import Blocks
 from ogfcloud.alerts.spectra import FRINGE
+from ogfcloud.core.inputs import Inputs, ParcelInputs
 from ogfcloud.core.run import Run
+from ogfcloud.core.shares import in_forest_mask
+from ogfcloud.cube.items import LayerItems, TileItems
 from ogfcloud.cube.layer import Layer
+from ogfcloud.cube.shapes import pixel_owners
+from ogfcloud.cube.tiles import Stack
 from ogfcloud.engine.keys import digest
-from ogfcloud.engine.records import SUFFIX, Ref
+from ogfcloud.engine.records import SUFFIX, Ref, put
 from ogfcloud.engine.store import DamagedError, Store
 from ogfcloud.engine.tasks import task
 from ogfcloud.errors import InputError
 from ogfcloud.grid import Grid, Tile
 from ogfcloud.io.warp import Window
+from ogfcloud.parcels.pixels import centre_pixels
 from ogfcloud.sources.base import Layout, Patch
-from ogfcloud.stages.scenes import Scenes, View, batched, load_packed, unpack
+from ogfcloud.stages.scenes import Scenes, View, batched, find_scenes, load_packed, unpack
 
 _DAYS_PER_STEP = 24
 """This bounds a task's memory, and the work that a kill loses."""
@@ -97,14 +104,26 @@ class Watch:
     """The states that some scenes lead through."""
 
     scenes: Scenes
-    name: str = "watch"
+    forest: LayerItems | np.ndarray | None
+    """The study's mask, as a layer or as polygons. Only ground inside it is watched."""
+    name: str
     """Watches of one name take each other's old states away."""
+
+    @classmethod
+    def of(cls, inputs: Inputs, layer: str, last_year: int | None = None) -> "Watch":
+        """Search for a layer's scenes from the inputs' year on. Writes nothing."""
+        assert inputs.config.year
+        scenes, mask = find_scenes(inputs, layer, inputs.config.year, last_year), None
+        if isinstance(inputs, ParcelInputs):
+            name = inputs.config.forest_layer
+            mask = inputs.items(name, scenes.grid) if name else inputs.forest
+        return cls(scenes, mask, f"until {last_year}" if last_year else "watch")
 
     @cached_property
     def states(self) -> list[State]:
         """That at the end of the baseline year, and then one for each later day."""
         scenes = self.scenes
-        start = digest([scenes.key_of(day) for day in scenes.baseline_days])
+        start = digest([scenes.key_of(day) for day in scenes.baseline_days], self._forest_key)
         keys = accumulate(map(scenes.key_of, scenes.later_days), digest, initial=start)
         layout = Layout(STATE)
         return [State(scenes.grid, Layer("state", f"{self._family}/{k}", layout)) for k in keys]
@@ -139,15 +158,24 @@ class Watch:
     def _family(self) -> str:
         return f"cache/cube/state-{digest(self.name, self.scenes.folder, self.scenes.year)}"
 
+    @cached_property
+    def _forest_key(self) -> str:
+        mask = self.forest
+        return digest([mask.source, mask.keys] if isinstance(mask, LayerItems) else mask)
+
     def _learn_baselines(self, run: Run) -> dict[Tile, Ref[bytes]]:
         scenes, grid, days = self.scenes, self.scenes.grid, self.scenes.baseline_days
         if len(days) < FEWEST_SCENES:
             raise self._no_forest()
         folder, tasks = f"{scenes.folder}/baselines", {}
+        shapes = put(run.store, self.forest) if isinstance(self.forest, np.ndarray) else None
         for tile in grid.tiles:
             views = scenes.views(tile, days)
-            address = f"{folder}/{digest(tile, [ref for _, ref in views])}{SUFFIX}"
-            work = learn_tile(views, grid.tile_geobox(tile).shape.yx)
+            address = f"{folder}/{digest(tile, self._forest_key, [v[1] for v in views])}{SUFFIX}"
+            mask = (
+                run.tile_items(self.forest, tile) if isinstance(self.forest, LayerItems) else shapes
+            )
+            work = learn_tile(views, grid.tile_geobox(tile), mask)
             tasks[tile] = work.using(address=address, effort=len(views))
         kept = {f"{folder}/{name}" for name in run.store.files(folder)}
         if missing := [tile for tile, work in tasks.items() if work.address not in kept]:
@@ -199,15 +227,23 @@ class Watch:
 
 
 @task
-def learn_tile(store: Store, views: list[View], shape: tuple[int, int]) -> bytes:
-    """A tile's `BASELINE` records, from a year of its scenes."""
+def learn_tile(
+    store: Store, views: list[View], geobox: GeoBox, mask: TileItems | Ref[np.ndarray] | None
+) -> bytes:
+    """A tile's `BASELINE` records, from a year of its scenes within a mask of forest."""
+    shape, forest = geobox.shape.yx, np.ones(geobox.shape, bool)
+    if isinstance(mask, TileItems):
+        shares = Stack([mask.layout], [mask.read(geobox)]).rows(np.arange(forest.size))
+        forest = in_forest_mask(shares.reshape(shape), "forest")
+    elif mask:
+        forest = pixel_owners(store, mask, geobox, centre_pixels) >= 0
     packed, days = load_packed(store, views), [day for day, _ in views]
     baseline = np.empty(shape, BASELINE)
     for rows in batched(range(shape[0]), max(_PIXELS_AT_ONCE // shape[1], 1)):
         strip = slice(rows[0], rows[-1] + 1)
         scenes = np.empty((len(days), FRINGE, len(rows), shape[1]), np.uint8)
         for scene, content in zip(scenes, packed, strict=True):
-            scene[:] = unpack(content, shape)[:FRINGE, strip]
+            scene[:] = unpack(content, shape)[:FRINGE, strip] * forest[strip]
         baseline[strip] = learn_baseline(scenes, days)
     return baseline.tobytes()
 

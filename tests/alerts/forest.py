@@ -17,6 +17,7 @@ SHAPE = (64, 96)
 LEAF, NEEDLE = (0.022, 0.022, 0.40, 0.19), (0.018, 0.018, 0.22, 0.09)
 BARE, SOIL = (0.03, 0.06, 0.18, 0.20), (0.05, 0.08, 0.24, 0.27)
 SNOW, CLOUD = (0.6, 0.6, 0.55, 0.08), (0.5, 0.5, 0.55, 0.45)
+S2 = {"source": "sentinel2", "catalog": "items.json", "bands": list(BANDS)}
 BASELINE = ["2020-06-05", "2020-07-10", "2020-08-15", "2020-09-10"]
 
 
@@ -88,7 +89,7 @@ def write_study(folder, *, shape=SHAPE, step=tiny.STEP, tile_size=32, **changes)
         "year": 2020,
         "grid": {"crs": tiny.CRS, "resolution_m": step, "tile_size": tile_size},
         "area": "area.gpkg",
-        "layers": {"s2": {"source": "sentinel2", "catalog": "items.json", "bands": list(BANDS)}},
+        "layers": {"s2": S2},
         "watch": {"layer": "s2"},
     }
     (folder / "study.yaml").write_text(yaml.safe_dump(settings | changes, sort_keys=False))

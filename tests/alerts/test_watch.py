@@ -17,7 +17,7 @@ from ogfcloud import InputError, cli
 from ogfcloud.cube.layer import Layer
 from ogfcloud.io import remote
 from tests import tiny
-from tests.alerts.forest import BASELINE, add_scenes, write_study
+from tests.alerts.forest import BASELINE, S2, add_scenes, write_study
 
 ACROSS_TILES, LATER, WHOLE_TILE = np.s_[2:6, 60:68], np.s_[40:42, 10:13], np.s_[:, 64:]
 SCENES = {
@@ -124,6 +124,36 @@ def test_update_finds_a_cut_that_fills_a_tile_and_confirms_it_with_the_next_scen
     assert "Provisional losses: 1, of 512.00 ha" in update()
     add_scenes(folder, ["2021-07-06"], cuts=[WHOLE_TILE])
     assert "Confirmed losses: 1, of 512.00 ha" in update()
+
+
+def test_only_the_forest_of_the_study_is_watched(folder):
+    add(folder, "2021-07-10")
+    tiny.write_raster(folder / "west.tif", np.float32(np.indices((64, 96))[1] < 48))
+    layers = {"s2": S2, "west": {"source": "raster", "path": "west.tif"}}
+    alerts = write_study(folder, layers=layers, forest="west").watch(progress=False)
+    assert (alerts.patches["area_ha"].tolist(), alerts.summary["watched_ha"]) == ([1.5], 768)
+
+
+def test_with_a_map_losses_are_ranked_and_declined_comes_from_them(folder):
+    """The model goes by height, which stays, so no score shows the cuts."""
+    tiny.make_parcels().to_file(folder / "parcels.gpkg")
+    tiny.write_raster(folder / "height.tif", tiny.make_height())
+    layers = {
+        "s2": S2 | {"season": ["06-01", "09-30"]},
+        "height": {"source": "raster", "path": "height.tif"},
+    }
+    settings = {"year": 2020, "area": "area.gpkg", "layers": layers, "watch": {"layer": "s2"}}
+    study = tiny.write_study(folder, **settings, feature_sets={"all": ["height", "s2"]})
+    study.update(progress=False)
+    old, young = np.s_[2:4, 26:30], np.s_[1:7, 33:39]
+    add_scenes(folder, ["2021-06-10", "2021-07-10", "2021-09-01", "2021-10-05"], cuts=[old, young])
+    result = study.update(progress=False)
+    patches = study.alerts().patches
+    assert patches[["parcel_id", "area_ha"]].to_numpy().tolist() == [["003", 2], ["004", 9]]
+    assert patches["probability"].round().tolist() == [1, 0]
+    assert study.alerts().summary["last_scene"] == "2021-09-01"
+    assert result.table("declined")[["parcel_id", "lost_ha"]].to_numpy().tolist() == [["003", 2]]
+    assert study.update(progress=False) is None
 
 
 @pytest.fixture

@@ -13,13 +13,13 @@ CUT = "003"  # an old parcel, in the fourth plot of the first row
 SCENES = {"source": "stac", "catalog": "items.json", "assets": ["height"], "space": "v1"}
 
 
-def add_scene(folder, day, *, cut=False, columns=None):
+def add_scene(folder, day, *, cut=False, columns=None, alter=lambda height: height):
     """A scene of the tiny landscape with its own noise, whole or only its first columns."""
     generator = np.random.default_rng(int(day.replace("-", "")))
     height = tiny.make_height() + generator.normal(0, 0.5, (64, 96)).astype("float32")
     if cut:
         height[:8, 24:32] = 2
-    tiny.write_raster(folder / f"{day}.tif", height[:, :columns])
+    tiny.write_raster(folder / f"{day}.tif", alter(height)[:, :columns].astype("float32"))
     with rasterio.open(folder / f"{day}.tif") as raster:
         bounds = transform_bounds(raster.crs, 4326, *raster.bounds)
     item = {

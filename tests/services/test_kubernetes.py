@@ -16,6 +16,7 @@ from ogfcloud.engine.cluster import connect
 from ogfcloud.engine.lease import current_holder
 from ogfcloud.engine.store import Store
 from tests import tiny
+from tests.alerts import forest
 from tests.commands import scenes
 from tests.servers import serve
 from tests.services import storage
@@ -78,6 +79,32 @@ def test_a_schedule_follows_a_live_catalogue(kube, stac, minio, bucket, tmp_path
     felled = run_schedule()
     assert felled.table("declined")["parcel_id"].tolist() == [scenes.CUT]
     assert [result.id for result in study.results()] == [first.id, late.id, felled.id]
+
+
+def test_a_schedule_finds_a_cut_in_one_scene_and_confirms_it_with_the_next(
+    kube, stac, minio, bucket, tmp_path
+):
+    def publish(days, **options):
+        items = [forest.write_scene(tmp_path, day, **options) for day in days]
+        for item in items:
+            for name, asset in item["assets"].items():
+                file, asset["href"] = asset["href"], f"{bucket}/scenes/{item['id']}/{name}.tif"
+                minio.put_file(file, asset["href"])
+        stac.add_items("watched", items)
+
+    stac.add_collection("watched")
+    publish(forest.BASELINE)
+    live = forest.S2 | {"catalog": stac.url, "collection": "watched"}
+    study = forest.write_study(tmp_path, layers={"s2": live}, output=f"{bucket}/out")
+    assert study.watch(progress=False).patches.empty
+    file = move_to_bucket(tmp_path, minio, bucket)
+    kube.install(studies={"tiny": {"file": file, "schedule": "0 0 29 2 *"}})
+    for day, news in [("2021-07-01", "Provisional"), ("2021-07-06", "Confirmed")]:
+        publish([day], cuts=[np.s_[2:6, 60:68]])
+        assert f"{news} losses: 1, of 8.00 ha" in kube.run_cronjob("tiny")
+        assert tiny.computed(study)["watch"] == 6  # for each of two tiles: read, count and judge
+        kube.wait_for_no_cluster()
+    assert study.alerts().patches["confirmed"].astype(str).tolist() == ["2021-07-06"]
 
 
 def test_a_submitted_job_is_cancelled_and_then_resumed(kube, bucket, tmp_path, plain_result):

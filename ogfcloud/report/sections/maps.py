@@ -1,6 +1,7 @@
 """The maps: what was predicted, what it was learnt from, where it applies, and what changed."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,17 @@ from ogfcloud.result import Result
 
 _PARCELS = "parcels.gpkg"
 _DOT_PIXELS = 2.5
+_LOST: dict[str, tuple[str, Callable[[Any], str]]] = {
+    "parcel_id": ("Parcel", str),
+    "latitude": ("Latitude", "{:.5f}".format),
+    "longitude": ("Longitude", "{:.5f}".format),
+    "mapped_ha": ("Hectares", "{:,.1f}".format),
+    "lost_ha": ("Hectares lost", "{:,.2f}".format),
+    "first_seen": ("First seen", "{:%Y-%m-%d}".format),
+    "probability_before": ("Probability before", plain),
+    "probability": ("Probability now", plain),
+    "left_aoa": ("Left the area of applicability", lambda left: "yes" if left else "no"),
+}
 
 
 def overviews(result: Result) -> Iterator[Block]:
@@ -73,27 +85,22 @@ def change(result: Result) -> Iterator[Block]:
     """The list of parcels to check, and the change in each pixel's probability."""
     if "declined" not in result.tables:
         return
-    summary, parcels = result.summary, result.table("declined")
+    summary, lost = result.summary, result.table("declined")
     year = f", from imagery of {summary['compared_year']}" if summary["compared_year"] else ""
+    kind = "Parcels" if "parcel_id" in lost else "Patches"
+    why = "with a confirmed alert" if "first_seen" in lost else "whose score fell beyond noise"
     yield Text(
-        f"Compared with result {summary['compared_with']}{year}. Old-growth parcels whose score "
-        f"fell by more than noise explains ({summary['fall_threshold']:.2f}): "
-        f"{count(len(parcels))}, of {count(summary['declined_ha'])} ha."
+        f"Compared with result {summary['compared_with']}{year}. {kind} of old-growth {why}: "
+        f"{count(len(lost))}, of {count(summary['declined_ha'])} ha."
     )
-    if len(parcels):
-        cells = {
-            "Parcel": parcels["parcel_id"].astype(str),
-            "Hectares": parcels["mapped_ha"].map("{:,.1f}".format),
-            "Probability before": parcels["probability_before"].map(plain),
-            "Probability now": parcels["probability"].map(plain),
-            "Left the area of applicability": parcels["left_aoa"].map({True: "yes", False: "no"}),
-        }
+    if len(lost):
+        cells = {head: lost[name].map(show) for name, (head, show) in _LOST.items() if name in lost}
         caption = (
-            "A fall is a reason to look, not proof of felling: storms, beetles and bad imagery "
-            "cause them too. A small cut in a large parcel shows only on the map."
+            "This is a reason to look, not proof of felling: storms, beetles and bad imagery "
+            "have the same effect."
         )
         files = [csv_path("declined")]
-        yield Table("Parcels to check", pd.DataFrame(cells), files, caption, limit=50)
+        yield Table(f"{kind} to check", pd.DataFrame(cells), files, caption, limit=50)
     view = View.of(result.path / "change.tif", within=_bounds(result))
     caption = "Red pixels are less likely to be old-growth than before."
     yield _raster_map(result, view, "Change in probability", styles.CHANGE, ["change.tif"], caption)
