@@ -74,10 +74,11 @@ class Phenology(Sentinel2Scenes):
         year = require_year(self.source, year, self.years or (self.first_year, None))
         if self.path:
             return find_tiles(self.path, grid, year)
-        if self.years and area_in_degrees(grid).centroid.y < _SOUTHERN_SEASONS_DEG:
+        southern = area_in_degrees(grid).centroid.y < _SOUTHERN_SEASONS_DEG
+        if southern and self.years and not self.season:
             raise InputError(
-                "A calendar year would cut the southern growing season in two. Set `start` and "
-                f"`end` from winter to winter, such as {year - 1}-07-01 and {year}-06-30."
+                "A calendar year would cut the southern growing season in two. Set `season` from "
+                f"winter to winter: [07-01, 06-30] runs from {year - 1}-07-01 to {year}-06-30."
             )
         return super().search(grid, year)
 

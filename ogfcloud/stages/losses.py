@@ -71,7 +71,7 @@ def probability_file(result: Result) -> str:
 def read_map(store: Store, file: str, geobox: GeoBox) -> np.ndarray:
     """A published raster's values on a tile."""
     with RasterFile(store.url(file)) as raster:
-        return warp(raster.image([Band(1)], geobox.transform.a, resampling="nearest"), geobox)[0]
+        return warp(raster.image([Band(resampling="nearest")], geobox.transform.a), geobox)[0]
 
 
 @task

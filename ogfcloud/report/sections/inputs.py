@@ -22,7 +22,8 @@ def refits(result: Result) -> Iterator[Block]:
     axes = chart("Hectares classed as old-growth", "Refits")
     low, high = summary["classified_ha_low"], summary["classified_ha_high"]
     axes.axvspan(low, high, color=PALE, alpha=0.6, label="95% interval")
-    axes.hist(areas, bins=20, color=BLUE, edgecolor="white", linewidth=0.5)
+    # Areas that differ only by rounding would leave no room for the bins.
+    axes.hist(areas.round(6), bins=20, color=BLUE, edgecolor="white", linewidth=0.5)
     axes.axvline(summary["classified_ha"], color=INK, label="This map")
     axes.margins(y=0.3)
     axes.xaxis.set_major_locator(MaxNLocator(5))
