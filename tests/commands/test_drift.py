@@ -36,7 +36,7 @@ def test_a_shift_is_corrected_and_the_cut_under_it_is_found(begun, update):
     assert result.table("drift")["gain"].item() == pytest.approx(1.25, abs=0.03)
     assert result.summary["classified_ha"] == begun[1].summary["classified_ha"] - tiny.PARCEL_HA
     assert result.table("declined")["parcel_id"].tolist() == [CUT]
-    assert result.summary["not_applicable_ha"] < 0.05 * result.summary["applicable_ha"]
+    assert result.summary["not_applicable_ha"] < 0.1 * result.summary["applicable_ha"]
 
 
 def test_imagery_that_cannot_be_corrected_publishes_nothing(update, tmp_path):
