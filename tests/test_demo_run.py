@@ -86,7 +86,7 @@ def test_the_demo_shows_that_a_buffer_takes_away_the_skill_of_coordinates(demo):
 
 def test_the_demo_estimates_its_true_hectares(demo, folder):
     truth = pd.read_csv(folder / "demo/simulated/truth.csv").query("old_growth == 1")["area_ha"]
-    assert demo.summary["labelling"] in ("clear_cases", "region")
+    assert demo.summary["old_growth_ha"] == pytest.approx(truth.sum(), rel=0.2)
     assert demo.summary["old_growth_ha_low"] < truth.sum() < demo.summary["old_growth_ha_high"]
 
 

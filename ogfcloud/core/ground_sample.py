@@ -64,7 +64,7 @@ def sample_tile(
 
 @task
 def estimate_parcels(
-    store: Store, stored: Ref[pd.DataFrame], samples: list[Ref[TileSample]], seed: int
+    store: Store, stored: Ref[pd.DataFrame], samples: list[Ref[TileSample]]
 ) -> Hectares:
     """Estimate the mapped parcels' hectares, from the mean and the deviation of each column."""
     table = stored.load(store)
@@ -82,7 +82,6 @@ def estimate_parcels(
         centres=table[["x", "y"]].to_numpy(),
         folds=table["fold"].to_numpy(),
         map_log_odds=table["log_odds"].to_numpy(),
-        seed=seed,
     )
     back = np.argsort(order)
     return Hectares(found.parcels_ha[:, back], found.labelling, found.far[back])

@@ -144,7 +144,8 @@ def _around(run: Run, cube: Cube, pieces: dict[Tile, Ref[Pixels]]) -> Around:
         return tuple(run.compute(map(work, tiles, table)))
 
     learnt = run.gather(
-        learn_layer_context(PixelTable(table, (cube.layers[name],), config.seed), holds)
+        # The hectares rest on these columns, so the study's seed has no say in them.
+        learn_layer_context(PixelTable(table, (cube.layers[name],), seed=0), holds)
         for name, holds in run.inputs.context_layers.items()
     )
     context = {

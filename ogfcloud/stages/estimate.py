@@ -120,7 +120,7 @@ def _by_parcel(
     samples = run.compute(sample_tile(*tile, chances) for tile in _tiles(cube, model, mapped))
     table = _table(inputs, labels, pixels * mapped.grid.cell_ha)
     table["log_odds"] = curve.slope * log_odds(mapped.scores)
-    (found,) = run.gather([estimate_parcels(put(run.store, table), samples, run.config.seed)])
+    (found,) = run.gather([estimate_parcels(put(run.store, table), samples)])
     shares = np.zeros((3, len(pixels)))
     shares[:, pixels > 0] = found.parcels_ha / table["area_ha"][pixels > 0].to_numpy()
     tiles = run.load(samples, "scores", "counts")
