@@ -115,6 +115,10 @@ def cross_validate(
     }
     with nullcontext(output) if output else TemporaryDirectory(prefix="ogfcloud-") as folder:
         config = parse_config(settings | {"output": folder}, Path.cwd(), origin="cross_validate")
+        if patches := [name for name in config.models if config.kind_of(name).halo]:
+            raise InputError(
+                f"models: {some(patches)} needs imagery around each plot. Use a study."
+            )
         with open_run(ParcelInputs(config), client, workers=None, progress=progress) as run:
             run.progress.begin("validate")
             pixels = _as_pixels(run, values, dict(zip(config.sets, sets.values(), strict=True)))

@@ -49,6 +49,7 @@ class Run(Runner):
         self._local = cluster == "local"
         self.devices = Devices(config, self, local=self._local)
         self._copies: dict[str, Item] = {}
+        self._copied: dict[tuple, str] = {}
 
     @contextmanager
     def reading(self, inputs: Inputs) -> Iterator[None]:
@@ -69,7 +70,7 @@ class Run(Runner):
         """One of a layer's items, with addresses at which the workers can read it."""
         item, key = found.items[position], found.keys[position]
         if not self._local and key not in self._copies:
-            self._copies[key] = copy_to_store(self.store, item)
+            self._copies[key] = copy_to_store(self.store, item, self._copied)
         return self._copies.get(key, item)
 
     def _checked(self, client: "Client") -> "Client":

@@ -212,22 +212,29 @@ def find_items(
     return offered(items, list(dict.fromkeys(said)))
 
 
-def copy_to_store(store: Store, item: Item) -> Item:
-    """Copy an item's local files to the store, for workers that share no disk with the driver."""
-    item = copy.deepcopy(item)
+def copy_to_store(store: Store, item: Item, copied: dict[tuple, str] | None = None) -> Item:
+    """Copy an item's local files to the store, for workers that share no disk with the driver.
+
+    `copied` remembers their addresses, since all scenes of an array file lie in the same files.
+    """
+    item, copied = copy.deepcopy(item), {} if copied is None else copied
     for asset in item["assets"].values():
-        if not is_local(asset["href"]) or EXCERPT in item.get("properties", ()):
-            continue
-        datasets = [asset["href"], *filter(is_local, asset.pop(EXTRA_FILES, []))]
-        root = os.path.commonpath([Path(dataset).parent for dataset in datasets])
-        contents = [(Path(one).name, fingerprint(one, with_members=False)) for one in datasets]
-        folder = f"cache/inputs/{digest(contents)}"
-        stored = store.sizes(folder)
-        for file in (file for dataset in datasets for file in with_sidecars(dataset)):
-            if stored.get(name := file.relative_to(root).as_posix()) != file.stat().st_size:
-                store.upload(file, f"{folder}/{name}")
-        asset["href"] = store.url(f"{folder}/{Path(asset['href']).relative_to(root).as_posix()}")
+        if is_local(asset["href"]) and EXCERPT not in item.get("properties", ()):
+            datasets = (asset["href"], *filter(is_local, asset.pop(EXTRA_FILES, [])))
+            asset["href"] = copied[datasets] = copied.get(datasets) or _copy(store, datasets)
     return item
+
+
+def _copy(store: Store, datasets: tuple[str, ...]) -> str:
+    """The address of the first one's copy."""
+    root = os.path.commonpath([Path(dataset).parent for dataset in datasets])
+    contents = [(Path(one).name, fingerprint(one, with_members=False)) for one in datasets]
+    folder = f"cache/inputs/{digest(contents)}"
+    files = {f.relative_to(root).as_posix(): f for one in datasets for f in with_sidecars(one)}
+    stored = store.sizes(folder)
+    lacking = [name for name, file in files.items() if stored.get(name) != file.stat().st_size]
+    store.at_once(lambda name: store.upload(files[name], f"{folder}/{name}"), lacking)
+    return store.url(f"{folder}/{Path(datasets[0]).relative_to(root).as_posix()}")
 
 
 def _layout(

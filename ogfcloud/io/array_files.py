@@ -166,7 +166,9 @@ def _open(href: str) -> xr.Dataset:
             if (found := open_zarr(href)) is None:
                 raise ReadError(f"There is no Zarr store at {href}. Check the path.")
             store = href if is_local(href) else found.store
-            return attempt(href, lambda: xr.open_zarr(store, consolidated=False, **options))
+            dataset = attempt(href, lambda: xr.open_zarr(store, consolidated=False, **options))
+            # Zarr lists them in any order, and a band's number must mean the same on every worker.
+            return dataset[sorted(dataset.data_vars, key=str)]
         # By its path, HDF5 would lock the file against its owner. SciPy maps only a path to memory.
         if read_bytes(href, 0, 3) == b"CDF" and is_local(href):
             return xr.open_dataset(href, engine="scipy", cache=False, **options)

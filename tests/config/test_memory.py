@@ -118,6 +118,14 @@ def test_our_own_cube_is_a_layer(tmp_path):
         np.testing.assert_array_equal(values, codes[0] / 2)
 
 
+def test_the_variables_of_a_zarr_store_have_one_order(tmp_path):
+    names = tuple("abcdef")
+    dataset = xr.Dataset({name: array() + k for k, name in reversed(list(enumerate(names)))})
+    bands, values = read(dataset, tmp_path)
+    assert bands == names
+    np.testing.assert_array_equal(values, [dataset[name] for name in names])
+
+
 def test_an_edit_to_a_zarr_store_is_seen(tmp_path):
     layer = {"source": "raster", "path": "a.zarr"}
     for value in 1, 2:

@@ -135,6 +135,9 @@ def test_a_study_tunes_saves_caches_and_submits_it(tmp_path):
     assert set(first.table("trials")["mine__max_features"]) <= {"None", "'sqrt'", "0.9"}
     saved = skops.io.loads(first.read("model/model.skops"), trusted=["sklearn.tree._tree.Tree"])
     assert (saved.min_samples_leaf, saved.max_depth) in [(5, 2), (5, 3)]
+    stored = first.maps["probability"]
+    predicted = first.predict(study(5).cube(progress=False))["probability"]
+    assert predicted.where(stored.notnull()).equals(stored)
 
     package = pack(ParcelInputs(study(5).config))
     arrived = Study.from_submission(study(5).config.output, package, tmp_path / "job")
