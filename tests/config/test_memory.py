@@ -167,5 +167,5 @@ def test_plots_forest_and_zones_need_no_file(tmp_path):
         zones={"strips": {"path": stands.dissolve("strip"), "column": "strip"}},
     )
     result = study.run(progress=False)
-    assert result.table("zones")["forest_ha"].tolist() == [32 * tiny.PARCEL_HA] * 3
+    assert result.table("zones")["forest_ha"].tolist() == [32 * tiny.PARCEL_HA] * 3 + [0]
     assert set(compare(result, result).skill["labels"]) == {72}
