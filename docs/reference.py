@@ -1,10 +1,12 @@
 """Write the reference pages from the code's docstrings: `python -m docs.reference`."""
 
+import ast
 import inspect
 import json
 import re
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cache, cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
@@ -56,14 +58,36 @@ def _tables(key: str, settings: type[Settings], title: str = "Top level") -> Ite
             continue
         kind = settings_of(tuple(ANALYSES.used(()))) if name == "analyses" else field.annotation
         inner = [t for t in _types(kind) if _is_block(t)]
-        meaning = field.description or (inner[0].__doc__ if inner else "") or ""
+        about = field.description or _docstring(settings, name)
+        meaning = about or (inner[0].__doc__ if inner else "") or ""
         if VectorFile in inner:
             inner, meaning = [], f"{meaning} It takes the keys of [a vector file](#a-vector-file)."
-        rows.append(f"| `{name}` | {_default(field)} | {_one_line(meaning)}{_choices(field)} |")
+        meaning = _one_line(meaning) + _choices(field, about)
+        rows.append(f"| `{name}` | {_default(field)} | {meaning} |")
         blocks |= {f"{key}.{name}".lstrip("."): block for block in inner}
     yield f"## {f'`{key}`' if key else title}\n\n" + "\n".join(rows) + "\n"
     for inner_key, block in blocks.items():
         yield from _tables(inner_key, block)
+
+
+def _docstring(settings: type[Settings], key: str) -> str:
+    """What stands below a key. Pydantic can read that too, but would slow every command down."""
+    made = hasattr(settings, "kinds")  # the block of the analyses, which has no source of its own
+    kinds = [*settings.kinds.values(), *settings.__bases__] if made else [settings]
+    owners = (owner for kind in kinds for owner in kind.__mro__)
+    return _docstrings(next(one for one in owners if key in inspect.get_annotations(one))).get(
+        key, ""
+    )
+
+
+@cache
+def _docstrings(owner: type) -> dict[str, str]:
+    found = {}
+    for pair in pairwise(ast.parse(inspect.getsource(owner)).body[0].body):
+        match pair:
+            case ast.AnnAssign(target=ast.Name(key)), ast.Expr(ast.Constant(str(text))):
+                found[key] = text
+    return found
 
 
 def _types(annotation: Any) -> Iterator[Any]:
@@ -84,9 +108,9 @@ def _default(field: FieldInfo) -> str:
     return f"`{json.dumps(field.default, default=str).replace(chr(34), '')}`"
 
 
-def _choices(field: FieldInfo) -> str:
+def _choices(field: FieldInfo, about: str) -> str:
     words = [w for t in _types(field.annotation) if get_origin(t) is Literal for w in get_args(t)]
-    unnamed = any(f"`{word}`" not in (field.description or "") for word in words)
+    unnamed = any(f"`{word}`" not in about for word in words)
     return f" Choices: {', '.join(f'`{word}`' for word in words)}." if unnamed else ""
 
 

@@ -60,6 +60,9 @@ def __getattr__(name: str) -> Any:
     try:
         return getattr(import_module(f"ogfcloud.{_HOMES[name]}"), name)
     finally:
+        if not gc.get_freeze_count():  # count them all as old, which spares two more searches
+            gc.freeze()
+            gc.unfreeze()
         if collecting:
             gc.enable()
 

@@ -76,7 +76,6 @@ class Settings(BaseModel):
         frozen=True,
         hide_input_in_errors=True,
         str_strip_whitespace=True,
-        use_attribute_docstrings=True,
     )
 
     @model_validator(mode="before")
