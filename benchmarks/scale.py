@@ -2,7 +2,7 @@
 
 Run ``python -m benchmarks.scale [--quick] [WORKERS ...]``.
 
-The study has the tasks of one of the paper's size: 75 tiles, 50 trials, two buffers and 200
+The study has the fits of one of the paper's size, on 24 tiles: 50 trials, two buffers and 200
 replicates. Its data are tiny, and each task sleeps for its share of the core-seconds that `paper`
 measured. Fits then give what they gave in a first run, and all other tasks really run. All workers
 are in one process, so the pixel table is fetched once and not once by each. `--quick` sleeps for a
@@ -39,9 +39,9 @@ from ogfcloud.validation.search import FAST_PIXELS, Rung
 
 SMALL = Landscape(n_parcels=400, n_labelled=200, n_bands=4, resolution_m=100, extent_km=(48, 16))
 SETTINGS = {
-    "grid": {"crs": "EPSG:32636", "resolution_m": 100, "tile_size": 32},
+    "grid": {"crs": "EPSG:32636", "resolution_m": 100, "tile_size": 64},
     "context": False,
-    "validation": {"max_trees": 8},
+    "validation": {"max_trees": 12},
 }
 VALIDATION_S = 1390
 """Core-seconds at the paper's size. They set the time of every fit, by its effort."""

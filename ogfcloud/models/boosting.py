@@ -127,8 +127,9 @@ class BoostedTrees(Model[np.ndarray]):
 
     def score_stages(self, rows: np.ndarray, shares: Sequence[float]) -> np.ndarray:
         """Scores from the first trees only."""
-        trees = self.booster.num_boosted_rounds()
-        return self._scorer.predict_stages(rows, [math.ceil(trees * share) for share in shares])
+        counts = [math.ceil(self.booster.num_boosted_rounds() * share) for share in shares]
+        distinct, stage = np.unique(counts, return_inverse=True)
+        return self._scorer.predict_stages(rows, distinct)[stage]
 
     def importance(self) -> np.ndarray:
         """Mean gain per split, as in the paper. A model with no split weighs all bands alike."""

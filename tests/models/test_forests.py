@@ -6,6 +6,7 @@ from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier, Rando
 
 from ogfcloud import TreeScorer
 from ogfcloud.errors import InputError
+from ogfcloud.models.boosting import BoostedTrees
 from ogfcloud.models.trees import BaggedTrees
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -77,3 +78,12 @@ def test_a_stored_forest_keeps_its_scores_importance_and_names():
 def test_other_forests_are_refused(make, message):
     with pytest.raises(InputError, match=message):
         TreeScorer(make(*table(100)))
+
+
+def test_boosting_with_fewer_trees_than_stops_scores_at_each():
+    rows = np.random.default_rng(0).random((200, 2), np.float32)
+    given = {"bands": "ab", "parameters": {"n_estimators": 2}, "seed": 0}
+    model = BoostedTrees.fit(rows, rows[:, 0] > 0.5, np.ones(200), **given)
+    quarter, half, whole = model.score_stages(rows, (0.25, 0.5, 1))
+    assert (quarter == half).all()
+    np.testing.assert_allclose(whole, model.score(rows), rtol=1e-6)

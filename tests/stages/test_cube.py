@@ -2,7 +2,9 @@
 
 import geopandas as gpd
 import numpy as np
+import pandas as pd
 import pytest
+import shapely
 import yaml
 import zarr
 
@@ -159,3 +161,12 @@ def test_scenes_are_read_once_for_neighbouring_tiles_and_a_lost_tile_is_rebuilt(
         if lost:
             inputs.store.remove(cube.records["s2"][lost].address)
     assert windows == [grid.geobox, *(grid.tile_geobox(grid.tiles[k]) for k in (1, -1))]
+
+
+def test_parcels_far_apart_have_only_their_own_tiles(tmp_path):
+    study, near = tiny.write_study(tmp_path), tiny.make_parcels()
+    far = near.assign(name=near["name"] + "b", geometry=near.translate(0, -500_000))
+    pd.concat([near, far]).to_file(tmp_path / "parcels.gpkg")
+    grid = ParcelInputs(study.config).grid
+    assert grid.area.covers(shapely.union_all([*near.geometry, *far.geometry]))
+    assert len(grid.tiles) <= 10 < grid.geobox.height // grid.tile_size

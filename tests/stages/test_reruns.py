@@ -2,10 +2,12 @@
 
 import shutil
 
+import geopandas as gpd
 import numpy as np
 import pytest
 
 from ogfcloud import InputError, Study
+from ogfcloud.core.inputs import ParcelInputs
 from tests import tiny
 
 
@@ -21,6 +23,22 @@ def test_a_second_run_computes_nothing_and_starts_no_cluster(folder, plain_resul
     assert study.run(progress=False).path.name == plain_result.path.name
     assert tiny.computed(study) == {}
     assert all(stage["done"] == stage["total"] for stage in study.status()["stages"].values())
+
+
+def test_a_study_skips_its_stages_until_any_file_that_it_names_changes(folder, monkeypatch):
+    def write_zones(*names):
+        halves = tiny.make_parcels().dissolve(np.arange(96) // 48).envelope
+        gpd.GeoDataFrame({"name": names}, geometry=halves.values).to_file(folder / "zones.gpkg")
+
+    write_zones("north", "south")
+    study = tiny.write_study(folder, zones={"halves": {"path": "zones.gpkg", "column": "name"}})
+    monkeypatch.setattr(ParcelInputs, "fingerprints", {})  # as if nobody had thought of this file
+    first = study.run(progress=False)
+    with monkeypatch.context() as without_stages:
+        without_stages.delattr("ogfcloud.study.run_pipeline")
+        assert study.run(progress=False).id == first.id
+    write_zones("upper", "lower")
+    assert {"upper", "lower"} <= set(study.run(progress=False).table("zones")["zone"])
 
 
 def test_a_new_buffer_costs_only_its_refits_and_leaves_the_old_result(folder, plain_result):
