@@ -47,7 +47,7 @@ def test_a_late_scene_rebuilds_only_its_tiles_and_only_on_update(tmp_path, first
     assert not {"table", "validate", "model"} & tiny.computed(study).keys()
     change = tiny.read_map(result, "change")
     assert np.abs(change[:, :15]).max() > 0
-    assert np.abs(change[:, 16:]).max() == 0
+    assert np.abs(change[:, 19:]).max() == 0  # context reaches 3 cells
     assert result.table("declined").empty
     assert study.update(progress=False) is None
 

@@ -72,7 +72,7 @@ def test_a_schedule_follows_a_live_catalogue(kube, stac, minio, bucket, tmp_path
     assert tiny.computed(study)["cube"] == 1
     assert not {"table", "validate", "model"} & tiny.computed(study).keys()
     change = np.abs(tiny.read_map(late, "change"))
-    assert change[:, :15].max() > 0 == change[:, 16:].max()
+    assert change[:, :15].max() > 0 == change[:, 19:].max()  # context reaches 3 cells
     assert late.table("declined").empty
 
     publish(*scenes.add_year(tmp_path, 2021, cut=True))
