@@ -1,5 +1,6 @@
 """Read a few small windows of a layer as a run would, to learn early whether it can."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -68,12 +69,12 @@ def remote_window(found: LayerItems) -> tuple[TileItems, GeoBox] | None:
 
 def _sample(found: LayerItems, places: np.ndarray) -> tuple[np.ndarray, list[str], int]:
     """The (pixel, band) values of the first fair window, the faults, and the places tried."""
-    rows, faults, tried = np.empty(0), {}, set()
+    rows, faults, tried = np.empty(0), defaultdict[str, list[str]](list), set()
     for place, items in _attempts(found, places):
         tried.add(place)
         patch = items.read(_window(found, place, _SIDE_CELLS))
         for fault, item in sorted(patch.faults):
-            faults.setdefault(fault, []).append(item)
+            faults[fault].append(item)
         if len(pixels := np.flatnonzero(patch.valid())):
             rows = Stack([found.layout], [patch]).rows(pixels)
             odd = any(impossible(dict(zip(found.layout.bands, rows.T, strict=True))))
