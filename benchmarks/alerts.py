@@ -6,7 +6,6 @@ the same simulated cut.
 """
 
 import argparse
-import resource
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -93,7 +92,9 @@ def beside_nrt(side: int) -> None:
 def _watch(folder: Path) -> tuple[float, float]:
     start = time.process_time()
     Study.from_file(folder).watch(workers=2, progress=False)
-    return time.process_time() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    # `getrusage` would give the peak of the process that started this one.
+    peak_kb = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
+    return time.process_time() - start, int(peak_kb) / 1024
 
 
 def by_area(side: int) -> None:

@@ -7,7 +7,7 @@ from numba import njit
 
 from ogfcloud.alerts.baseline import HAZE_RISE, week_bit
 from ogfcloud.alerts.peers import SMALLEST_FALL, departure
-from ogfcloud.alerts.spectra import BLUE, FRINGE, RED, haze
+from ogfcloud.alerts.spectra import BLUE, FRINGE, MISSING, NIR, RED, SWIR, haze
 
 STATE = ("last_standing", "first_seen", "confirmed")
 """The planes of the state. Each holds days since 1970, or NaN."""
@@ -99,21 +99,24 @@ def _judge(
 ) -> None:
     for y in range(len(rows)):
         for x in range(len(columns)):
-            usual = baseline[y, x]
+            if scene[SWIR, y, x] == MISSING:
+                continue
+            usual, blue, red = baseline[y, x], scene[BLUE, y, x], scene[RED, y, x]
             shift, scatter = peers[0, rows[y], columns[x]], peers[1, rows[y], columns[x]]
-            own = departure(usual, scene, y, x, week)
+            own = departure(usual, blue, red, scene[NIR, y, x], scene[SWIR, y, x], week)
             if np.isnan(own + shift) or not np.isnan(state[CONFIRMED, y, x]):
                 continue
             fall = min(max(shift, _LOWEST_SHIFT), _HIGHEST_SHIFT) - own
             limit = max(SMALLEST_FALL, _SIGMAS * max(scatter, usual["noise"]))
-            midseason, alone = usual["midseason"] & week != 0, shift < _LOWEST_SHIFT
-            veil = haze(scene[BLUE, y, x], scene[RED, y, x]) - usual["haze"]
-            doubtful = scene[FRINGE, y, x] != 0 or veil > HAZE_RISE / 2 or not midseason
             if fall < limit / 2:
                 state[LAST_STANDING, y, x], state[FIRST_SEEN, y, x] = today, np.nan
-            elif fall < limit + SMALLEST_FALL * doubtful or (alone and not midseason):
                 continue
-            elif np.isnan(state[FIRST_SEEN, y, x]):
+            midseason, alone = usual["midseason"] & week != 0, shift < _LOWEST_SHIFT
+            veil = haze(blue, red) - usual["haze"]
+            doubtful = scene[FRINGE, y, x] != 0 or veil > HAZE_RISE / 2 or not midseason
+            if fall < limit + SMALLEST_FALL * doubtful or (alone and not midseason):
+                continue
+            if np.isnan(state[FIRST_SEEN, y, x]):
                 state[FIRST_SEEN, y, x] = today
             elif midseason and today - state[FIRST_SEEN, y, x] >= _ALONE_DAYS * alone:
                 state[CONFIRMED, y, x] = today

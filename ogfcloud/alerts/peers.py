@@ -87,11 +87,10 @@ class Blocks:
 
 
 @njit(inline="always")
-def departure(usual: np.void, scene: np.ndarray, y: int, x: int, week: np.uint64) -> float:
+def departure(usual: np.void, blue: int, red: int, nir: int, swir: int, week: np.uint64) -> float:
     """A pixel's NDMI less its baseline, or NaN if this view of it cannot be judged."""
-    in_season = usual["season"] & week != 0
-    if in_season & is_clear(usual, scene[BLUE, y, x], scene[RED, y, x], scene[SWIR, y, x]):
-        return contrast(scene[NIR, y, x], scene[SWIR, y, x]) - usual["moisture"]
+    if (usual["season"] & week != 0) & is_clear(usual, blue, red, swir):
+        return contrast(nir, swir) - usual["moisture"]
     return np.float32(np.nan)
 
 
@@ -108,7 +107,8 @@ def _count(
 ) -> None:
     for y in range(first[0], len(rows), step):
         for x in range(first[1], len(columns), step):
-            value = departure(baseline[y, x], scene, y, x, week)
+            blue, red = scene[BLUE, y, x], scene[RED, y, x]
+            value = departure(baseline[y, x], blue, red, scene[NIR, y, x], scene[SWIR, y, x], week)
             if not np.isnan(value):
                 place = round((value - _DEPARTURES[0]) / _STEP)
                 counts[rows[y], columns[x], min(max(place, 0), len(_DEPARTURES) - 1)] += 1

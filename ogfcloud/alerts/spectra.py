@@ -43,7 +43,8 @@ def _encode(reflectance: np.ndarray, inside: np.ndarray, scene: np.ndarray) -> N
     seen = scene[FRINGE]
     for at in range(len(inside)):
         seen[at] = inside[at]
-    for values in reflectance:
+    for band in range(FRINGE):
+        values = reflectance[band]
         for at in range(len(inside)):
             seen[at] &= values[at] == values[at]
     for band in range(FRINGE):
@@ -55,14 +56,16 @@ def _encode(reflectance: np.ndarray, inside: np.ndarray, scene: np.ndarray) -> N
 
 
 def _spread(mask: np.ndarray, reach: int) -> np.ndarray:
-    """Widen a mask by some pixels each way, in place. Doubling steps are far faster than SciPy."""
-    for rows in (mask, mask.T):
-        done = 0
-        while step := min(done + 1, reach - done):
-            rows[step:] |= rows[:-step]
-            rows[:-step] |= rows[step:]
-            done += step
-    return mask
+    """Widen a mask by some pixels each way. Windows that double are far faster than SciPy's."""
+    (height, width), side = mask.shape, 2 * reach + 1
+    padded = np.zeros((height + side, width + side), bool)
+    padded[reach : reach + height, reach : reach + width] = mask
+    flat, row = padded.ravel(), padded.shape[1]
+    for stride in (1, row):
+        covered = 1
+        while step := min(covered, side - covered):
+            flat, covered = flat[: -step * stride] | flat[step * stride :], covered + step
+    return flat[: height * row].reshape(height, row)[:, :width]
 
 
 @njit(inline="always")
