@@ -99,7 +99,7 @@ def _watch(folder: Path) -> tuple[float, float]:
 
 def by_area(side: int) -> None:
     print(f"Whole runs on two threads, in tiles of {side} pixels, with six simulated scenes")
-    for tiles in (2, 20):
+    for tiles in (4, 40):
         with tempfile.TemporaryDirectory() as name:
             folder, size = Path(name), {"shape": (2 * side, tiles // 2 * side), "step": 10}
             forest.add_scenes(folder, forest.BASELINE, **size)
@@ -158,4 +158,4 @@ if __name__ == "__main__":
                 beside_nrt(512)
         else:
             print("nrt is not installed, so it is left out. `pip install nrt` adds it.")
-        by_area(256 if options.quick else 512)
+        by_area(128 if options.quick else 512)

@@ -16,12 +16,12 @@ ROWS, COLUMNS, SIDE = 8, 12, 8  # parcels down and across, and pixels along a pa
 PARCEL_HA = 9.0  # 6 x 6 pixels
 
 
-def write_raster(path, values, *, nodata=None, step=STEP, west=WEST, north=NORTH):
+def write_raster(path, values, *, nodata=None, step=STEP, west=WEST, north=NORTH, **layout):
     values = values.reshape(-1, *values.shape[-2:])
     count, height, width = values.shape
     transform = Affine(step, 0, west, 0, -step, north)
     with rasterio.open(
-        path, "w", "GTiff", width, height, count, CRS, transform, values.dtype, nodata
+        path, "w", "GTiff", width, height, count, CRS, transform, values.dtype, nodata, **layout
     ) as raster:
         raster.write(values)
 

@@ -53,7 +53,7 @@ def write_scene(folder, day, *, step=tiny.STEP, **options):
     planes = dict(zip(BANDS, values, strict=True), scl=np.full(values.shape[1:], 4, "uint8"))
     (folder / day).mkdir(parents=True, exist_ok=True)
     for name, plane in planes.items():
-        tiny.write_raster(folder / day / f"{name}.tif", plane, nodata=0, step=step)
+        tiny.write_raster(folder / day / f"{name}.tif", plane, nodata=0, step=step, tiled=True)
     bounds = transform_bounds(tiny.CRS, 4326, *outline(values.shape[1:], step).bounds)
     return {
         "type": "Feature",
