@@ -26,6 +26,7 @@ from ogfcloud.parcels.load import Parcels, load_parcels, load_plots
 from ogfcloud.parcels.settings import ZoneFile
 from ogfcloud.parcels.zones import read_zones, zones_of_parcels
 from ogfcloud.result import Result
+from ogfcloud.sources.base import Source
 from ogfcloud.sources.raster import Raster
 
 AOA_OWN_GRID_PIXELS = 2_000_000
@@ -197,7 +198,9 @@ class Inputs(ABC):
 
     def _own_origin(self, grid: Grid) -> tuple[float, float]:
         """That of the first predictor whose pixels could be the cells, which spares it a blur."""
-        own = (self.items(layer, grid).pixels for layer in self.config.predictors)
+        layers = self.config.layers  # one that has no such pixels is not searched for them
+        named = [n for n in self.config.predictors if type(layers[n]).pixels is not Source.pixels]
+        own = (self.items(layer, grid).pixels for layer in named)
         return next(filter(None, map(grid.origin_of, filter(None, own))), grid.origin_m)
 
 

@@ -47,7 +47,8 @@ def assert_same(one, other):
 @pytest.fixture(scope="module")
 def at_once(tmp_path_factory):
     add(folder := tmp_path_factory.mktemp("watch"), *BASELINE, *SCENES)
-    return write_study(folder, tile_size=64).watch(progress=False)
+    plain = {"source": "sentinel2", "catalog": "items.json"}  # of whose bands the scenes lack two
+    return write_study(folder, tile_size=64, layers={"s2": plain}).watch(progress=False)
 
 
 @pytest.fixture(scope="module")
