@@ -32,7 +32,7 @@ from ogfcloud.cube.layer import Layer
 from ogfcloud.engine.store import Store
 from ogfcloud.features.embeddings import to_values
 from ogfcloud.grid import Grid
-from ogfcloud.io.items import area_in_degrees
+from ogfcloud.io.footprints import area_in_degrees
 from ogfcloud.io.remote import map_requests
 from ogfcloud.sources.alphaearth import AlphaEarth, block_of
 from ogfcloud.sources.base import Patch

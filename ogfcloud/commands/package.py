@@ -17,8 +17,8 @@ from ogfcloud.cube.items import copy_to_store
 from ogfcloud.engine.keys import digest
 from ogfcloud.engine.store import Store
 from ogfcloud.errors import InputError
+from ogfcloud.io.assets import EXTRA_FILES
 from ogfcloud.io.files import is_array_file, is_local, with_sidecars
-from ogfcloud.io.items import EXTRA_FILES
 from ogfcloud.models.classifier import Recipe
 
 MOST_BYTES = 10e9

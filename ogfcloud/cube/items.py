@@ -20,8 +20,8 @@ from ogfcloud.engine.keys import digest
 from ogfcloud.engine.store import Store
 from ogfcloud.errors import ReadError, redact, some
 from ogfcloud.grid import Grid, Tile
+from ogfcloud.io.assets import EXTRA_FILES
 from ogfcloud.io.files import file_name, fingerprint, is_local, with_sidecars
-from ogfcloud.io.items import EXTRA_FILES
 from ogfcloud.io.remote import MissingFileError, map_requests
 from ogfcloud.sources.base import EXCERPT, NOTES, Layout, Patch, Source
 

@@ -43,7 +43,7 @@ _GDAL_CACHE_BYTES = 64 * 2**20
 
 
 @dataclass(frozen=True)
-class View:
+class Sight:
     """A tile's pixel centres, and what stands at each."""
 
     tile: Tile
@@ -61,7 +61,7 @@ class Imagery:
 
     landscape: Landscape
 
-    def view(self, tile: Tile) -> View:
+    def view(self, tile: Tile) -> Sight:
         """Find a tile's stands. The margin beyond the outline is pasture."""
         grid, stands = self.landscape.grid, self.landscape.stands
         geobox = grid.tile_geobox(tile)
@@ -74,18 +74,18 @@ class Imagery:
         canopy = self.landscape.surface("canopy", x, y, _CANOPY_PIXELS * grid.resolution_m)
         # Gaps are fewer and deeper than crowns are high.
         relief = stands.roughness.to_numpy()[stand] * (canopy - 0.25 * (canopy**2 - 1))
-        return View(tile, x, y, stand, relief.astype(np.float32))
+        return Sight(tile, x, y, stand, relief.astype(np.float32))
 
-    def elevation(self, view: View) -> np.ndarray:
+    def elevation(self, view: Sight) -> np.ndarray:
         """Metres above the sea."""
         return self.landscape.elevation_m(view.x, view.y)[None].astype(np.float32)
 
-    def cloud(self, view: View, day: date) -> np.ndarray:
+    def cloud(self, view: Sight, day: date) -> np.ndarray:
         """1 under cloud, else 0."""
         cover = self.landscape.surface(f"cloud {day}", view.x, view.y, 7000)
         return (cover > _CLOUD_LEVEL)[None].astype(np.uint8)
 
-    def reflectance(self, view: View, day: date, band: str) -> np.ndarray:
+    def reflectance(self, view: Sight, day: date, band: str) -> np.ndarray:
         """One band of a scene, clouds included."""
         k = SCENE_BANDS.index(band)
         ground = self._stand_reflectance[view.stand, k] + _REFLECTANCE[1, k] * view.relief
@@ -93,7 +93,7 @@ class Imagery:
         seen = np.where(self.cloud(view, day), _CLOUD_REFLECTANCE, ground)
         return np.rint(seen / REFLECTANCE_SCALE).astype(np.uint16)
 
-    def embedding(self, view: View) -> np.ndarray:
+    def embedding(self, view: Sight) -> np.ndarray:
         """Codes that are mostly shared by the pixels of a stand."""
         factors = 0.5 * self._noise(view, "embedding", self.landscape.n_bands)
         factors += self._stand_factors.T[:, view.stand]
@@ -101,11 +101,11 @@ class Imagery:
         codes = np.tensordot(self._loadings, factors, 1)
         return np.rint(codes).clip(-127, 127).astype(np.int8)
 
-    def forest(self, view: View) -> np.ndarray:
+    def forest(self, view: Sight) -> np.ndarray:
         """1 in parcels, else 0."""
         return self.landscape.stands.forest.to_numpy(np.uint8)[view.stand][None]
 
-    def disturbance(self, view: View) -> np.ndarray:
+    def disturbance(self, view: Sight) -> np.ndarray:
         """A band a year, which is 1 in patches of the stands that were felled in that year."""
         stands = self.landscape.stands
         felled = np.where(stands.forest, YEAR - stands.age, 0)[view.stand]
@@ -113,13 +113,13 @@ class Imagery:
         years = np.arange(FIRST_DISTURBANCE_YEAR, YEAR + 1)[:, None, None]
         return ((felled == years) & patches).astype(np.uint8)
 
-    def existing_map(self, view: View) -> np.ndarray:
+    def existing_map(self, view: Sight) -> np.ndarray:
         """Somebody else's probability of old-growth, whose errors come in patches."""
         old = self.landscape.stands.old.to_numpy()[view.stand]
         error = self.landscape.surface("map error", view.x, view.y, 2000)
         return expit(1.4 * old + error - 1.8)[None].astype(np.float32)
 
-    def _noise(self, view: View, name: str, bands: int) -> np.ndarray:
+    def _noise(self, view: Sight, name: str, bands: int) -> np.ndarray:
         """Noise of variance 1 that neighbouring pixels partly share."""
         rng = self.landscape.stream(name, *view.tile)
         white = rng.standard_normal((bands, *view.stand.shape), np.float32)
@@ -165,7 +165,7 @@ class _Raster:
     """A file, and how to draw a tile of it."""
 
     name: str
-    draw: Callable[[View], np.ndarray]
+    draw: Callable[[Sight], np.ndarray]
     scale: float = 1
     collection: str = ""
     """Blank for a file that is not in the catalogue."""

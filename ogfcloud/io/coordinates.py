@@ -13,7 +13,7 @@ from ogfcloud.errors import InputError, some
 from ogfcloud.io.crs import DEGREES
 from ogfcloud.io.files import file_name, is_local
 from ogfcloud.io.names import NOTHING, find_column, plain_text
-from ogfcloud.io.sheets import SPREADSHEETS, Header, read_sheet
+from ogfcloud.io.sheets import SPREADSHEETS, HeaderRule, read_sheet
 
 _TABLES = (".csv", ".tsv", ".txt", *SPREADSHEETS)
 
@@ -69,7 +69,9 @@ def read_places(
     """
     if bool(x) != bool(y):
         raise InputError(f"{location}: name both `x` and `y`, or neither.")
-    header = Header(lambda cells: bool(_choices(cells)), "columns of coordinates", _ask_for_columns)
+    header = HeaderRule(
+        lambda cells: bool(_choices(cells)), "columns of coordinates", _ask_for_columns
+    )
     table = read_sheet(location, x or header, sheet=sheet, encoding=encoding)
     table = table[~table.iloc[:, 0].map(plain_text).str.rstrip(":").isin(_TOTALS)]
     if table.empty:

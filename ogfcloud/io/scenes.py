@@ -1,8 +1,9 @@
-"""Read one scene of a catalogue: load it on its own pixels, mask it, and only then resample it."""
+"""Read the scenes of a catalogue: load each on its own pixels, mask it, and then resample it."""
 
 import math
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, nullcontext
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from datetime import date, time, timedelta
 from itertools import groupby
@@ -14,8 +15,10 @@ import pystac
 from cachetools import LRUCache, cached
 from odc.geo.geobox import GeoBox
 
+from ogfcloud.errors import ReadError
+from ogfcloud.io.assets import map_assets
 from ogfcloud.io.files import is_local
-from ogfcloud.io.items import UNDATED, map_assets
+from ogfcloud.io.items import UNDATED
 from ogfcloud.io.positions import Positions, locate, pixel_size_m
 from ogfcloud.io.rasters import Band, RasterFile, refuse_zero_block
 from ogfcloud.io.stac import period
@@ -26,6 +29,9 @@ PLANES = "ogfcloud:planes"
 
 MASK = "ogfcloud:mask"
 """Item property: the asset and the band number of the mask, if there is one."""
+
+OVERPASS = "ogfcloud:overpass"
+"""Item property that keeps apart the observations of one day, for a sensor that has several."""
 
 _POSITION_BYTES = 2**28  # enough for two UTM zones, with two sizes of pixel and a mask in each
 _PROJECTION = "https://stac-extensions.github.io/projection/v2.0.0/schema.json"
@@ -129,6 +135,37 @@ class SceneReader:
         around = window.pad(math.ceil(2 * pixel_size_m(clear.geobox) / window.transform.a) + 1)
         near = parts(clear.geobox, around, "nearest", 4, self.locator)
         return any(clear.read(*part.source).any() for part in near)
+
+
+def overpasses(items: Sequence[pystac.Item]) -> tuple[list[date], list[list[pystac.Item]]]:
+    """The day of each observation, in order, and the items that make it up."""
+    groups = defaultdict(list)
+    for item in items:
+        groups[solar_day(item), item.properties.get(OVERPASS, "")].append(item)
+    order = sorted(groups)
+    return [day for day, _ in order], [groups[key] for key in order]
+
+
+def observe(reader: SceneReader, items: Sequence[pystac.Item], window: GeoBox) -> np.ndarray:
+    """Merge the items of one overpass to (input, y, x). The first with every band wins a pixel."""
+    with excludable(items[0].id):
+        merged = reader.read(items[0], window)
+    for item in items[1:]:
+        if not (gaps := np.isnan(merged).sum(axis=0)).any():
+            break
+        with excludable(item.id):
+            other = reader.read(item, window)
+        np.copyto(merged, other, where=np.isnan(other).sum(axis=0) < gaps)
+    return merged
+
+
+@contextmanager
+def excludable(scene: str) -> Iterator[None]:
+    """Tell how to go on without a scene that cannot be read. That is never done unasked."""
+    try:
+        yield
+    except ReadError as error:
+        raise type(error)(f"{error} To do without this scene, add {scene} to `exclude`.") from None
 
 
 def load(assets: Sequence[Bands], pixels: GeoBox) -> list[np.ndarray]:

@@ -34,7 +34,7 @@ def polygons_only(shapes: np.ndarray) -> np.ndarray:
     return shapes
 
 
-def reproject(shapes: gpd.GeoSeries, crs: str, location: str) -> np.ndarray:
+def shapes_in(shapes: gpd.GeoSeries, crs: str, location: str) -> np.ndarray:
     """The shapes of a file as valid, two-dimensional shapes in `crs`."""
     flat, source = shapely.force_2d(shapes.to_numpy()), shapes.crs
     points = shapely.get_coordinates(flat)

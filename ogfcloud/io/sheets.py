@@ -28,7 +28,7 @@ Rows = Iterator[tuple[int, list[str]]]
 
 
 @dataclass(frozen=True)
-class Header:
+class HeaderRule:
     """How a table's header is told from the other rows."""
 
     matches: Callable[[list[str]], bool]
@@ -38,7 +38,7 @@ class Header:
     """What to tell the user if no row matches, given the fullest one."""
 
     @classmethod
-    def naming(cls, column: str) -> "Header":
+    def naming(cls, column: str) -> "HeaderRule":
         """The header is the first row that names a column."""
         wanted = plain_text(column)
         return cls(
@@ -57,7 +57,7 @@ class _Table:
 
 
 def read_sheet(
-    location: str, key: str | Header, *, sheet: str | None = None, encoding: str | None = None
+    location: str, key: str | HeaderRule, *, sheet: str | None = None, encoding: str | None = None
 ) -> pd.DataFrame:
     """Read a table from a CSV file or a spreadsheet.
 
@@ -82,7 +82,7 @@ def read_sheet(
         Trimmed text, with "" for blanks, indexed by the row's number in the file.
     """
     location = str(location)
-    key = Header.naming(key) if isinstance(key, str) else key
+    key = HeaderRule.naming(key) if isinstance(key, str) else key
     require_readable_scheme(location)
     try:
         filesystem, path = fsspec.url_to_fs(location)
@@ -104,7 +104,7 @@ def read_sheet(
         ) from None
 
 
-def _from_workbook(content: bytes, location: str, key: Header, sheet: str | None) -> _Table:
+def _from_workbook(content: bytes, location: str, key: HeaderRule, sheet: str | None) -> _Table:
     workbook = CalamineWorkbook.from_filelike(BytesIO(content))
     names = workbook.sheet_names
     if sheet is not None:
@@ -138,7 +138,7 @@ def _cell_text(cell: object) -> str:
     return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip()
 
 
-def _from_text(text: str, location: str, key: Header) -> _Table:
+def _from_text(text: str, location: str, key: HeaderRule) -> _Table:
     readings = {mark: _text_rows(text[:_HEADER_WITHIN], mark) for mark in _DELIMITERS}
     tables = _find_headers(readings, location, key)
     delimiter = max(tables, key=lambda mark: len(tables[mark].header))
@@ -155,7 +155,7 @@ def _text_rows(text: str, delimiter: str) -> Rows:
         yield number, [cell.strip() for cell in row]
 
 
-def _find_headers(readings: dict[str, Rows], location: str, key: Header) -> dict[str, _Table]:
+def _find_headers(readings: dict[str, Rows], location: str, key: HeaderRule) -> dict[str, _Table]:
     """Of several sheets, or ways to split one text, keep those that have the header."""
     tables = {}
     widest: list[str] = []

@@ -18,7 +18,7 @@ from ogfcloud.errors import InputError, NoImageryError, ReadError, some, suggest
 from ogfcloud.grid import Grid
 from ogfcloud.io.array_files import scene_items
 from ogfcloud.io.files import is_array_file, is_local, normalise
-from ogfcloud.io.items import area_in_degrees, footprint, meets
+from ogfcloud.io.footprints import area_in_degrees, footprint, meets
 from ogfcloud.io.rasters import Band
 from ogfcloud.io.remote import WEB, http_status, may_pass, read_bytes, retrying
 

@@ -21,7 +21,7 @@ from ogfcloud.io import losses
 from ogfcloud.io.coordinates import is_table, read_places
 from ogfcloud.io.crs import DEGREES, Bounds
 from ogfcloud.io.datasets import Dataset, find_dataset
-from ogfcloud.io.shapes import box_in, check_axis_order, polygons_only, reproject
+from ogfcloud.io.shapes import box_in, check_axis_order, polygons_only, shapes_in
 
 ANY_TEXT = "iso8859-1"
 """An encoding in which all bytes are text, for a file whose columns are of no interest."""
@@ -144,7 +144,7 @@ def explained(location: str) -> Iterator[None]:
 def to_clean_shapes(frame: gpd.GeoDataFrame, location: str, crs: str) -> gpd.GeoDataFrame:
     """A file's rows with valid, two-dimensional shapes in `crs`."""
     attributes = pd.DataFrame(frame.drop(columns=frame.geometry.name)).reset_index(drop=True)
-    return gpd.GeoDataFrame(attributes, geometry=reproject(frame.geometry, crs, location), crs=crs)
+    return gpd.GeoDataFrame(attributes, geometry=shapes_in(frame.geometry, crs, location), crs=crs)
 
 
 def read_dataset(

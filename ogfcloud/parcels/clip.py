@@ -17,7 +17,7 @@ from rasterio.windows import Window, subdivide
 from ogfcloud.config.files import VectorFile
 from ogfcloud.errors import InputError, ReadError, some
 from ogfcloud.io.files import is_local
-from ogfcloud.io.shapes import reproject
+from ogfcloud.io.shapes import shapes_in
 from ogfcloud.parcels.overlaps import subtract
 from ogfcloud.parcels.settings import ClipSettings, DisturbanceSettings
 
@@ -77,7 +77,7 @@ def disturbed_ground(
                 for window in _windows(raster, gpd.GeoSeries(near, crs=crs), location)
                 for outline in _outlines(raster, window, bands, settings)
             ]
-            return reproject(gpd.GeoSeries(outlines, crs=raster.crs), crs, location)
+            return shapes_in(gpd.GeoSeries(outlines, crs=raster.crs), crs, location)
     except (OSError, RasterioError) as error:
         raise ReadError(
             f"Cannot read {location}: {error.__cause__ or error}. Check the path, and that the "
@@ -98,7 +98,7 @@ def _bands(raster: DatasetReader, settings: DisturbanceSettings, year: int | Non
 
 def _windows(raster: DatasetReader, near: gpd.GeoSeries, location: str) -> list[Window]:
     """The windows of a raster that hold any of the polygons, each of which must reach it."""
-    shapes = reproject(near[~near.is_empty], raster.crs.to_wkt(), location)
+    shapes = shapes_in(near[~near.is_empty], raster.crs.to_wkt(), location)
     cells = gpd.GeoSeries(shapes).affine_transform((~raster.transform).to_shapely())
     if outside := (~cells.intersects(shapely.box(0, 0, raster.width, raster.height))).sum():
         raise InputError(

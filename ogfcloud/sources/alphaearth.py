@@ -20,9 +20,11 @@ from ogfcloud.config.base import Location
 from ogfcloud.errors import InputError, NoImageryError, some
 from ogfcloud.features.embeddings import to_values
 from ogfcloud.grid import Grid
+from ogfcloud.io.assets import DATA, inspect
 from ogfcloud.io.datasets import on_disk
 from ogfcloud.io.files import is_local
-from ogfcloud.io.items import DATA, EDGE_M, annual_item, area_in_degrees, data_assets, inspect
+from ogfcloud.io.footprints import EDGE_M, area_in_degrees
+from ogfcloud.io.items import annual_item, data_assets
 from ogfcloud.io.remote import map_requests, version
 from ogfcloud.io.scratch import ScratchFile
 from ogfcloud.io.tiff import TiledFile

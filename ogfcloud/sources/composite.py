@@ -1,30 +1,28 @@
 """The base of every source that reduces a catalogue's scenes over time."""
 
 from abc import abstractmethod
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import replace
 from datetime import date
 from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
-import pandas as pd
 import pystac
 from odc.geo.geobox import GeoBox
 from pydantic import Field
 
 from ogfcloud.config.base import Location, Settings, Several
-from ogfcloud.errors import InputError, NoImageryError, ReadError, some, suggest
+from ogfcloud.errors import InputError, NoImageryError, some, suggest
 from ogfcloud.features.series import quantiles
 from ogfcloud.grid import Grid
+from ogfcloud.io.assets import inspect, open_asset, open_files
 from ogfcloud.io.files import is_local
-from ogfcloud.io.items import BAND_NAMES, inspect, open_asset, open_files
+from ogfcloud.io.items import BAND_NAMES
 from ogfcloud.io.rasters import Band
-from ogfcloud.io.remote import sign_planetary_computer
-from ogfcloud.io.scenes import MASK, PLANES, SceneReader, solar_day
+from ogfcloud.io.scenes import MASK, PLANES, SceneReader, excludable, observe, overpasses, solar_day
 from ogfcloud.io.scratch import DayStack
 from ogfcloud.io.stac import (
     Dates,
@@ -33,7 +31,6 @@ from ogfcloud.io.stac import (
     declared_band,
     drop_unread_fields,
     find_band,
-    period,
     search_catalog,
     with_bands,
 )
@@ -46,7 +43,6 @@ from ogfcloud.sources.base import (
     Source,
     Years,
     add_note,
-    require_year,
     unless_set,
 )
 from ogfcloud.sources.season import Season, days_of, in_season
@@ -54,9 +50,6 @@ from ogfcloud.threads import cores, map_slices
 
 STACK_BYTES = 2**31
 """The most disk that all dates of a window may take. A larger one is read in strips."""
-
-OVERPASS = "ogfcloud:overpass"
-"""Item property that keeps apart the observations of one day, for a sensor that has several."""
 
 _REDUCE_BYTES = 4 * 2**20  # keeps what a reduction works out on the way in the processor's cache
 REMOTE_READERS = 4  # for each core, as they mostly wait
@@ -304,65 +297,6 @@ class Composite(Source):
         return items
 
 
-class Mission(Composite):
-    """A composite of one satellite mission, whose assets hold one band each."""
-
-    credit: ClassVar[str] = (
-        "Contains modified Copernicus Sentinel data {years} (licence: Copernicus Sentinel legal "
-        "notice, free and open)."
-    )
-
-    def sign(self, href: str) -> str:
-        return sign_planetary_computer(href)
-
-    def search(self, grid: Grid, year: int | None) -> list[pystac.Item]:
-        if self.years:
-            require_year(self.source, year, self.years)
-        items = super().search(grid, year)
-        # Some collections have holes of many months that their advertised extent does not show.
-        every = pd.date_range(*self._dates(year)).date
-        months = {f"{day:%Y-%m}" for day in every if in_season(day, self.season)}
-        if empty := sorted(months - {f"{period(item)[0]:%Y-%m}" for item in items}):
-            add_note(items, f"There is no scene in {some(empty, most=12)}.")
-        return items
-
-    def layout(self, items: Sequence[pystac.Item], grid: Grid, year: int | None) -> Layout:
-        years = ", ".join(sorted({str(period(item)[0].year) for item in items}))
-        credit = self.attribution or self.credit.format(years=years)
-        return replace(super().layout(items, grid, year), attribution=credit)
-
-
-def overpasses(items: Sequence[pystac.Item]) -> tuple[list[date], list[list[pystac.Item]]]:
-    """The day of each observation, in order, and the items that make it up."""
-    groups = defaultdict(list)
-    for item in items:
-        groups[solar_day(item), item.properties.get(OVERPASS, "")].append(item)
-    order = sorted(groups)
-    return [day for day, _ in order], [groups[key] for key in order]
-
-
-def observe(reader: SceneReader, items: Sequence[pystac.Item], window: GeoBox) -> np.ndarray:
-    """Merge the items of one overpass to (input, y, x). The first with every band wins a pixel."""
-    with excludable(items[0].id):
-        merged = reader.read(items[0], window)
-    for item in items[1:]:
-        if not (gaps := np.isnan(merged).sum(axis=0)).any():
-            break
-        with excludable(item.id):
-            other = reader.read(item, window)
-        np.copyto(merged, other, where=np.isnan(other).sum(axis=0) < gaps)
-    return merged
-
-
-@contextmanager
-def excludable(scene: str) -> Iterator[None]:
-    """Tell how to go on without a scene that cannot be read. That is never done unasked."""
-    try:
-        yield
-    except ReadError as error:
-        raise type(error)(f"{error} To do without this scene, add {scene} to `exclude`.") from None
-
-
 def leave_out_incomplete(
     items: list[pystac.Item], lacking: Callable[[pystac.Item], Sequence[str]], where: str
 ) -> list[pystac.Item]:
@@ -379,9 +313,3 @@ def leave_out_incomplete(
     if named:
         add_note(kept, f"Incomplete scenes are left out: {some(named, most=20)}.")
     return kept
-
-
-def decoded_as(asset: pystac.Asset, **decoding: float) -> pystac.Asset:
-    """A bare copy of a one-band asset that declares this nodata, scale and offset."""
-    fields = {"raster:bands": [decoding]}
-    return pystac.Asset(asset.href, media_type=asset.media_type, extra_fields=fields)

@@ -18,7 +18,9 @@ from ogfcloud.errors import InputError, some
 from ogfcloud.features.resample import sum_by_class
 from ogfcloud.features.windows import MovingWindow
 from ogfcloud.grid import Grid
-from ogfcloud.io.items import area_in_degrees, file_items, meets, open_files, refuse_idle_files
+from ogfcloud.io.assets import open_files
+from ogfcloud.io.footprints import area_in_degrees, meets
+from ogfcloud.io.items import file_items, refuse_idle_files
 from ogfcloud.io.positions import Positions
 from ogfcloud.io.rasters import Band
 from ogfcloud.io.warp import Image, parts, warp_mosaic
@@ -95,7 +97,7 @@ def seek(key: str, codes: Sequence[int], rasters: tuple[int, ...]) -> list[Sough
 
 MAX_TILE_BYTES = 2**30
 
-Kilometres = Annotated[float, Field(gt=0, le=50)]
+ReachKm = Annotated[float, Field(gt=0, le=50)]
 
 _IS_SECOND, _LATTICE = "ogfcloud:is_second", "ogfcloud:lattice"
 _ENDLESS = 2**25  # pixels, which reach farther than any grid
@@ -169,7 +171,7 @@ class FineSource(Source):
     """A file of one band, or a list of them. Where they overlap, the first valid value wins."""
     nodata: Nodata = None
     """Stored values that mean missing, besides the file's own. Default: the usual fills."""
-    windows_km: Several[Kilometres] = ()
+    windows_km: Several[ReachKm] = ()
     """Widths of square moving windows, which hold the cells whose centres they cover."""
     attribution: str = ""
     """The credit and licence that results must carry."""

@@ -18,7 +18,7 @@ from ogfcloud.sources.fine import (
     Block,
     Codes,
     FineSource,
-    Kilometres,
+    ReachKm,
     Reading,
     Sought,
     cells_within,
@@ -42,7 +42,7 @@ class LandCover(FineSource):
     """For each name, the codes among which it gives Shannon's index, as `shannon_NAME`."""
     distances: dict[str, Codes] = Field(default={}, max_length=8)
     """For each name, the codes to which it gives the cell's mean distance, as `dist_NAME_m`."""
-    max_distance_km: Kilometres = 5
+    max_distance_km: ReachKm = 5
     """The distance of ground that has no such code any nearer."""
     merge: Several[Location] = ()
     """A second map, such as forest gain beside loss. A pixel counts if either map has the code."""

@@ -16,16 +16,10 @@ from ogfcloud.config.base import Location, Several
 from ogfcloud.errors import InputError, NoImageryError, ReadError, some
 from ogfcloud.features.series import MEASURES, ndvi, season_measures
 from ogfcloud.grid import Grid
+from ogfcloud.io.assets import inspect, open_files
 from ogfcloud.io.files import is_local
-from ogfcloud.io.items import (
-    annual_item,
-    area_in_degrees,
-    data_assets,
-    footprint,
-    inspect,
-    meets,
-    open_files,
-)
+from ogfcloud.io.footprints import area_in_degrees, footprint, meets
+from ogfcloud.io.items import annual_item, data_assets
 from ogfcloud.io.rasters import Band, RasterFile
 from ogfcloud.io.remote import file_system
 from ogfcloud.io.stac import period

@@ -15,14 +15,13 @@ from pydantic import Field, model_validator
 from ogfcloud.config.base import Location, Several
 from ogfcloud.errors import InputError, some, suggest
 from ogfcloud.grid import Grid
+from ogfcloud.io.assets import DATA, open_files
 from ogfcloud.io.files import file_name
 from ogfcloud.io.items import (
     BAND_NAMES,
     CLASS_BANDS,
-    DATA,
     extent_of,
     file_items,
-    open_files,
     refuse_idle_files,
     unique_names,
 )

@@ -23,7 +23,8 @@ from ogfcloud.features.reach import BARE_RADIUS_M, Reach
 from ogfcloud.grid import Grid, touched_cells
 from ogfcloud.io.crs import DEGREES, Bounds
 from ogfcloud.io.files import file_name, fingerprint, is_local
-from ogfcloud.io.items import BAND_NAMES, UNDATED, reproject
+from ogfcloud.io.footprints import reproject
+from ogfcloud.io.items import BAND_NAMES, UNDATED
 from ogfcloud.io.lines import add_lines, line_batches, local_excerpt, read_lines
 from ogfcloud.io.remote import MissingFileError, attempt, file_system, read_bytes
 from ogfcloud.sources.base import EXCERPT, Layout, Patch, Source, add_note

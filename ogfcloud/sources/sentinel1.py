@@ -10,9 +10,10 @@ import pystac
 from ogfcloud.config.base import Location
 from ogfcloud.errors import InputError, NoImageryError, some
 from ogfcloud.features.series import quantiles
+from ogfcloud.io.scenes import OVERPASS
 from ogfcloud.io.stac import PLANETARY_COMPUTER
 from ogfcloud.sources.base import Layout, add_note
-from ogfcloud.sources.composite import OVERPASS, Mission, decoded_as
+from ogfcloud.sources.mission import Mission, decoded_as
 
 _POLARISATIONS = ("vv", "vh")
 

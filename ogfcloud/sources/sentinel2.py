@@ -17,7 +17,8 @@ from ogfcloud.features.series import ndvi, quantiles
 from ogfcloud.grid import Grid
 from ogfcloud.io.stac import EARTH_SEARCH, declared_band
 from ogfcloud.sources.base import Layout, add_note
-from ogfcloud.sources.composite import Mask, Mission, decoded_as
+from ogfcloud.sources.composite import Mask
+from ogfcloud.sources.mission import Mission, decoded_as
 
 BANDS = {
     "coastal": "B01",

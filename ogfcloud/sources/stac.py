@@ -15,12 +15,13 @@ from pydantic import Field, model_validator
 from ogfcloud.config.base import Location, Several
 from ogfcloud.errors import InputError, some
 from ogfcloud.grid import Grid
+from ogfcloud.io.assets import inspect
 from ogfcloud.io.files import is_array_file
-from ogfcloud.io.items import BAND_NAMES, CLASS_BANDS, inspect, unique_names
+from ogfcloud.io.items import BAND_NAMES, CLASS_BANDS, unique_names
 from ogfcloud.io.positions import pixel_size_m
 from ogfcloud.io.rasters import Band, RasterFile, refuse_zero_block
 from ogfcloud.io.remote import public_url, sign_planetary_computer
-from ogfcloud.io.scenes import PLANES, SceneReader, solar_day
+from ogfcloud.io.scenes import PLANES, SceneReader, excludable, solar_day
 from ogfcloud.io.stac import EARTH_SEARCH, PLANETARY_COMPUTER, band_fields, find_band
 from ogfcloud.io.warp import COARSER, Image, warp
 from ogfcloud.sources.base import (
@@ -33,7 +34,7 @@ from ogfcloud.sources.base import (
     overrule,
     unless_set,
 )
-from ogfcloud.sources.composite import Composite, Mask, excludable, leave_out_incomplete
+from ogfcloud.sources.composite import Composite, Mask, leave_out_incomplete
 
 Files = dict[pystac.Asset, RasterFile]
 

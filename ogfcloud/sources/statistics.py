@@ -13,7 +13,7 @@ from ogfcloud.sources.fine import (
     MAX_CODE,
     Codes,
     FineSource,
-    Kilometres,
+    ReachKm,
     Reading,
     Sought,
     check_window,
@@ -29,7 +29,7 @@ class ForestTypes(Settings):
     """A map of class codes, or a list of files."""
     codes: Codes
     """The code of each type. A cell that has none of them is missing."""
-    window_km: Kilometres = 10.1
+    window_km: ReachKm = 10.1
     """The width of the square in which each type's mean is taken."""
 
 

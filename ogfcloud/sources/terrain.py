@@ -16,14 +16,9 @@ from ogfcloud.config.base import Location, Several
 from ogfcloud.errors import InputError, some
 from ogfcloud.features.terrain import heat_load_index, slope_and_aspect
 from ogfcloud.grid import Grid
-from ogfcloud.io.items import (
-    DATA,
-    area_in_degrees,
-    file_items,
-    inspect,
-    open_files,
-    refuse_idle_files,
-)
+from ogfcloud.io.assets import DATA, inspect, open_files
+from ogfcloud.io.footprints import area_in_degrees
+from ogfcloud.io.items import file_items, refuse_idle_files
 from ogfcloud.io.positions import in_degrees, pixel_size_m
 from ogfcloud.io.rasters import Band, RasterFile
 from ogfcloud.io.remote import public_url, sign_planetary_computer

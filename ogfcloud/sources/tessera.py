@@ -19,7 +19,8 @@ from ogfcloud.errors import InputError, NoImageryError, ReadError, some
 from ogfcloud.grid import Grid
 from ogfcloud.io.arrays import open_npy, open_zarr
 from ogfcloud.io.files import file_name
-from ogfcloud.io.items import EDGE_M, annual_item, area_in_degrees, data_assets
+from ogfcloud.io.footprints import EDGE_M, area_in_degrees
+from ogfcloud.io.items import annual_item, data_assets
 from ogfcloud.io.rasters import RasterFile
 from ogfcloud.io.remote import exists, map_requests
 from ogfcloud.sources.base import Layout, add_note, require_year

@@ -19,8 +19,10 @@ from odc.geo.geobox import GeoBox
 
 from ogfcloud.errors import InputError
 from ogfcloud.io.arrays import Shard, dimensions, open_zarr, through_zarr
+from ogfcloud.io.assets import EXTRA_FILES
 from ogfcloud.io.crs import DEGREES
-from ogfcloud.io.items import EXTRA_FILES, annual_item, data_assets, reproject
+from ogfcloud.io.footprints import reproject
+from ogfcloud.io.items import annual_item, data_assets
 from ogfcloud.io.remote import MissingFileError, exists, map_requests
 from ogfcloud.io.stac import period
 from ogfcloud.io.warp import Image, Window, covering_blocks, spans, warp

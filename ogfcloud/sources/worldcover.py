@@ -16,15 +16,9 @@ from pyogrio.errors import DataSourceError
 from ogfcloud.config.base import Location
 from ogfcloud.errors import InputError, ReadError, some
 from ogfcloud.grid import Grid
-from ogfcloud.io.items import (
-    EDGE_M,
-    annual_item,
-    area_in_degrees,
-    footprint,
-    inspect,
-    meets,
-    open_files,
-)
+from ogfcloud.io.assets import inspect, open_files
+from ogfcloud.io.footprints import EDGE_M, area_in_degrees, footprint, meets
+from ogfcloud.io.items import annual_item
 from ogfcloud.io.rasters import Band, RasterFile
 from ogfcloud.io.remote import read_bytes
 from ogfcloud.io.stac import period

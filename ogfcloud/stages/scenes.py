@@ -23,8 +23,8 @@ from ogfcloud.engine.store import Store
 from ogfcloud.engine.tasks import Task, task
 from ogfcloud.errors import InputError, under_key
 from ogfcloud.grid import Grid, Tile, touched_cells
-from ogfcloud.io.scenes import solar_day
-from ogfcloud.sources.composite import REMOTE_READERS, Composite, observe
+from ogfcloud.io.scenes import observe, solar_day
+from ogfcloud.sources.composite import REMOTE_READERS, Composite
 from ogfcloud.sources.sentinel2 import Sentinel2
 
 _DAYS_PER_TASK = 8

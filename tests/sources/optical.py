@@ -8,7 +8,7 @@ import pyproj
 import shapely
 
 from ogfcloud.grid import Grid
-from ogfcloud.io.items import reproject
+from ogfcloud.io.footprints import reproject
 from tests.sources.rasters import centres, frozen
 
 BOUNDS = (23.992, 44.994, 24.008, 45.006)

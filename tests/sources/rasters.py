@@ -12,7 +12,7 @@ from affine import Affine
 from rasterio.warp import transform_bounds
 
 from ogfcloud.grid import Grid
-from ogfcloud.io.items import meets, reproject
+from ogfcloud.io.footprints import meets, reproject
 
 CRS = "EPSG:32635"
 WEST, NORTH = 300_000, 5_050_000

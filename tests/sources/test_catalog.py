@@ -5,7 +5,7 @@ import pytest
 import shapely
 
 from ogfcloud.grid import Grid
-from ogfcloud.io.items import reproject
+from ogfcloud.io.footprints import reproject
 from ogfcloud.io.stac import attribution, declared_band, period, search_catalog
 from ogfcloud.sources.stac import Stac
 from tests.sources.rasters import make_grid, read, scene

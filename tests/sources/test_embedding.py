@@ -11,7 +11,7 @@ from ogfcloud.errors import InputError, ReadError
 from ogfcloud.features.embeddings import to_values
 from ogfcloud.grid import Grid
 from ogfcloud.io import warp
-from ogfcloud.io.items import reproject
+from ogfcloud.io.footprints import reproject
 from ogfcloud.sources.alphaearth import AlphaEarth, block_of
 from ogfcloud.sources.embedding import measure_seams, seam_table
 from ogfcloud.sources.tessera import Tessera

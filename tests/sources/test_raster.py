@@ -7,7 +7,7 @@ from rasterio.shutil import copy
 
 from ogfcloud.errors import InputError
 from ogfcloud.grid import Grid
-from ogfcloud.io.items import EXTRA_FILES
+from ogfcloud.io.assets import EXTRA_FILES
 from ogfcloud.sources import SOURCES
 from ogfcloud.sources.coordinates import Coordinates
 from ogfcloud.sources.raster import Raster

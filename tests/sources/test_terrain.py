@@ -10,7 +10,7 @@ from affine import Affine
 
 from ogfcloud.features.terrain import heat_load_index
 from ogfcloud.grid import Grid
-from ogfcloud.io.items import reproject
+from ogfcloud.io.footprints import reproject
 from ogfcloud.io.rasters import Band
 from ogfcloud.io.stac import declared_band
 from ogfcloud.sources import terrain
