@@ -146,11 +146,8 @@ def make_plan(inputs: StudyInputs, *, worker_gb: float | None) -> Plan:
 
 def _probe_layers(inputs: StudyInputs) -> dict[str, Probe]:
     """Sample every layer that a run reads, where there are labels and so should be forest."""
-    if isinstance(inputs, PresenceInputs):
-        places = shapely.point_on_surface(inputs.sites)
-    else:
-        places = shapely.point_on_surface(inputs.parcels.training_shapes[inputs.imaged])
-    probes = {}
+    shapes = inputs.sites if isinstance(inputs, PresenceInputs) else inputs.labelled_shapes[0]
+    places, probes = shapely.point_on_surface(shapes), {}
     for name, found in inputs.first_items.items():
         with under_key(f"layers.{name}"):
             probes[name] = probe(found, places)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
+import geopandas as gpd
 import numpy as np
 import pandas as pd
 import shapely
@@ -91,7 +92,8 @@ def _attempts(found: LayerItems, places: np.ndarray) -> Iterator[tuple[shapely.P
     """Places in a random order, each with a few of its scenes and then, for clouds, with more."""
     places = places[shapely.intersects(found.footprint, places)]
     if not len(places):
-        places = np.array([found.footprint.representative_point()])
+        spread = gpd.GeoSeries([found.footprint]).sample_points(_PLACES, rng=0)
+        places = shapely.get_parts(spread.to_numpy())
     reads = 0
     for number, place in enumerate(np.random.default_rng(0).permutation(places)[:_PLACES]):
         if number >= _FEWEST_PLACES and reads > _READS:

@@ -8,7 +8,9 @@ import rasterio
 from rasterio.warp import transform_bounds
 
 from ogfcloud import InputError
+from ogfcloud.cube.probe import probe
 from ogfcloud.io import remote
+from ogfcloud.pipeline import read_inputs
 from tests import tiny
 from tests.providers.sentinel2 import write_scene
 from tests.servers import serve
@@ -124,3 +126,13 @@ def test_other_clouds_are_refused_with_the_address_to_use(tmp_path, scheme, reme
         tiny.write_study(tmp_path, parcels={"path": f"{scheme}://bucket/parcels.gpkg"})
     with pytest.raises(InputError, match=remedy):
         remote.version(f"{scheme}://bucket/an-asset.tif")
+
+
+def test_a_layer_is_sampled_all_over_where_there_are_no_labels(tmp_path):
+    tiny.write_study(tmp_path)
+    tiny.write_raster(
+        tmp_path / "height.tif", np.where(np.arange(96) < 16, tiny.make_height(), np.nan)
+    )
+    inputs = read_inputs(tiny.write_study(tmp_path).config)
+    sample = probe(inputs.items("height", inputs.grid), np.empty(0, object))
+    assert 15 < sample.ranges["median"].item() < 25

@@ -3,8 +3,6 @@
 from zipfile import ZIP_DEFLATED, ZipFile
 
 import geopandas as gpd
-import osmium
-from osmium.osm.mutable import Node, Way
 
 
 def write_extract(folder, base_url, roads, *, country="romania"):
@@ -24,6 +22,9 @@ def write_extract(folder, base_url, roads, *, country="romania"):
 
 def write_pbf(path, lines, tags):
     """Write a GeoSeries of lines, each with its dictionary of tags, by OpenStreetMap's library."""
+    import osmium  # not on the image's stack, where the service tests are collected too
+    from osmium.osm.mutable import Node, Way
+
     lines, header = lines.to_crs(4326), osmium.io.Header()
     header.add_box(osmium.osm.Box(*lines.total_bounds))
     points = lines.reset_index(drop=True).get_coordinates().reset_index(names="way")

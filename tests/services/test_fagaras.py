@@ -104,7 +104,9 @@ def test_the_preset_runs_from_a_paged_search_to_a_report_on_s3(stac, minio, buck
     path.write_text(yaml.safe_dump(settings, sort_keys=False))
 
     study = Study.from_file(path)
-    plan = study.plan().layers.set_index("layer")
+    whole = study.plan()
+    assert set(whole.values["layer"]) == set(layers)
+    plan = whole.layers.set_index("layer")
     assert plan.loc["phenology", "items"] == len(scenes) > 100, "more than one page"
     assert plan.loc["tessera", "items"] > 1
     assert (plan["coverage"] > 0.999).all()
@@ -117,7 +119,8 @@ def test_the_preset_runs_from_a_paged_search_to_a_report_on_s3(stac, minio, buck
     assert len(skill) == 5
     assert (skill.loc[["baseline_tessera", "baseline_alphaearth"], "value"] > 0.95).all()
     assert (result.parcels["old_growth"] == OLD.ravel()).mean() > 0.95
-    assert not [note for note in result.summary["notes"] if note.startswith("Layer")]
+    [warning] = [note for note in result.summary["notes"] if note.startswith("Layer")]
+    assert "will remove the NPY tiles" in warning
     report = minio.cat_file(f"{result.path}/report.html").decode()
     credits = " ".join(result.table("layers")["attribution"])
     for credit in (
