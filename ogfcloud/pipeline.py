@@ -9,8 +9,9 @@ from inspect import signature
 
 from ogfcloud.config.study import Config
 from ogfcloud.core.devices import check_models
-from ogfcloud.core.inputs import Inputs, ParcelInputs
+from ogfcloud.core.inputs import Inputs
 from ogfcloud.core.labels import Labels
+from ogfcloud.core.parcel_inputs import ParcelInputs
 from ogfcloud.core.presence_inputs import PresenceInputs
 from ogfcloud.core.run import Run
 from ogfcloud.core.stage import Outputs, Stage, Values

@@ -18,7 +18,7 @@ from ogfcloud.commands.watch import Outlook, publish_alerts
 from ogfcloud.commands.webhook import announce, webhook_address
 from ogfcloud.config.study import Config, config_from_dict, read_config
 from ogfcloud.core.finished import Finished
-from ogfcloud.core.inputs import ParcelInputs
+from ogfcloud.core.parcel_inputs import ParcelInputs
 from ogfcloud.core.run import open_run
 from ogfcloud.core.series import Series
 from ogfcloud.engine.cluster import ClusterLike

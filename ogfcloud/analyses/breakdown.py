@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from ogfcloud.analyses.base import Analysis, by_candidate
-from ogfcloud.core.inputs import ParcelInputs
 from ogfcloud.core.labels import Validation
+from ogfcloud.core.parcel_inputs import ParcelInputs
 from ogfcloud.core.run import Run
 from ogfcloud.core.stage import Outputs
 from ogfcloud.cube.table import PixelTable

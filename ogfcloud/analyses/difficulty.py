@@ -15,9 +15,9 @@ from ogfcloud.core.fitting import (
     Fit,
 )
 from ogfcloud.core.ground import Ground
-from ogfcloud.core.inputs import ParcelInputs
 from ogfcloud.core.labels import Validation
 from ogfcloud.core.map_model import AoaReference, load_reference
+from ogfcloud.core.parcel_inputs import ParcelInputs
 from ogfcloud.core.run import Run
 from ogfcloud.core.stage import Outputs
 from ogfcloud.cube.tiles import Cube

@@ -8,8 +8,8 @@ import pandas as pd
 from ogfcloud.analyses.base import Analysis
 from ogfcloud.core.fitting import StoredModel
 from ogfcloud.core.ground import Ground, GroundTile
-from ogfcloud.core.inputs import ParcelInputs
 from ogfcloud.core.map_model import MapModel
+from ogfcloud.core.parcel_inputs import ParcelInputs
 from ogfcloud.core.run import Run
 from ogfcloud.core.stage import Outputs
 from ogfcloud.cube.tiles import CubeTile

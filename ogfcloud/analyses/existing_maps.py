@@ -20,7 +20,8 @@ from ogfcloud.analyses.other_maps import (
 )
 from ogfcloud.analyses.scores import histogram
 from ogfcloud.core.ground import Ground, GroundTile, UnitSums, add_up, mean_of
-from ogfcloud.core.inputs import Inputs, ParcelInputs
+from ogfcloud.core.inputs import Inputs
+from ogfcloud.core.parcel_inputs import ParcelInputs
 from ogfcloud.core.run import Run
 from ogfcloud.core.stage import Outputs
 from ogfcloud.cube.shapes import pixel_owners

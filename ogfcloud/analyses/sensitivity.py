@@ -10,8 +10,8 @@ import pandas as pd
 from ogfcloud.analyses.base import Analysis, SearchSize, pooled_scores, refit
 from ogfcloud.config.study import Config
 from ogfcloud.core.fitting import Candidate, Fit, FoldScores, Training
-from ogfcloud.core.inputs import ParcelInputs
 from ogfcloud.core.labels import OuterFold, Validation
+from ogfcloud.core.parcel_inputs import ParcelInputs
 from ogfcloud.core.run import Run
 from ogfcloud.core.stage import Outputs
 from ogfcloud.engine.records import Ref

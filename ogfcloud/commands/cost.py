@@ -14,7 +14,8 @@ import shapely
 
 from ogfcloud.analyses.base import SearchSize
 from ogfcloud.core.fitting import NO_FOLD, strategy_of
-from ogfcloud.core.inputs import Inputs, ParcelInputs
+from ogfcloud.core.inputs import Inputs
+from ogfcloud.core.parcel_inputs import ParcelInputs
 from ogfcloud.core.presence_inputs import PresenceInputs
 from ogfcloud.core.tuning import strategy_without
 from ogfcloud.cube.items import LayerItems

@@ -13,8 +13,8 @@ import pandas as pd
 
 from ogfcloud.config.base import as_list
 from ogfcloud.config.study import parse_config
-from ogfcloud.core.inputs import ParcelInputs
 from ogfcloud.core.labels import Extract
+from ogfcloud.core.parcel_inputs import ParcelInputs
 from ogfcloud.core.run import Run, open_run
 from ogfcloud.cube.layer import Layer
 from ogfcloud.cube.surround import Around

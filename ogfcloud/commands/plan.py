@@ -11,7 +11,8 @@ from dask.system import CPU_COUNT
 
 from ogfcloud.commands.cost import cost_of, pixel_bytes
 from ogfcloud.core.devices import check_own_gpu
-from ogfcloud.core.inputs import Inputs, ParcelInputs
+from ogfcloud.core.inputs import Inputs
+from ogfcloud.core.parcel_inputs import ParcelInputs
 from ogfcloud.core.presence_inputs import PresenceInputs
 from ogfcloud.cube.probe import Probe, probe
 from ogfcloud.engine.cluster import LOCAL_MEMORY_BYTES

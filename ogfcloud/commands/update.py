@@ -9,7 +9,8 @@ from datetime import UTC, date, datetime
 import pystac
 
 from ogfcloud.config.study import Config
-from ogfcloud.core.inputs import Inputs, ParcelInputs
+from ogfcloud.core.inputs import Inputs
+from ogfcloud.core.parcel_inputs import ParcelInputs
 from ogfcloud.core.run import Run
 from ogfcloud.core.series import Series
 from ogfcloud.cube.items import Item, LayerItems

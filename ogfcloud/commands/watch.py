@@ -13,7 +13,7 @@ import numpy as np
 from ogfcloud import __version__
 from ogfcloud.alerts.losses import EPOCH, LAST_STANDING, STATE, as_numbers
 from ogfcloud.commands.alerts import FOLDER, PAGE, PATCHES, Alerts, AlertSeries
-from ogfcloud.config.study import WatchSettings
+from ogfcloud.config.blocks import WatchSettings
 from ogfcloud.core.inputs import Inputs
 from ogfcloud.core.run import Run
 from ogfcloud.core.series import Series

@@ -1,34 +1,39 @@
 """The study file: its keys, their defaults, and the checks that need no data."""
 
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-import pyproj
 from pydantic import (
     BeforeValidator,
     Field,
     InstanceOf,
     PlainSerializer,
     SerializeAsAny,
-    TypeAdapter,
-    ValidationError,
     ValidationInfo,
     field_validator,
     model_validator,
 )
 
 from ogfcloud.config.analyses import AnalysisSettings, parse_analyses
-from ogfcloud.config.base import Kilometres, Location, Settings, Several, as_list, resolve_location
+from ogfcloud.config.base import Location, Several, as_list, resolve_location
+from ogfcloud.config.blocks import (
+    AoaSettings,
+    GridSettings,
+    MapSettings,
+    UpdateSettings,
+    ValidationSettings,
+    WatchSettings,
+)
 from ogfcloud.config.files import VectorFile, VectorPath
 from ogfcloud.config.identity import Identity, named_after, parse, read_as
 from ogfcloud.config.memory import is_copy, with_files
 from ogfcloud.errors import suggest
 from ogfcloud.io.array_files import count_dates
 from ogfcloud.io.files import is_array_file
-from ogfcloud.models.base import Model, SearchName
+from ogfcloud.models.base import Model
 from ogfcloud.models.classifier import KIND, Recipe
 from ogfcloud.models.registry import MODELS
 from ogfcloud.parcels.settings import PATCH_COLUMNS, ParcelSettings, PlotSettings, ZoneColumn, Zones
@@ -38,121 +43,6 @@ from ogfcloud.sources import SOURCES
 from ogfcloud.sources.base import Source
 
 _NAME = r"\w[\w-]*"
-
-
-def _parse_buffer(value: Any) -> float | str:
-    if str(value).strip().lower() == "auto":
-        return "auto"
-    return TypeAdapter(Kilometres).validate_python(value)
-
-
-Buffer = Annotated[float | Literal["auto"], BeforeValidator(_parse_buffer)]
-
-
-class GridSettings(Settings):
-    """The pixels that all layers are brought onto."""
-
-    crs: str
-    """A projected CRS in metres, such as EPSG:3035."""
-    resolution_m: float = Field(gt=0)
-    """The side of a pixel."""
-    origin_m: tuple[float, float] | None = Field(None, exclude_if=lambda origin: origin is None)
-    """A corner of any pixel. Default: that of the first layer with such pixels, else [0, 0]."""
-    tile_size: int = Field(512, ge=16, le=4096)
-    """The side of a tile in pixels. It sets each task's memory and changes no value."""
-
-    @field_validator("crs")
-    @classmethod
-    def _parse(cls, crs: str) -> str:
-        try:
-            return pyproj.CRS(crs.upper() if ":" in crs[:5] else crs).to_string()
-        except pyproj.exceptions.CRSError:
-            raise ValueError(f"{crs!r} is not a known CRS. Write it like EPSG:3035") from None
-
-
-class ValidationSettings(Settings):
-    """Nested, spatially buffered cross-validation."""
-
-    folds: int = Field(6, ge=2, le=100)
-    """The number of spatial folds. Unused if the parcels bring their own; 10 with `presences`."""
-    trials: int = Field(50, ge=1, le=10_000)
-    """Hyper-parameter candidates per outer fold."""
-    buffers_km: Several[Buffer] = (0.0, 10.0)
-    """Distances from the held-out fold within which training parcels are dropped. 0 always runs.
-
-    `auto` stands for a distance that is chosen from the labels before any model is scored.
-    """
-    search: SearchName = "fast"
-    """`fast` is successive halving; `paper` is the study's Algorithm 1, which costs far more."""
-    pixels_per_parcel: int | None = Field(None, ge=1)
-    """Most training pixels from one parcel. Default: 64 for `fast`, 500 for `paper`."""
-    max_trees: int | None = Field(None, ge=4, le=20_000)
-    """Most trees in a model. Default: 400 for `fast`, 3,000 for `paper`; 500 in a forest."""
-
-
-class MapSettings(Settings):
-    """The final model and its hectares."""
-
-    feature_set: str | None = None
-    """The set to map. Default: the best by inner-fold score, never one that holds coordinates."""
-    model: str | None = None
-    """The model to map. Default: the best by inner-fold score."""
-    threshold: Literal["f1", "estimate"] | Annotated[float, Field(gt=0, lt=1)] = "f1"
-    """What is classed as old-growth: by the best F1, to match the `estimate`, or a probability."""
-    area_replicates: int = Field(200, ge=0, le=100_000)
-    """Refits behind the interval of the classified hectares. 0 skips it."""
-    min_patch_ha: float = Field(1, ge=0)
-    """The least area of connected old-growth that is listed as a patch."""
-
-    @field_validator("threshold", mode="wrap")
-    @classmethod
-    def _explain_threshold(cls, value: Any, parse: Callable[[Any], str | float]) -> str | float:
-        try:
-            return parse(value)
-        except ValidationError:
-            raise ValueError("give f1, estimate or a probability between 0 and 1") from None
-
-
-class AoaSettings(Settings):
-    """The area of applicability."""
-
-    area: VectorPath | None = None
-    """A vector file with the ground to assess. Default: the study's area."""
-    resolution_m: float | None = Field(None, gt=0)
-    """Default: the study's own resolution up to 2 million pixels, else 100 m."""
-    threshold: Literal["whisker", "fence"] = "whisker"
-    """`whisker` is the paper's rule and `fence` is that of CAST."""
-    forest: str | None = None
-    """A layer of forest shares from 0 to 1, for the forest in this area. Default: `forest`."""
-    map: bool = False
-    """Also map all `forest` in this area, parcels or not, at the study's own resolution."""
-
-
-class UpdateSettings(Settings):
-    """What `ogfcloud update` does with new imagery."""
-
-    retrain: bool = False
-    """Validate and fit anew on the new imagery, in place of applying the stored model."""
-
-
-class WatchSettings(Settings):
-    """Alerts of canopy loss, from each scene after `year`."""
-
-    layer: str
-    """A `sentinel2` layer, or a `stac` layer with the reflectance of blue, red, nir and swir16."""
-    min_patch_ha: float = Field(0.05, ge=0)
-    """Smaller losses are in the rasters only."""
-    webhook: str | None = None
-    """The name of an environment variable with the address that is told of confirmed losses."""
-
-    @field_validator("webhook")
-    @classmethod
-    def _refuse_address(cls, name: str | None) -> str | None:
-        if name is not None and not re.fullmatch(r"[A-Za-z_]\w*", name):
-            raise ValueError(
-                "the address is a secret. Put it in an environment variable, and name that here"
-            )
-        return name
 
 
 def _parse_source(block: Any, info: ValidationInfo) -> Source:

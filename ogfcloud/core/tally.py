@@ -18,8 +18,8 @@ from ogfcloud.core.ground import (
     UnitSums,
     assessed_at,
 )
-from ogfcloud.core.inputs import ParcelInputs
 from ogfcloud.core.map_model import Calibration, MapCalibration
+from ogfcloud.core.parcel_inputs import ParcelInputs
 from ogfcloud.core.patches import field_files, find_patches, rank_patches
 from ogfcloud.core.run import Run
 from ogfcloud.core.stage import GeoTiff, Mosaic, Outputs

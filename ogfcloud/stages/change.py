@@ -14,7 +14,7 @@ import pandas as pd
 import shapely
 from odc.geo.geobox import GeoBox
 
-from ogfcloud.config.study import WatchSettings
+from ogfcloud.config.blocks import WatchSettings
 from ogfcloud.core.ground import GroundTile, UnitSums, add_up
 from ogfcloud.core.map_model import MapModel
 from ogfcloud.core.run import Run

@@ -14,8 +14,8 @@ from odc.geo.geobox import GeoBox
 from scipy import ndimage
 
 from ogfcloud.core.ground import Ground, GroundTile
-from ogfcloud.core.inputs import ParcelInputs
 from ogfcloud.core.map_model import MapCalibration, MapModel, Scorer, score_plane
+from ogfcloud.core.parcel_inputs import ParcelInputs
 from ogfcloud.core.run import Run
 from ogfcloud.core.stage import Outputs
 from ogfcloud.cube.halo import tile_for

@@ -18,8 +18,8 @@ from ogfcloud.core.ground_sample import (
     sample_pixels,
     sample_tile,
 )
-from ogfcloud.core.inputs import ParcelInputs
 from ogfcloud.core.map_model import Calibration, MapCalibration
+from ogfcloud.core.parcel_inputs import ParcelInputs
 from ogfcloud.core.run import Run
 from ogfcloud.core.stage import Outputs
 from ogfcloud.cube.tiles import Cube, CubeTile

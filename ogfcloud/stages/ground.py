@@ -4,7 +4,7 @@ import numpy as np
 import shapely
 
 from ogfcloud.core.ground import Ground, GroundTile
-from ogfcloud.core.inputs import ParcelInputs
+from ogfcloud.core.parcel_inputs import ParcelInputs
 from ogfcloud.core.presence_inputs import PresenceInputs
 from ogfcloud.core.run import Run
 from ogfcloud.core.shares import from_0_to_1, in_forest_mask

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from ogfcloud.core.ground import add_up, mean_of
-from ogfcloud.core.inputs import ParcelInputs
 from ogfcloud.core.map_model import MapCalibration
+from ogfcloud.core.parcel_inputs import ParcelInputs
 from ogfcloud.core.run import Run
 from ogfcloud.core.stage import Outputs
 from ogfcloud.core.tally import BY_UNIT, ClassedTile, Tally, tally_ground

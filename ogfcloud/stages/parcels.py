@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from ogfcloud.core.fitting import Candidate, Training
-from ogfcloud.core.inputs import ParcelInputs
 from ogfcloud.core.labels import Extract, Labels, OuterFold, Validation, extract
+from ogfcloud.core.parcel_inputs import ParcelInputs
 from ogfcloud.core.run import Run
 from ogfcloud.core.stage import Outputs
 from ogfcloud.core.tuning import Search, Split, Tuning

@@ -10,7 +10,7 @@ import numpy as np
 import shapely
 from odc.geo.geobox import GeoBox
 
-from ogfcloud.core.inputs import Inputs, ParcelInputs
+from ogfcloud.core.inputs import Inputs
 from ogfcloud.core.map_model import (
     Batches,
     MapCalibration,
@@ -18,6 +18,7 @@ from ogfcloud.core.map_model import (
     Scorer,
     score_plane,
 )
+from ogfcloud.core.parcel_inputs import ParcelInputs
 from ogfcloud.core.run import Run
 from ogfcloud.core.shares import in_forest_mask
 from ogfcloud.core.stage import Outputs

@@ -11,7 +11,6 @@ import numpy as np
 
 from ogfcloud.config.study import Config
 from ogfcloud.core.fitting import StoredModel, model_version
-from ogfcloud.core.inputs import ParcelInputs
 from ogfcloud.core.map_model import (
     AoaReference,
     MapCalibration,
@@ -20,6 +19,7 @@ from ogfcloud.core.map_model import (
     Scorer,
     describe_layer,
 )
+from ogfcloud.core.parcel_inputs import ParcelInputs
 from ogfcloud.core.run import Run
 from ogfcloud.core.stage import Outputs
 from ogfcloud.cube.halo import Surroundings

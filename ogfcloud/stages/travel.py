@@ -7,8 +7,8 @@ from odc.geo.geobox import GeoBox
 
 from ogfcloud.core.fitting import Candidate
 from ogfcloud.core.ground import GroundTile, ScoredTile, UnitSums, add_up, mean_of
-from ogfcloud.core.inputs import ParcelInputs
 from ogfcloud.core.map_model import MapCalibration
+from ogfcloud.core.parcel_inputs import ParcelInputs
 from ogfcloud.core.run import Run
 from ogfcloud.core.stage import Outputs
 from ogfcloud.cube.shapes import pixel_owners

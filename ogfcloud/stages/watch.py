@@ -20,7 +20,8 @@ from ogfcloud.alerts.baseline import BASELINE, FEWEST_SCENES, learn_baseline
 from ogfcloud.alerts.losses import LAST_STANDING, STATE, cohorts, judge_scene, new_state
 from ogfcloud.alerts.peers import Blocks
 from ogfcloud.alerts.spectra import FRINGE
-from ogfcloud.core.inputs import Inputs, ParcelInputs
+from ogfcloud.core.inputs import Inputs
+from ogfcloud.core.parcel_inputs import ParcelInputs
 from ogfcloud.core.run import Run
 from ogfcloud.core.shares import in_forest_mask
 from ogfcloud.cube.items import LayerItems, TileItems

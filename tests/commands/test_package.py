@@ -7,7 +7,7 @@ import rasterio.shutil
 
 from ogfcloud import InputError, Study
 from ogfcloud.commands import package
-from ogfcloud.core.inputs import ParcelInputs
+from ogfcloud.core.parcel_inputs import ParcelInputs
 from tests import tiny
 
 

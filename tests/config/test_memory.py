@@ -13,7 +13,7 @@ from odc.geo.xr import xr_coords
 from ogfcloud import InputError, Study, compare
 from ogfcloud.commands.package import pack
 from ogfcloud.config.memory import with_files
-from ogfcloud.core.inputs import ParcelInputs
+from ogfcloud.core.parcel_inputs import ParcelInputs
 from ogfcloud.cube.items import TileItems, copy_to_store
 from ogfcloud.grid import Grid
 from tests import tiny

@@ -22,7 +22,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 from ogfcloud import InputError, Study
 from ogfcloud.commands.package import pack
-from ogfcloud.core.inputs import ParcelInputs
+from ogfcloud.core.parcel_inputs import ParcelInputs
 from ogfcloud.models.classifier import Classifier, Recipe
 from ogfcloud.models.safe_files import seal
 from tests import tiny

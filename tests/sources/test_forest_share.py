@@ -4,7 +4,7 @@ import pytest
 
 from ogfcloud import InputError
 from ogfcloud.config.study import parse_config
-from ogfcloud.core.inputs import ParcelInputs
+from ogfcloud.core.parcel_inputs import ParcelInputs
 from ogfcloud.cube.items import TileItems
 from ogfcloud.sources.raster import Raster
 from tests.sources.rasters import CRS, corner, make_grid, read_tiles, write

@@ -9,7 +9,7 @@ import yaml
 import zarr
 
 from ogfcloud import InputError, Study
-from ogfcloud.core.inputs import ParcelInputs
+from ogfcloud.core.parcel_inputs import ParcelInputs
 from ogfcloud.core.run import open_run
 from ogfcloud.cube.items import TileItems
 from ogfcloud.errors import ReadError

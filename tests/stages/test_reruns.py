@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from ogfcloud import InputError, Study
-from ogfcloud.core.inputs import ParcelInputs
+from ogfcloud.core.parcel_inputs import ParcelInputs
 from tests import tiny
 
 
