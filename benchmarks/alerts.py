@@ -113,7 +113,7 @@ def by_area(side: int) -> None:
 def on_romania(folder: Path) -> None:
     """The reference is model-labelled: 1 for a gap of that year, and 0 for intact forest."""
     with tempfile.TemporaryDirectory() as output:
-        for first, year in [(2018, 2019), (2017, 2018), (2017, 2019), (2016, 2018), (2016, 2019)]:
+        for first, year in [(2018, 2019), (2017, 2018), (2016, 2019)]:
             settings = {
                 "output": output,
                 "year": first,

@@ -14,7 +14,7 @@ from ogfcloud.commands.plan import Plan, check_room, make_plan
 from ogfcloud.commands.prune import prune
 from ogfcloud.commands.status import status_of
 from ogfcloud.commands.update import find_news, publish_update
-from ogfcloud.commands.watch import Outlook, publish_alerts
+from ogfcloud.commands.watch import Outlook, publish_alerts, watched_inputs
 from ogfcloud.commands.webhook import announce, webhook_address
 from ogfcloud.config.study import Config, config_from_dict, read_config
 from ogfcloud.core.finished import Finished
@@ -188,7 +188,7 @@ class Study:
         Only new scenes are read. With none, it writes nothing and returns the alerts as they
         were. The parameters are those of `run`.
         """
-        inputs = read_inputs(self.config)
+        inputs = watched_inputs(self.config)
         webhook_address(self.config)
         with explained(self._store):
             outlook, alerts = Outlook.of(inputs), self.alerts()

@@ -5,9 +5,9 @@ from datetime import date, timedelta
 import numpy as np
 from numba import njit
 
-from ogfcloud.alerts.baseline import HAZE_RISE, week_bit
+from ogfcloud.alerts.baseline import HAZE_RISE, is_clear, week_bit
 from ogfcloud.alerts.peers import SMALLEST_FALL, departure
-from ogfcloud.alerts.spectra import BLUE, FRINGE, MISSING, NIR, RED, SWIR, haze
+from ogfcloud.alerts.spectra import BLUE, FRINGE, MISSING, NIR, RED, SWIR, contrast, haze
 
 STATE = ("last_standing", "first_seen", "confirmed")
 """The planes of the state. Each holds days since 1970, or NaN."""
@@ -67,7 +67,7 @@ def judge_scene(
     `SMALLEST_FALL`, and by three times both its own noise and their scatter, and by
     `SMALLEST_FALL` more near cloud, under haze and near the ends of its season. The first such view
     makes the loss provisional, and another in midseason confirms it for good. A view with under
-    half of that fall withdraws a provisional loss.
+    half of that fall withdraws a provisional loss, and so does one in full leaf out of season.
 
     Parameters
     ----------
@@ -104,7 +104,14 @@ def _judge(
             usual, blue, red = baseline[y, x], scene[BLUE, y, x], scene[RED, y, x]
             shift, scatter = peers[0, rows[y], columns[x]], peers[1, rows[y], columns[x]]
             own = departure(usual, blue, red, scene[NIR, y, x], scene[SWIR, y, x], week)
-            if np.isnan(own + shift) or not np.isnan(state[CONFIRMED, y, x]):
+            if not np.isnan(state[CONFIRMED, y, x]):
+                continue
+            if np.isnan(own + shift):
+                swir = scene[SWIR, y, x]
+                if not np.isnan(state[FIRST_SEEN, y, x]) and is_clear(usual, blue, red, swir):
+                    moisture = contrast(scene[NIR, y, x], swir)
+                    if abs(moisture - usual["moisture"]) < SMALLEST_FALL / 2:
+                        state[LAST_STANDING, y, x], state[FIRST_SEEN, y, x] = today, np.nan
                 continue
             fall = min(max(shift, _LOWEST_SHIFT), _HIGHEST_SHIFT) - own
             limit = max(SMALLEST_FALL, _SIGMAS * max(scatter, usual["noise"]))

@@ -14,6 +14,7 @@ from ogfcloud import __version__
 from ogfcloud.alerts.losses import EPOCH, LAST_STANDING, STATE, as_numbers
 from ogfcloud.commands.alerts import FOLDER, PAGE, PATCHES, Alerts, AlertSeries
 from ogfcloud.config.blocks import WatchSettings
+from ogfcloud.config.study import Config
 from ogfcloud.core.inputs import Inputs
 from ogfcloud.core.run import Run
 from ogfcloud.core.series import Series
@@ -23,10 +24,12 @@ from ogfcloud.engine.store import Store
 from ogfcloud.errors import InputError
 from ogfcloud.grid import Tile
 from ogfcloud.io.cog import draft_folder, write_cog
+from ogfcloud.pipeline import read_inputs
 from ogfcloud.report.alerts import alerts_page
 from ogfcloud.report.tables import to_csv
 from ogfcloud.result import Result
 from ogfcloud.stages.losses import find_losses, picture_losses
+from ogfcloud.stages.scenes import with_watched_bands
 from ogfcloud.stages.watch import FollowedTile, State, Watch
 
 MOST_PICTURES = 300
@@ -60,6 +63,15 @@ class Outlook:
         """It changes when the alerts may."""
         state, result = self.watch.states[-1].layer.folder, self.result and self.result.id
         return digest(__version__, state, self.settings.min_patch_ha, result)
+
+
+def watched_inputs(config: Config) -> Inputs:
+    """A study's inputs. One that only watches is asked for no other band or layer."""
+    if config.watch and not config.makes_map:
+        name = config.watch.layer
+        layers = config.layers | {name: with_watched_bands(config.layers[name])}
+        config = config.model_copy(update={"layers": layers, "feature_sets": {name: (name,)}})
+    return read_inputs(config)
 
 
 def publish_alerts(run: Run, outlook: Outlook) -> Alerts:

@@ -19,7 +19,6 @@ from ogfcloud.errors import InputError, some, under_key
 from ogfcloud.features.context import Holds
 from ogfcloud.grid import Grid
 from ogfcloud.io.files import fingerprint
-from ogfcloud.sources.base import Source
 from ogfcloud.sources.raster import Raster
 
 AOA_OWN_GRID_PIXELS = 2_000_000
@@ -191,9 +190,7 @@ class Inputs(ABC):
 
     def _own_origin(self, grid: Grid) -> tuple[float, float]:
         """That of the first predictor whose pixels could be the cells, which spares it a blur."""
-        layers = self.config.layers  # one that has no such pixels is not searched for them
-        named = [n for n in self.config.predictors if type(layers[n]).pixels is not Source.pixels]
-        own = (self.items(layer, grid).pixels for layer in named)
+        own = (self.items(layer, grid).pixels for layer in self.config.predictors)
         return next(filter(None, map(grid.origin_of, filter(None, own))), grid.origin_m)
 
 

@@ -24,6 +24,7 @@ from ogfcloud.engine.tasks import Task, task
 from ogfcloud.errors import InputError, under_key
 from ogfcloud.grid import Grid, Tile, touched_cells
 from ogfcloud.io.scenes import observe, solar_day
+from ogfcloud.sources.base import Source
 from ogfcloud.sources.composite import REMOTE_READERS, Composite
 from ogfcloud.sources.sentinel2 import Sentinel2
 
@@ -117,16 +118,20 @@ class Scenes:
 def find_scenes(inputs: Inputs, layer: str, year: int, last_year: int | None = None) -> Scenes:
     """Search for a layer's scenes from the start of a year, whatever its own `start` and `end`."""
     source, grid = inputs.config.layers[layer], inputs.grid
-    bands = {"bands" if isinstance(source, Sentinel2) else "assets": BANDS}
     dates = {"start": date(year, 1, 1), "end": date(last_year or _next_year(year), 12, 31)}
     if source.tiles_across(grid) > 1:  # the provider's blocks are larger than a tile
         grid = replace(grid, tile_size=2 * grid.tile_size)
     with under_key(f"layers.{layer}"):
-        source = source.model_copy(update=bands | dates)
+        source = with_watched_bands(source).model_copy(update=dates)
         found = find_items(inputs.store, source, grid, None, anew=True)
         if tuple(found.layout.bands[: len(BANDS)]) != BANDS:
             raise InputError(f"`watch` needs one band for each of {', '.join(BANDS)}.")
     return Scenes(layer, year, replace(found, trusts_addresses=True))
+
+
+def with_watched_bands(source: Source) -> Source:
+    """A layer that reads the bands of the alerts, in place of its own."""
+    return source.model_copy(update={"bands" if isinstance(source, Sentinel2) else "assets": BANDS})
 
 
 def _next_year(year: int) -> int:

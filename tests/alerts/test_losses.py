@@ -113,6 +113,10 @@ def test_a_loss_that_is_not_seen_again_is_withdrawn():
 
     assert (cohorts(follow(view, [first])) == 1).sum() == 30 * 40
     assert not cohorts(follow(view, [first, second])).any()
+    out_of_season = follow(
+        lambda day: view(first if day == first else second), [first, date(2021, 12, 1)]
+    )
+    assert not cohorts(out_of_season).any()
 
 
 @given(st.integers(0, 1000))

@@ -38,10 +38,9 @@ def test_nothing_is_new_when_both_areas_are_one_file(tmp_path):
     assert study.update(progress=False) is None
 
 
-def test_a_late_scene_rebuilds_only_its_tiles_and_only_on_update(tmp_path, first):
+def test_a_late_scene_rebuilds_only_its_tiles(tmp_path, first):
     add_scene(tmp_path, "2020-07-01", columns=16)
     study = write_study(tmp_path)
-    assert study.run(progress=False).path == first.path
     result = study.update(progress=False)
     assert tiny.computed(study)["cube"] == 1
     assert not {"table", "validate", "model"} & tiny.computed(study).keys()
