@@ -116,7 +116,7 @@ def _edited_files(before: ParcelInputs, previous: Result) -> list[str]:
 def _refuse_edits(config: Config, edits: list[str], saved: SavedModel) -> None:
     refused = [key for key in edits if _DECIDES_THE_MODEL.match(key)]
     if config.from_result:  # its labels only test the model
-        refused = [key for key in refused if not key.startswith(("parcels", "labels"))]
+        refused = [k for k in refused if not k.startswith(("parcels", "labels", "validation"))]
     mapped = saved.card["feature_set"]
     others = (name for name in config.feature_sets if name != mapped)
     if config.sets.get(mapped) != saved.layers or any(f"feature_sets.{n}" in edits for n in others):

@@ -32,7 +32,7 @@ from ogfcloud.config.identity import Identity, named_after, parse, read_as
 from ogfcloud.config.memory import is_copy, with_files
 from ogfcloud.errors import suggest
 from ogfcloud.io.array_files import count_dates
-from ogfcloud.io.files import is_array_file
+from ogfcloud.io.files import is_array_file, is_tiff
 from ogfcloud.models.base import Model
 from ogfcloud.models.classifier import KIND, Recipe
 from ogfcloud.models.registry import MODELS
@@ -200,7 +200,10 @@ class Config(Identity):
     def _parse_forest(cls, value: Any, info: ValidationInfo) -> Any:
         if isinstance(value, str) and re.fullmatch(_NAME, value.strip()):
             return value
-        return VectorFile.model_validate(value, context=info.context)
+        file = VectorFile.model_validate(value, context=info.context)
+        if is_tiff(file.path) or is_array_file(file.path):
+            raise ValueError("put a raster under `layers`, and give that layer's name here")
+        return file
 
     @model_validator(mode="before")
     @classmethod
@@ -278,7 +281,9 @@ class Config(Identity):
                     f"{key}: {mask!r} is also in a feature set. Give the mask a layer of its own"
                 )
         if self.aoa.map and not self.region_forest:
-            raise ValueError("aoa: `map` needs `forest`, because the model knows no other ground")
+            raise ValueError(
+                "aoa: `map` needs `forest` as a layer, because the model knows no other ground"
+            )
         return self
 
 

@@ -90,6 +90,11 @@ class Ground:
         used = (tile for tile, part in zip(tiles, parts, strict=True) if len(part.units))
         return cls({tile: tiles[tile] for tile in used}, pixels, left_out)
 
+    @property
+    def extent(self) -> int:
+        """Its pixels with data or without, which the gaps in a year's imagery do not change."""
+        return int(self.pixels.sum() + self.left_out["no_data"])
+
 
 def add_up(parts: Iterable[UnitSums], quantities: int, units: int) -> np.ndarray:
     """The (quantity, unit) sums over all tiles."""

@@ -101,7 +101,7 @@ class MapCalibration:
 
     def elsewhere(self) -> "MapCalibration":
         """The same curves for other ground, where a score may not mean quite the same."""
-        plain, margin = MapCalibration.from_card(asdict(self)), self.regional_margin
+        plain, margin = _Widened.from_card(asdict(self)), self.regional_margin
         return replace(
             plain, pixel=plain.pixel.widened(margin), parcel=plain.parcel.widened(margin)
         )
@@ -114,6 +114,13 @@ class MapCalibration:
     def parcel_shares(self, scores: np.ndarray) -> np.ndarray:
         """The parcels' `Calibration.shares`. It has no rows if their pixels have their own."""
         return self.parcel.shares(scores)[: 3 * self.by_parcel]
+
+
+class _Widened(MapCalibration):
+    """One whose range already allows for other ground."""
+
+    def elsewhere(self) -> MapCalibration:
+        return self
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from ogfcloud.parcels.zones import OUTSIDE
 
 _SUMMED = ("mapped", "low", "best", "high", "classified", "assessed", "applicable")
 _SUMS = (*_SUMMED, "open", "doubt", "known")
+_ROUNDING = 1e-6
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,9 @@ def sum_by_zone(
     """
     tables = [pd.DataFrame(columns=["zoning", "zone", *_SUMS], dtype=float)]
     if zonings:
-        best, unsure = each["best"], each["high"] > each["low"]
+        best = each["best"]
+        # A model's share is unsure in a zone even where its range over the whole has no width.
+        unsure = (each["high"] > each["low"]) | (best * (1 - best) > _ROUNDING)
         values = [*(each[name] for name in _SUMMED), unsure, unsure * best * (1 - best)]
         values.append(~unsure * best)
     for zoning, sheets in enumerate(zonings):

@@ -119,7 +119,9 @@ def load_plots(
     ranks, classes = ids.rank().to_numpy(float, na_value=0), audit.label.fillna(-1).to_numpy(int)
     lost = find_duplicates(shapes, classes, ranks)
     lost = lost.mask(labelled & shapely.is_empty(shapes), "it is no point or polygon")
-    shapes = remove_overlaps(np.where(lost.isna(), shapes, shapely.Polygon()))
+    whole = np.where(lost.isna(), shapes, shapely.Polygon())
+    shapes = remove_overlaps(whole)
+    notes += _overlap_notes("Labels", shapely.area(whole) - shapely.area(shapes))
     lost = lost.mask(labelled & lost.isna() & shapely.is_empty(shapes), "others cover it")
     notes += [
         f"Labels that were left out because {why}: {len(own):,} (plot_id {some(own)})."
@@ -181,9 +183,12 @@ def _clean(
     lost = pd.Series(np.select(list(faults.values()), list(faults), "")).replace("", None)
     fate = "Rows dropped" if rules else "Parcels left with no ground and no label"
     notes = [f"{fate} ({why}): {count:,}." for why, count in lost.value_counts().items()]
-    if overlap_ha := round((before - after).sum() / _M2_PER_HA, 2):
-        notes.append(f"Parcels overlapped by {overlap_ha:,.2f} ha, which went to the smaller ones.")
-    return shapes, lost, notes
+    return shapes, lost, notes + _overlap_notes("Parcels", before - after)
+
+
+def _overlap_notes(what: str, lost_m2: np.ndarray) -> list[str]:
+    ha = round(lost_m2.sum() / _M2_PER_HA, 2)
+    return [f"{what} overlapped by {ha:,.2f} ha, which went to the smaller ones."] if ha else []
 
 
 def _by_column(

@@ -6,8 +6,9 @@ import pandas as pd
 import shapely
 
 from ogfcloud.errors import InputError
+from ogfcloud.io.names import plain_text
 from ogfcloud.io.vectors import require_polygons
-from ogfcloud.parcels.columns import Attributes, read_names
+from ogfcloud.parcels.columns import Attributes, as_written
 from ogfcloud.parcels.load import Parcels
 from ogfcloud.parcels.overlaps import share, shared_ground
 from ogfcloud.parcels.settings import ZoneFile
@@ -25,7 +26,7 @@ def read_zones(settings: ZoneFile, crs: str, area: shapely.Geometry) -> gpd.GeoD
     names = pd.Series(table.index + 1).astype(str)
     if settings.column:
         column = Attributes(table.drop(columns="geometry"), settings.path)[settings.column]
-        names = read_names(column).fillna(UNNAMED)
+        names = _read_names(column).fillna(UNNAMED)
     near = np.sort(shapely.STRtree(shapes).query(area, "intersects"))
     if not len(near):
         raise InputError(f"No zone of {settings.path} lies in the area. Check the file's CRS.")
@@ -35,8 +36,14 @@ def read_zones(settings: ZoneFile, crs: str, area: shapely.Geometry) -> gpd.GeoD
 
 def zones_of_parcels(parcels: Parcels, column: str) -> gpd.GeoDataFrame:
     """The parcels that have a value in a column, with that as their `zone`."""
-    names, frame = read_names(parcels.attributes[column]), parcels.frame
+    names, frame = _read_names(parcels.attributes[column]), parcels.frame
     return _named(names, frame.geometry.to_numpy(), frame.crs).assign(sheet=0)
+
+
+def _read_names(column: pd.Series) -> pd.Series:
+    """Only case and spacing make no difference: 01 and 1 may be two codes, and NA is Naples."""
+    names = as_written(column).astype("string")
+    return names.groupby(names.map(plain_text, na_action="ignore")).transform("first")
 
 
 def _named(names: pd.Series, shapes: np.ndarray, crs: str) -> gpd.GeoDataFrame:

@@ -95,7 +95,7 @@ def check_drift(
         with run.reading(inputs := inputs_of(run, then)):
             old = build_layers(run, cube.grid, dated)[0]
     except NoImageryError as error:
-        if saved.travels:
+        if run.config.from_result:
             return _checked(cube, Outputs(notes=[f"{unchecked}, of which there is none here."]))
         raise DriftError(f"{unchecked}: {error} Restore it, or fit a new model.") from None
     old = replace(cube, layers=cube.layers | old.layers, records=cube.records | old.records)

@@ -102,7 +102,8 @@ def estimate_area(
         ),
     )
     learnt = LabelledCalibration(**vars(calibration), shares=found.shares, curve=found.curve)
-    return learnt, Outputs(card=asdict(calibration))
+    home = {"area": inputs.fingerprints["area"], "pixels": mapped.ground.extent}
+    return learnt, Outputs(card=asdict(calibration) | {"ground": home})
 
 
 def _by_parcel(

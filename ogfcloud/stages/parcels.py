@@ -217,8 +217,9 @@ def _describe(parcels: Parcels, labels: ParcelLabels, without_pixels: np.ndarray
             pixels=("pixels", "sum"),
         )
     )
+    lack = "lie on" if parcels.noun == "plot" else "wholly enclose"
     left_out = (
-        f"Labelled {parcels.noun}s that wholly enclose no pixel with data in the area were left "
+        f"Labelled {parcels.noun}s that {lack} no pixel with data in the area were left "
         f"out of training and validation: {len(without_pixels):,} "
         f"({parcels.ids.name} {some(parcels.ids.iloc[without_pixels])})."
     )

@@ -2,7 +2,8 @@
 
 import io
 import json
-from dataclasses import asdict, dataclass
+import math
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self, cast
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from ogfcloud.config.study import Config
 from ogfcloud.core.fitting import StoredModel, model_version
+from ogfcloud.core.ground import Ground
 from ogfcloud.core.map_model import (
     AoaReference,
     MapCalibration,
@@ -39,6 +41,8 @@ _OF_PLACE = {
     *("nodata", "scale", "offset", "bands", "mask"),
 }
 """A layer's settings that say where its values are and how they are stored, not what they mean."""
+_SAME_GROUND = 0.02
+"""By so much of itself the forest in an area may differ from that which a model was made for."""
 _SEEN = "source_labels"
 _OF_SOURCE = "Of the study that made the model: "
 _CARRIED = ("summary", "notes", "tables", "parcels", "vectors")
@@ -127,6 +131,12 @@ class SavedModel:
             was, settings = stored["settings"], cast(dict, now["settings"])
             for key in sorted({*was, *settings} - free):
                 _require_same(f"layers.{name}: {key}", was.get(key), settings.get(key))
+        area, assessed = inputs.grid.area, inputs.aoa_grid.area
+        if inputs.config.from_result and area.intersection(assessed).area < area.area / 2:
+            raise InputError(
+                "aoa.area leaves out most of the study's area, so nothing would show whether the "
+                "model of `from_result` applies there. Remove it, or make it cover that area."
+            )
         for grid in (inputs.grid, inputs.aoa_grid):
             inputs.check_layers(self.layers, grid)
         inputs.check_ground()
@@ -189,13 +199,15 @@ def _borrowed(saved: SavedModel) -> Outputs:
     )
 
 
-def load_saved_calibration(run: Run, saved: SavedModel) -> tuple[MapCalibration, Outputs]:
-    """The curves that added up to the result's estimate, with a wider range on other ground."""
-    calibration, theirs = MapCalibration.from_card(saved.card), saved.result.summary["inputs"]
-    if saved.travels and theirs.get("area") != run.inputs.fingerprints["area"]:
-        calibration = calibration.elsewhere()
-        return calibration, Outputs(card=asdict(calibration))
-    return calibration, Outputs()
+def load_saved_calibration(
+    run: Run, saved: SavedModel, ground: Ground
+) -> tuple[MapCalibration, Outputs]:
+    """The curves that added up to the model's estimate, with a wider range on other ground."""
+    calibration, home = MapCalibration.from_card(saved.card), saved.card.get("ground", {})
+    same = home.get("area") == run.inputs.fingerprints["area"] and math.isclose(
+        home["pixels"], ground.extent, rel_tol=_SAME_GROUND
+    )
+    return calibration if same else calibration.elsewhere(), Outputs()
 
 
 def load_saved_replicates(run: Run, saved: SavedModel) -> tuple[Replicates, Outputs]:

@@ -36,10 +36,8 @@ def estimate_zones(
         found = weights * np.bincount(stratum[own], old[own], len(strata))
         if found.tobytes() not in known:  # most small zones have no such site
             known[found.tobytes()] = _estimate(found, counts.sum(axis=1), strata["area_ha"])
-        area, low, high = known[found.tobytes()]
-        rows.append(
-            [len(own), area, min(low, zone.forest_ha), max(min(high, zone.forest_ha), area)]
-        )
+        # One site can stand for more ground than a small zone has.
+        rows.append([len(own), *np.minimum(known[found.tobytes()], zone.forest_ha)])
     columns = ["sites", "old_growth_ha", "old_growth_ha_low", "old_growth_ha_high"]
     return table[["zoning", "zone", "forest_ha"]].join(pd.DataFrame(rows, columns=columns))
 

@@ -1,6 +1,7 @@
 """Labels apart from the ground, maps from wall to wall, patches, zones and a travelling model."""
 
 import shutil
+from types import SimpleNamespace
 
 import geopandas as gpd
 import numpy as np
@@ -11,9 +12,13 @@ import yaml
 from scipy import ndimage
 
 from ogfcloud import InputError, Study
+from ogfcloud.parcels.settings import ZoneFile
+from ogfcloud.parcels.zones import read_zones
+from ogfcloud.pipeline import read_inputs
 from ogfcloud.report.headline import as_text
 from ogfcloud.survey.design import design_survey
 from ogfcloud.survey.estimate import estimate_survey
+from ogfcloud.survey.zones import estimate_zones
 from tests import tiny
 
 SHAPE, CELL_HA = (tiny.ROWS * tiny.SIDE, tiny.COLUMNS * tiny.SIDE), 0.25
@@ -141,6 +146,39 @@ def test_a_survey_of_a_map_without_parcels_gives_hectares_by_zone(result):
     assert west["sites"] == (columns < 44).sum()
 
 
+def test_a_surveyed_zone_holds_no_more_old_growth_than_forest():
+    sites = gpd.GeoDataFrame(
+        {"stratum": "all", "found": [1, 0] * 5},
+        geometry=shapely.centroid([box(column, 0, column + 1, 1) for column in range(10)]),
+        crs=tiny.CRS,
+    )
+    names = {"zoning": "owners", "zone": ["small", "Outside every zone"]}
+    table = pd.DataFrame(names | {"forest_ha": [0.25, 999.75]})
+    outlines = gpd.GeoDataFrame(table[:1], geometry=[box(0, 0, 1, 1)], crs=tiny.CRS)
+    result = SimpleNamespace(table=lambda _: table, vector=lambda _: outlines)
+    strata = pd.DataFrame({"area_ha": [1000.0]}, ["all"])
+    zones = estimate_zones(result, sites, strata, np.array([[5.0, 5.0]]))
+    assert zones["old_growth_ha"].tolist() == pytest.approx([0.25, 400])
+    assert (zones["old_growth_ha_high"] <= zones["forest_ha"]).all()
+
+
+@pytest.mark.parametrize(
+    ("values", "names"),
+    [
+        (["NA", "01", "1", " "], ["NA", "01", "1", "Unnamed"]),
+        (["Cluj", "CLUJ ", "no", "0"], ["Cluj", "Cluj", "no", "0"]),
+        ([1.0, None, 10, 2], ["1", "Unnamed", "10", "2"]),
+        ([None] * 4, ["Unnamed"] * 4),
+    ],
+)
+def test_zones_are_one_only_if_their_names_differ_in_case_or_spacing(tmp_path, values, names):
+    shapes = [box(column, 0, column + 1, 1) for column in range(4)]
+    frame = gpd.GeoDataFrame({"name": values}, geometry=shapes, crs=tiny.CRS)
+    frame.to_crs(4326).to_file(path := tmp_path / "zones.gpkg")
+    zones = read_zones(ZoneFile(path=str(path), column="name"), tiny.CRS, box(0, 0, 9, 9))
+    assert zones["zone"].tolist() == names
+
+
 def test_parcels_without_labels_are_the_units_and_a_forest_layer_limits_them(tmp_path):
     tiny.write_raster(tmp_path / "trees.tif", (np.indices(SHAPE)[0] < 32).astype("uint8"))
     study = write_study(
@@ -181,12 +219,32 @@ def test_plots_at_one_place_become_one_or_none(tmp_path):
     assert any("disagrees: 2 (plot_id 2, 22)" in note for note in study.plan().notes)
 
 
+def test_each_kind_of_shape_gets_its_pixels_or_a_note(tmp_path):
+    a, b, c = shapely.centroid([box(column, 1, column + 1, 2) for column in (1, 3, 12)])
+    shapes = [
+        shapely.GeometryCollection([shapely.MultiPoint([a, a, b])]),
+        shapely.LineString([a, b]),
+        None,
+        box(10, 0, 14, 4),
+        c,
+    ]
+    frame = gpd.GeoDataFrame({"kind": ["old"] * 4 + ["young"]}, geometry=shapes, crs=tiny.CRS)
+    frame.to_file(tmp_path / "shapes.gpkg")
+    inputs = read_inputs(write_study(tmp_path, labels=LABELS | {"path": "shapes.gpkg"}).config)
+    assert (inputs.labels.frame.area / tiny.STEP**2).tolist() == [2, 15, 1]
+    assert inputs.labels.notes == [
+        "Labels overlapped by 0.25 ha, which went to the smaller ones.",
+        "Labels that were left out because it is no point or polygon: 2 (plot_id 2, 3).",
+    ]
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
         ({"parcels": {}}, "both `labels` and `parcels` have labels"),
         ({"labels": LABELS | {"x": "lat", "y": "lon"}}, "seem to be swapped"),
         ({"forest": "hieght"}, "forest: there is no 'hieght'"),
+        ({"forest": "height.tif"}, "forest: put a raster under `layers`"),
         ({"zones": {"owners": {"column": "owner"}}}, "zones.owners: give a `path`"),
         ({"zones": {"Rank": "parks.gpkg"}}, "zones: rename 'Rank'"),
         ({"zones": {"a": {"path": "parks.gpkg", "column": "nmae"}}}, "zones.a: .*'name'"),
@@ -237,13 +295,36 @@ def test_a_model_travels_with_a_wider_range_and_on_again_and_updates(result, tmp
     assert widths[0] > widths[1]
     assert "metrics" not in moved.tables
     assert moved.patches["area_ha"].sum() == pytest.approx(ours["classified_ha"], rel=0.02)
-    assert (
-        travel(moved, tmp_path / "b").run(progress=False).summary["from_result"]["name"] == "tiny"
-    )
+    home = travel(moved, tmp_path / "b").run(progress=False).summary
+    assert home["from_result"]["name"] == "tiny"
+    assert home["old_growth_ha_high"] == pytest.approx(theirs["old_growth_ha_high"], rel=1e-3)
     shutil.rmtree(tmp_path / "a" / "model")
     assert study.update(progress=False) is None
     tiny.write_raster(tmp_path / "a" / "other.tif", tiny.make_height(), west=tiny.WEST + 50_000)
     assert study.update(progress=False).summary["compared_with"] == moved.id
+
+
+def test_a_model_of_fully_labelled_parcels_is_unsure_of_zones_and_of_other_ground(tmp_path):
+    tiny.write_study(tmp_path)
+    tiny.write_raster(tmp_path / "height.tif", tiny.make_height(0.5))
+    gpd.GeoSeries([box(0, 0, 96, 64)], crs=tiny.CRS).to_file(tmp_path / "area.gpkg")
+    label = {"column": "old", "positive": True, "negative": False}
+    study = {"area": "area.gpkg", "map": {"area_replicates": 0}}
+    tiny.write_study(tmp_path, parcels={"label": label}, **study).run(progress=False)
+    study |= {"from_result": "out", "output": "again"}
+    strips = {"strips": {"column": "strip"}}
+    same = tiny.write_study(tmp_path, parcels={"label": None}, zones=strips, **study)
+    zones = same.run(progress=False).table("zones")[:3]
+    truth = tiny.make_parcels().groupby("strip")["old"].sum().to_numpy() * tiny.PARCEL_HA
+    assert ((zones["old_growth_ha_low"] < truth) & (truth < zones["old_growth_ha_high"])).all()
+    wider = tiny.write_study(tmp_path, parcels=None, **study).run(progress=False).summary
+    assert wider["old_growth_ha_low"] < 0.95 * wider["old_growth_ha_high"]
+
+
+def test_a_travelling_model_needs_the_aoa_of_its_ground(result, tmp_path):
+    gpd.GeoSeries([box(0, 0, 9, 9)], crs=tiny.CRS).to_file(tmp_path / "corner.gpkg")
+    with pytest.raises(InputError, match=r"aoa\.area leaves out most"):
+        travel(result, tmp_path, aoa={"area": "corner.gpkg"}).plan()
 
 
 def test_no_hectares_are_given_where_the_model_does_not_apply(result, tmp_path):
