@@ -1,5 +1,6 @@
 """Delete old results and cached work, and nothing that is not ours."""
 
+import logging
 import re
 
 from ogfcloud.commands.alerts import AlertSeries
@@ -8,14 +9,17 @@ from ogfcloud.engine.formats import RESULTS, SUMMARY, cached_parts, is_old_recor
 from ogfcloud.engine.lease import Lease, was_ever_held
 from ogfcloud.engine.records import SUFFIX
 from ogfcloud.engine.store import Store
-from ogfcloud.errors import InputError
+from ogfcloud.errors import InputError, some
 from ogfcloud.io.files import is_local
+from ogfcloud.report.catalog import added_files
 from ogfcloud.result import Result
 
 _KEY = "[0-9a-f]{32}"
 _OUR_CACHE = re.compile(
     rf"cache/(\w+/{_KEY}\{SUFFIX}$|(cube|inputs|submitted)/([\w-]+-)?{_KEY}(\.json$|(?=/)))"
 )
+
+log = logging.getLogger(__name__)
 
 
 def prune(series: Series, keep: int, *, cache: bool) -> list[str]:
@@ -32,6 +36,7 @@ def prune(series: Series, keep: int, *, cache: bool) -> list[str]:
         old = (old - _in_use(series.latest(), results)) | _unfinished(store)
         if series.config.watch and (ranking := series.before_losses()):
             old.discard(ranking.id)
+        old -= _added_to(store, [result for result in results if result.id in old])
         folders = [f"{RESULTS}/{folder}" for folder in sorted(old)]
         alerts = AlertSeries(series.config)
         if len(versions := alerts.folders()) > keep:
@@ -55,6 +60,16 @@ def _in_use(latest: Result | None, results: list[Result]) -> set[str]:
         across_years = summary.get("compared_year") not in (None, summary["year"])
         kept |= {result.id, summary["compared_with"]} if across_years else {result.id}
     return kept
+
+
+def _added_to(store: Store, results: list[Result]) -> set[str]:
+    """The results in whose folders the user has saved files, which may draw on the rest."""
+    spared = set()
+    for result, files in zip(results, store.at_once(added_files, results), strict=True):
+        if files:
+            log.warning("%s stays, because it holds your own %s.", result.path, some(files))
+            spared.add(result.id)
+    return spared
 
 
 def _unfinished(store: Store) -> set[str]:

@@ -50,12 +50,7 @@ def find_news(config: Config, previous: Result) -> News | None:
     """Look for edits, new scenes and a newly complete year, or say why not. Writes nothing."""
     saved = None if config.update.retrain and not config.from_result else SavedModel(previous)
     _check_year(config, previous)
-    if saved and "context" not in config.model_fields_set:  # its default has not always been on
-        config = config.model_copy(update={"context": previous.summary["settings"]["context"]})
-    origin_m = previous.summary["settings"]["grid"].get("origin_m")
-    if saved and origin_m and not config.grid.origin_m:  # grids have not always followed a layer
-        grid = config.grid.model_copy(update={"origin_m": tuple(origin_m)})
-        config = config.model_copy(update={"grid": grid})
+    config = saved.fill_in(config) if saved else config
     narrowed = saved.narrow(config) if saved else config
     config = narrowed if config.from_result else config
     edits = [key for key in config.edits(previous.summary["settings"]) if key not in _BY_CONTENT]

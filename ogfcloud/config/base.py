@@ -78,6 +78,11 @@ class Settings(BaseModel):
         str_strip_whitespace=True,
     )
 
+    def __repr__(self) -> str:
+        return redact(super().__repr__())  # a notebook keeps what it shows
+
+    __str__ = __repr__
+
     @model_validator(mode="before")
     @classmethod
     def _name_unknown_keys(cls, values: Any) -> Any:

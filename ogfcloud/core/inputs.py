@@ -196,6 +196,10 @@ class Inputs(ABC):
 
 def outline_key(shapes: ArrayLike) -> str:
     """A key of some shapes, rounded so that another release of PROJ or GEOS gives the same."""
-    sizes = shapely.bounds(shapes), shapely.area(shapes), shapely.length(shapes)
+    shapes = np.asarray(shapes)
+    box, area = shapely.bounds(shapes), shapely.area(shapes)
+    # A hole that has moved, or a mirror image, changes only the centre.
+    centre = (shapely.bounds(shapely.centroid(shapes)) - box).T[:2] * np.sqrt(area)
+    sizes = box, area, shapely.length(shapes), centre
     # Adding 0.37 keeps the round numbers, which are common, away from where rounding flips.
     return digest([np.nan_to_num(np.floor(np.array(size) + 0.37)).tolist() for size in sizes])

@@ -266,7 +266,7 @@ def _redacted(value: Any) -> Any:
 
 
 def _same_as(kept: list[Item], fresh: list[Item]) -> list[Item]:
-    by_id = {item["id"]: item for item in fresh}
-    if gone := [item["id"] for item in kept if item["id"] not in by_id]:
+    wanted, listed = ({item["id"] for item in items} for items in (kept, fresh))
+    if gone := sorted(wanted - listed):
         raise ReadError(f"the catalogue no longer lists {some(gone)}. Run `ogfcloud update`.")
-    return [by_id[item["id"]] for item in kept]
+    return [item for item in fresh if item["id"] in wanted]

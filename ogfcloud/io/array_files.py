@@ -1,7 +1,7 @@
 """Zarr and NetCDF files as rasters, and each of their dates as a scene."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
@@ -13,8 +13,9 @@ from odc.geo.geobox import GeoBox
 from ogfcloud.errors import InputError, ReadError
 from ogfcloud.features.embeddings import to_values
 from ogfcloud.io.arrays import open_zarr, through_zarr
+from ogfcloud.io.bands import Band, band_from_tags
 from ogfcloud.io.files import fingerprint, is_local, is_zarr
-from ogfcloud.io.rasters import Band, Header, within_180
+from ogfcloud.io.rasters import Header, within_180
 from ogfcloud.io.remote import attempt, file_system, read_bytes
 from ogfcloud.io.tiff import TiledFile
 from ogfcloud.io.xarrays import CHUNK, axes_of, band_labels, geobox_of, is_map
@@ -74,13 +75,15 @@ class ArrayFile(TiledFile):
 
     def _load(self, variable: xr.Variable, **where: Any) -> np.ndarray:
         part = variable.isel(where, missing_dims="ignore")
-        return through_zarr(self.href, part.load).transpose(..., "y", "x").to_numpy()
+        values = through_zarr(self.href, part.load).transpose(..., "y", "x").to_numpy()
+        return values.astype(_stored_type(variable), copy=False)
 
     def _read_header(self) -> Header:
         coded = self._maps.scale is not None
-        dtype = np.result_type("f4" if coded else "?", *(one.dtype for one, _ in self._planes))
+        types = (_stored_type(one) for one, _ in self._planes)
+        dtype = np.result_type("f4" if coded else "?", *types)
         bands = {
-            index: _declared(index, {} if coded else one.attrs, dtype)
+            index: _declared(index, one, coded=coded)
             for index, (one, _) in enumerate(self._planes, start=1)
         }
         geobox, turn = within_180(self._maps.geobox)
@@ -196,17 +199,12 @@ def _renamed(array: xr.DataArray, href: str) -> xr.Variable:
     return variable
 
 
-def _declared(index: int, attributes: dict[Any, Any], dtype: np.dtype) -> Band:
-    """What the CF conventions, rioxarray or odc-geo say of a variable's values."""
-    fills = [
-        attributes[key] for key in ("_FillValue", "missing_value", "nodata") if key in attributes
-    ]
-    fills = [one for one in fills if one is not None] + [np.nan] * (dtype.kind == "f")
-    return Band(
-        index,
-        tuple(np.hstack(fills).astype(float).tolist()) if fills else None,
-        float(attributes.get("scale_factor", 1)),
-        float(attributes.get("add_offset", 0)),
-        str(attributes.get("units", "")),
-        categorical="flag_values" in attributes,
-    )
+def _stored_type(variable: xr.Variable) -> np.dtype:
+    unsigned = variable.dtype.kind == "i" and str(variable.attrs.get("_Unsigned")).lower() == "true"
+    return np.dtype(f"u{variable.dtype.itemsize}") if unsigned else variable.dtype
+
+
+def _declared(index: int, variable: xr.Variable, *, coded: bool) -> Band:
+    band = band_from_tags(index, {} if coded else variable.attrs, _stored_type(variable))
+    marks_gaps = coded or variable.dtype.kind == "f"  # xarray's floats do so with NaN
+    return replace(band, nodata=band.nodata or np.nan) if marks_gaps else band

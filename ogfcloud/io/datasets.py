@@ -67,7 +67,7 @@ def find_dataset(
     if "!" in str(path.parent):  # pyogrio would take the folder for an archive
         (scratch / "folder").symlink_to(path.parent.absolute(), target_is_directory=True)
         path = scratch / "folder" / path.name
-    if Path(f"{path}-wal").exists():
+    if is_local(location) and Path(f"{path}-wal").exists():
         # The file is open in a GIS. GDAL would move the log's edits into it and delete the log.
         shutil.copyfile(f"{path}-wal", scratch / f"{path.name}-wal")
         path = shutil.copyfile(path, scratch / path.name)

@@ -24,6 +24,7 @@ from ogfcloud.io.remote import (
 _SIDECARS = {
     ".csv": ".csvt .prj",
     ".gml": ".gfs .xsd",
+    ".gpkg": "*-wal",
     ".mif": ".mid",
     ".shp": ".cpg .dbf .prj .shx",
     ".tab": ".dat .dbf .id .ind .map",
@@ -95,7 +96,7 @@ def sidecars(location: str) -> list[str]:
     beside = {main.with_name(base + ending) for base in (main.stem, main.name) for ending in cased}
     # SQLite keeps an open GeoPackage's edits in a log, which is empty while it is only read.
     log = main.with_name(f"{main.name}-wal")
-    beside |= {log} if log.is_file() and log.stat().st_size else set()
+    beside = beside | {log} if log.is_file() and log.stat().st_size else beside - {log}
     return [str(file) for file in sorted(beside - {main}) if file.is_file()]
 
 

@@ -10,7 +10,7 @@ from functools import cached_property
 from itertools import count
 from threading import Lock
 from typing import Any, Self, TypeVar
-from xml.etree.ElementTree import Element, SubElement, tostring
+from xml.etree.ElementTree import Element, SubElement, fromstring, tostring
 
 import numpy as np
 import rasterio
@@ -208,6 +208,20 @@ def crs_of(dataset: rasterio.DatasetReader) -> rasterio.CRS | None:
     """A dataset's CRS. By the CF conventions, longitudes and latitudes need to name none."""
     in_degrees = {"degrees_east", "degree_east"} & set(dataset.tags().values())
     return dataset.crs or (rasterio.CRS.from_epsg(4326) if in_degrees else None)
+
+
+def filled_boxes(dataset: rasterio.DatasetReader, index: int) -> np.ndarray | None:
+    """(member, start or stop, row or column): where a VRT has pixels. GDAL reads 0 elsewhere."""
+    sources = dataset.tags(index, ns="vrt_sources") if dataset.driver == "VRT" else {}
+    places = [fromstring(source).find("DstRect") for source in sources.values()]
+    if not places or None in places:
+        return None
+    boxes = [
+        [[float(place.attrib[axis + key]) for axis in "yx"] for key in ("Off", "Size")]
+        for place in places
+        if place is not None
+    ]
+    return np.cumsum(boxes, axis=1).round().astype(int)
 
 
 def _variables_as_bands(container: rasterio.DatasetReader, href: str) -> str:

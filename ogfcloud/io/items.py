@@ -17,6 +17,7 @@ from ogfcloud.errors import InputError, ReadError, some
 from ogfcloud.grid import Grid
 from ogfcloud.io.array_files import ArrayFile
 from ogfcloud.io.assets import DATA, ZIP_MEMBER, inspect
+from ogfcloud.io.bands import Band
 from ogfcloud.io.files import (
     file_name,
     is_array_file,
@@ -24,7 +25,7 @@ from ogfcloud.io.files import (
     is_tiff,
 )
 from ogfcloud.io.footprints import area_in_degrees, footprint, meets, reproject
-from ogfcloud.io.rasters import Band, RasterFile
+from ogfcloud.io.rasters import RasterFile
 from ogfcloud.io.remote import attempt, file_system, version
 from ogfcloud.io.warp import covering_blocks, spans, warp_mosaic
 

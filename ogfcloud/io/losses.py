@@ -22,6 +22,10 @@ from ogfcloud.io.datasets import Dataset
 _SHP_HEADER_BYTES = 100
 _SLIVER_WKB_BYTES = 70  # a ring of three points, which encloses nothing
 _USUAL_CRS = "urn:ogc:def:crs:OGC:1.3:CRS84"
+# Some programs also put a comma between vertices, which is clear only if all have the same height.
+_KML_VERTEX = re.compile(
+    r"N,N(?:,(N)(?:,N,N,\1)*)?,?".replace("N", r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
+)
 _EXPORT_AGAIN = "Copy all its files again from one export, or export it again."
 
 
@@ -145,6 +149,27 @@ def _count_positions(value: Any) -> int:
     if not isinstance(value, list) or not value:
         return 0
     return sum(map(_count_positions, value)) if isinstance(value[0], list | dict) else 1
+
+
+def check_whole_answer(path: Path, location: str) -> None:
+    """Refuse JSON that an ArcGIS server cut off at its limit of rows."""
+    if re.search(rb'"exceededTransferLimit"\s*:\s*true', path.read_bytes()):
+        raise InputError(
+            f"{location} holds only the first features, because its server cut the answer short "
+            "(exceededTransferLimit). Export the whole layer with a GIS."
+        )
+
+
+def check_kml(path: Path, location: str) -> None:
+    """Refuse a mistyped vertex, at which GDAL would skip a corner or end the outline."""
+    text = re.sub(r"(?s)<!--.*?-->|<!\[CDATA\[.*?]]>", "", path.read_text(errors="replace"))
+    for positions in re.findall(r"<(?:\w+:)?coordinates>([^<]*)", text):
+        for vertex in re.sub(r"\s*,\s*", ",", positions).split():
+            if not _KML_VERTEX.fullmatch(vertex):
+                raise InputError(
+                    f"{location} has the vertex {vertex[:60]!r}, which is not longitude,latitude "
+                    "with decimal points. Correct it."
+                )
 
 
 def check_geojson_crs(path: Path, location: str) -> None:

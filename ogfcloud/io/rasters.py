@@ -1,7 +1,7 @@
 """The one reader of raster files: it honours what a file declares, and gives physical values."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -13,42 +13,18 @@ from rasterio.windows import Window
 
 from ogfcloud.errors import InputError
 from ogfcloud.features.resample import to_physical
-from ogfcloud.io.gdal import GdalFile, band_name, crs_of
+from ogfcloud.io.bands import Band, band_from_tags, metres_in_foot
+from ogfcloud.io.gdal import GdalFile, band_name, crs_of, filled_boxes
 from ogfcloud.io.positions import pixel_size_m
-from ogfcloud.io.warp import COARSER, Image, Method, Resampling, default_method
+from ogfcloud.io.warp import COARSER, Image, Method, default_method, spans
 
 USUAL_FILLS = (-9999, -99999, -32768, -32767, 65535, -(2**31), 1 - 2**31, 2**32 - 1)
 """Missing in any file, since exports often lose the tag.
 
-So are the largest int16 and int32, and floats beyond 1e19, such as NetCDF's.
+So are the largest int16 and int32, and values beyond 1e18, such as NetCDF's.
 """
 
-_FEET_M = dict.fromkeys(("ft", "foot", "feet", "international foot"), 0.3048)
-_FEET_M |= dict.fromkeys(
-    ("us survey foot", "us survey feet", "us-ft", "ftus", "foot_us"), 1200 / 3937
-)
 _ZERO_BLOCK, _FEWEST_ZERO_BLOCKS, _ZERO_SHARE = 4, 4, 0.01  # a side in cells, a count, and a share
-
-
-@dataclass(frozen=True)
-class Band:
-    """One band of a file, and what others say of it. None leaves the word to the file."""
-
-    index: int = 1
-    """Counted from 1."""
-    nodata: float | tuple[float, ...] | None = None
-    """Stored values that are missing, besides what the file itself marks so."""
-    scale: float | None = None
-    offset: float | None = None
-    unit: str | None = None
-    """That of the scaled values. Feet are turned into metres."""
-    usual_fills: bool = True
-    """Whether the `USUAL_FILLS` are missing too."""
-    categorical: bool | None = None
-    """Whether the values are class codes."""
-    is_share: bool = False
-    """Whether missing pixels count as 0 in a coarser cell, as in a mask of 1 and nodata."""
-    resampling: Resampling | None = None
 
 
 @dataclass(frozen=True)
@@ -66,6 +42,8 @@ class Header:
     """The band that is 0 where the others are missing."""
     turn: int
     """If longitudes run past 180: the columns in 360 degrees. `geobox` holds the file twice."""
+    filled: dict[int, np.ndarray | None] = field(default_factory=dict)
+    """The `filled_boxes` of each band that has no nodata value to put in its gaps."""
 
 
 class RasterFile(GdalFile):
@@ -84,7 +62,13 @@ class RasterFile(GdalFile):
     def read_window(self, indexes: Sequence[int], rows: slice, columns: slice) -> np.ndarray:
         """The stored (band, y, x) values of the bands with these numbers."""
         window = Window.from_slices(rows, columns)
-        return self.use(lambda dataset: dataset.read(indexes, window=window))
+
+        def read(dataset: rasterio.DatasetReader) -> np.ndarray:
+            if len(set(dataset.dtypes)) == 1:
+                return dataset.read(indexes, window=window)
+            return np.array([dataset.read(index, window=window) for index in indexes], self.dtype)
+
+        return self.use(read)
 
     def read_stored(
         self, indexes: Sequence[int], rows: slice, columns: slice
@@ -109,8 +93,10 @@ class RasterFile(GdalFile):
         stored, masked = self.read_stored([band.index for band in bands], rows, columns)
         out = np.empty(stored.shape, np.float32)
         for band, values, plane in zip(bands, stored, out, strict=True):
-            largest = 1e19 if band.usual_fills else 1e38
+            largest = 1e18 if band.usual_fills else 1e38
             to_physical(values, self.fills(band), largest, *self.linear(band), plane)
+            if valid := self.says("valid", band):
+                plane[(values < valid[0]) | (values > valid[1])] = np.nan
         if masked.any():
             out[:, masked] = np.nan
         return out
@@ -127,13 +113,13 @@ class RasterFile(GdalFile):
     def linear(self, band: Band) -> tuple[float, float]:
         """The scale and offset that turn a band's stored values into physical units."""
         scale, offset = self.says("scale", band), self.says("offset", band)
-        factor = _FEET_M.get(self.says("unit", band).strip().lower(), 1.0)
+        factor = metres_in_foot(self.says("unit", band)) or 1.0
         return float(scale * factor), float(offset * factor)
 
-    def says(self, field: str, band: Band) -> Any:
+    def says(self, name: str, band: Band) -> Any:
         """A field of a band, or else the file's word on it."""
-        given = getattr(band, field)
-        return getattr(self._own(band), field) if given is None else given
+        given = getattr(band, name)
+        return getattr(self._own(band), name) if given is None else given
 
     def doubtful_zero(self, band: Band) -> float:
         """The value of a stored 0 if that could be a fill, as nothing else is named; else NaN."""
@@ -171,6 +157,9 @@ class RasterFile(GdalFile):
             masked |= masks == 0
         if self.header.alpha:
             masked |= self.read_window([self.header.alpha], rows, columns)[0] == 0
+        for boxes in map(self.header.filled.get, indexes):
+            if boxes is not None:
+                masked |= _outside(boxes - (rows.start, columns.start), masked.shape)
         return stored, masked
 
     def _read_header(self) -> Header:
@@ -212,6 +201,13 @@ def alpha_holds_data(dataset: rasterio.DatasetReader, index: int) -> bool:
     return bool(shown.size and np.mean(shown == (255 if unasked else shown.max())) < 0.5)
 
 
+def _outside(boxes: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    outside, boxes = np.ones(shape, bool), boxes.clip(0, shape)
+    for start, stop in boxes[(boxes[:, 0] < boxes[:, 1]).all(axis=1)]:
+        outside[spans(start, stop)] = False
+    return outside
+
+
 def _header_of(dataset: rasterio.DatasetReader, href: str, alpha_is_data: bool) -> Header:
     crs = crs_of(dataset)
     if not crs or dataset.transform.is_identity or not dataset.count:
@@ -226,27 +222,36 @@ def _header_of(dataset: rasterio.DatasetReader, href: str, alpha_is_data: bool) 
     geobox, turn = within_180(GeoBox(dataset.shape, dataset.transform, crs.to_wkt()))
     # A CRS with heights names their unit for formats whose bands have none.
     unit = "".join(axis.unit_name for axis in geobox.crs.proj.axis_info if axis.direction == "up")  # type: ignore[union-attr]
-    declared = dataset.nodatavals, dataset.scales, dataset.offsets, dataset.units
-    bands = {
-        index: Band(
-            index, nodata, scale, offset, own or unit, categorical=_holds_classes(dataset, index)
-        )
-        for index, nodata, scale, offset, own in zip(dataset.indexes, *declared, strict=True)
-    }
+    bands = {band.index: band for band in _declared(dataset, unit)}
     return Header(
         geobox=geobox,
-        dtype=np.dtype(dataset.dtypes[0]),
+        dtype=np.result_type(*dataset.dtypes),
         descriptions={index: band_name(dataset, index) for index in bands if index != alpha},
         bands=bands,
         has_mask=MaskFlags.per_dataset in flags and MaskFlags.alpha not in flags,
         alpha=alpha,
         turn=turn,
+        filled={k: filled_boxes(dataset, k) for k in bands if bands[k].nodata is None},
     )
 
 
-def _holds_classes(dataset: rasterio.DatasetReader, index: int) -> bool:
-    tags, coloured = dataset.tags(index), dataset.colorinterp[index - 1] == ColorInterp.palette
-    return coloured or "flag_values" in tags or tags.get("LAYER_TYPE") == "thematic"
+def _declared(dataset: rasterio.DatasetReader, crs_unit: str) -> Iterator[Band]:
+    """GDAL's own fields of each band, and where they are silent its tags or the file's."""
+    shared = {key: text for key, text in dataset.tags().items() if not key.isupper()}
+    fields = dataset.nodatavals, dataset.scales, dataset.offsets, dataset.units, dataset.colorinterp
+    for index, (nodata, scale, offset, unit, colour) in enumerate(zip(*fields, strict=True), 1):
+        dtype = np.dtype(dataset.dtypes[index - 1])
+        band = band_from_tags(index, shared | dataset.tags(index), dtype)
+        # Floats have often been scaled already, and kept the tags.
+        if (scale, offset) != (1, 0) or dtype.kind == "f":
+            band = replace(band, scale=scale, offset=offset)
+        fills = [one for one in (nodata, band.nodata) if one is not None]
+        yield replace(
+            band,
+            nodata=tuple(np.hstack(fills).tolist()) if fills else None,
+            unit=unit or band.unit or crs_unit,
+            categorical=band.categorical or colour == ColorInterp.palette,
+        )
 
 
 def within_180(geobox: GeoBox) -> tuple[GeoBox, int]:

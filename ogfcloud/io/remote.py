@@ -106,7 +106,7 @@ def version(location: str) -> str:
     def ask() -> list[object]:
         if "://" not in location:
             status = Path(location).stat()
-            return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+            return [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
         files, path = file_system(location)
         try:
             info = files.info(path)

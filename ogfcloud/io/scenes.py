@@ -17,10 +17,11 @@ from odc.geo.geobox import GeoBox
 
 from ogfcloud.errors import ReadError
 from ogfcloud.io.assets import map_assets
+from ogfcloud.io.bands import Band
 from ogfcloud.io.files import is_local
 from ogfcloud.io.items import UNDATED
 from ogfcloud.io.positions import Positions, locate, pixel_size_m
-from ogfcloud.io.rasters import Band, RasterFile, refuse_zero_block
+from ogfcloud.io.rasters import RasterFile, refuse_zero_block
 from ogfcloud.io.stac import period
 from ogfcloud.io.warp import Image, Locator, Resampling, is_finer, parts, warp
 

@@ -14,12 +14,12 @@ from pystac_client import ItemSearch
 from pystac_client.exceptions import APIError
 from pystac_client.stac_api_io import StacApiIO
 
-from ogfcloud.errors import InputError, NoImageryError, ReadError, some, suggest
+from ogfcloud.errors import InputError, NoImageryError, ReadError, redact, some, suggest
 from ogfcloud.grid import Grid
 from ogfcloud.io.array_files import scene_items
+from ogfcloud.io.bands import Band
 from ogfcloud.io.files import is_array_file, is_local, normalise
 from ogfcloud.io.footprints import area_in_degrees, footprint, meets
-from ogfcloud.io.rasters import Band
 from ogfcloud.io.remote import WEB, http_status, may_pass, read_bytes, retrying
 
 Json = dict[str, Any]
@@ -76,7 +76,7 @@ def search_catalog(
             "catalogue, collection or item collection."
         ) from None
     # A server may ignore a filter, or repeat an item on two pages.
-    unique = {(item.collection_id, item.id, item.datetime): item for item in candidates}
+    unique = {_identity(item): item for item in candidates}
     nearby = [item for item in unique.values() if meets(item, area)]
     first, last = dates[0] or date.min, dates[1] or date.max
     items = [item for item in nearby if days(item)[0] <= last and days(item)[1] >= first]
@@ -122,6 +122,12 @@ def drop_unread_fields(item: pystac.Item) -> None:
     item.properties, item.stac_extensions, item.extra_fields = needed(item.properties), [], {}
     for asset in item.assets.values():
         asset.extra_fields, asset.title, asset.description = needed(asset.extra_fields), None, None
+
+
+def _identity(item: pystac.Item) -> tuple:
+    """With its files, because a catalogue that was made by hand may give all tiles one id."""
+    files = sorted(redact(asset.href) for asset in item.assets.values())
+    return item.collection_id, item.id, period(item), *files
 
 
 def _in_utc(moment: Any) -> datetime:
@@ -232,7 +238,8 @@ def _to_item(feature: Json, href: str, collection: Json) -> pystac.Item:
     shared = collection.get("item_assets", {})
     assets = {
         key: shared.get(key, {}) | asset | {"href": _absolute(asset["href"], href)}
-        for key, asset in feature["assets"].items()
+        for key, asset in (feature.get("assets") or {}).items()
+        if asset.get("href")  # without it the scene is incomplete, and the others can be read
     }
     item = pystac.Item.from_dict(feature | {"assets": assets, "links": []})
     item.collection_id = item.collection_id or collection.get("id")

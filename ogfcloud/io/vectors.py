@@ -221,6 +221,10 @@ def open_vector(
     )
     if dataset.suffix == ".shp" and not encoding and info["encoding"] != "UTF-8":
         encoding = "utf-8"  # GDAL did not understand the .cpg file
+    if info["driver"] in ("GeoJSON", "ESRIJSON"):
+        losses.check_whole_answer(dataset.path, location)
+    if dataset.suffix == ".kml":
+        losses.check_kml(dataset.path, location)
     system = _require_crs(file_crs or info["crs"], location)
     if not file_crs and info["driver"] == "GeoJSON" and info["crs"] in (DEGREES, "EPSG:4979"):
         losses.check_geojson_crs(dataset.path, location)

@@ -12,7 +12,8 @@ from odc.geo.geobox import GeoBox
 from odc.geo.xr import xr_coords
 
 from ogfcloud.errors import InputError, some
-from ogfcloud.io.rasters import Band, RasterFile
+from ogfcloud.io.bands import Band
+from ogfcloud.io.rasters import RasterFile
 from ogfcloud.io.warp import warp
 
 CHUNK = 512

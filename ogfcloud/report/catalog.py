@@ -12,12 +12,14 @@ from pystac import MediaType
 from rasterio.warp import transform_bounds
 
 from ogfcloud.engine.formats import SUMMARY
+from ogfcloud.engine.store import Store
 from ogfcloud.report.tables import csv_path
 from ogfcloud.result import MAP, Result
 
 _VERSION = "1.1.0"
 _PROJECTION = "https://stac-extensions.github.io/projection/v2.0.0/schema.json"
 _CATALOG, _ITEM, _CARD = "catalog.json", "item.json", "model/model.json"
+_CONTENTS = "ogfcloud:contents"
 _VECTORS = {
     "parcels": "Parcels, labels and classes",
     "samples": "Presences and pseudo-absences",
@@ -61,18 +63,32 @@ def write_catalog(result: Result) -> None:
         for file in sorted(result.path.glob("inputs/*.json"))
     ]
     rasters = sorted(result.path.glob("*.tif"))
+    contents = {*Store(str(result.path)).files(""), _CATALOG, _ITEM}
     item = {
         "type": "Feature",
         "stac_version": _VERSION,
         "stac_extensions": [_PROJECTION],
         "id": f"{name}-{summary['created'][:19].replace(':', '')}",
         **_footprint(rasters),
-        "properties": about | _properties(result),
+        "properties": about | _properties(result) | {_CONTENTS: sorted(contents)},
         "assets": {file.stem: _raster_asset(file) for file in rasters} | _file_assets(result),
         "links": [root, _link("parent", _CATALOG, MediaType.JSON), *inputs],
     }
     for path, content in ((_CATALOG, catalog), (_ITEM, item)):
         (result.path / path).write_text(json.dumps(content, indent=2), encoding="utf-8")
+
+
+def added_files(result: Result) -> list[str]:
+    """The files that were put in a result's folder after its catalogue listed its contents.
+
+    Hidden ones do not count, nor those that a GIS leaves beside a map that it shows.
+    """
+    store = Store(str(result.path))
+    ours = tuple((store.read_json(_ITEM) or {}).get("properties", {}).get(_CONTENTS, ()))
+    leftovers = ("", ".aux.xml", ".ovr", "-shm", "-wal")
+    known = {name + ending for name in ours for ending in leftovers}
+    files = store.files("") if ours else []
+    return [file for file in files if file not in known and not Path(file).name.startswith(".")]
 
 
 def _link(relation: str, path: str, media_type: str) -> dict[str, str]:

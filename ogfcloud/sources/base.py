@@ -17,9 +17,9 @@ from ogfcloud.errors import InputError
 from ogfcloud.features.context import Holds
 from ogfcloud.grid import Grid
 from ogfcloud.io.assets import asset_fingerprints
+from ogfcloud.io.bands import Band
 from ogfcloud.io.files import is_array_file, is_local
 from ogfcloud.io.items import CLASS_BANDS
-from ogfcloud.io.rasters import Band
 from ogfcloud.io.warp import Resampling
 
 NOTES = "ogfcloud:notes"

@@ -19,9 +19,9 @@ from ogfcloud.errors import InputError, NoImageryError, some, suggest
 from ogfcloud.features.series import quantiles
 from ogfcloud.grid import Grid
 from ogfcloud.io.assets import inspect, open_asset, open_files
+from ogfcloud.io.bands import Band
 from ogfcloud.io.files import is_local
 from ogfcloud.io.items import BAND_NAMES
-from ogfcloud.io.rasters import Band
 from ogfcloud.io.scenes import MASK, PLANES, SceneReader, excludable, observe, overpasses, solar_day
 from ogfcloud.io.scratch import DayStack
 from ogfcloud.io.stac import (

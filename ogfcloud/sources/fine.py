@@ -19,10 +19,10 @@ from ogfcloud.features.resample import sum_by_class
 from ogfcloud.features.windows import MovingWindow
 from ogfcloud.grid import Grid
 from ogfcloud.io.assets import open_files
+from ogfcloud.io.bands import Band
 from ogfcloud.io.footprints import area_in_degrees, meets
 from ogfcloud.io.items import file_items, refuse_idle_files
 from ogfcloud.io.positions import Positions
-from ogfcloud.io.rasters import Band
 from ogfcloud.io.warp import Image, parts, warp_mosaic
 from ogfcloud.sources.base import Layout, Nodata, Patch, Source, overrule
 

@@ -17,10 +17,11 @@ from ogfcloud.errors import InputError, NoImageryError, ReadError, some
 from ogfcloud.features.series import MEASURES, ndvi, season_measures
 from ogfcloud.grid import Grid
 from ogfcloud.io.assets import inspect, open_files
+from ogfcloud.io.bands import Band
 from ogfcloud.io.files import is_local
 from ogfcloud.io.footprints import area_in_degrees, footprint, meets
 from ogfcloud.io.items import annual_item, data_assets
-from ogfcloud.io.rasters import Band, RasterFile
+from ogfcloud.io.rasters import RasterFile
 from ogfcloud.io.remote import file_system
 from ogfcloud.io.stac import period
 from ogfcloud.io.warp import Image, warp_mosaic

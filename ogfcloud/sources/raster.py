@@ -16,6 +16,7 @@ from ogfcloud.config.base import Location, Several
 from ogfcloud.errors import InputError, some, suggest
 from ogfcloud.grid import Grid
 from ogfcloud.io.assets import DATA, open_files
+from ogfcloud.io.bands import Band
 from ogfcloud.io.files import file_name
 from ogfcloud.io.items import (
     BAND_NAMES,
@@ -25,7 +26,7 @@ from ogfcloud.io.items import (
     refuse_idle_files,
     unique_names,
 )
-from ogfcloud.io.rasters import Band, RasterFile, refuse_zero_block
+from ogfcloud.io.rasters import RasterFile, refuse_zero_block
 from ogfcloud.io.warp import Resampling, warp_mosaic
 from ogfcloud.sources.base import (
     Layout,

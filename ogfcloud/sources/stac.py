@@ -16,10 +16,11 @@ from ogfcloud.config.base import Location, Several
 from ogfcloud.errors import InputError, some
 from ogfcloud.grid import Grid
 from ogfcloud.io.assets import inspect
+from ogfcloud.io.bands import Band
 from ogfcloud.io.files import is_array_file
 from ogfcloud.io.items import BAND_NAMES, CLASS_BANDS, unique_names
 from ogfcloud.io.positions import pixel_size_m
-from ogfcloud.io.rasters import Band, RasterFile, refuse_zero_block
+from ogfcloud.io.rasters import RasterFile, refuse_zero_block
 from ogfcloud.io.remote import public_url, sign_planetary_computer
 from ogfcloud.io.scenes import PLANES, SceneReader, excludable, solar_day
 from ogfcloud.io.stac import EARTH_SEARCH, PLANETARY_COMPUTER, band_fields, find_band
@@ -175,6 +176,8 @@ class Stac(Composite):
             return None
         decodings = {file.linear(band) for _, file, band in planes}
         if len(decodings) > 1 or any(file.dtype != np.int8 for _, file, _ in planes):
+            return None
+        if any(file.says("valid", band) for _, file, band in planes):
             return None
         [(scale, offset)] = decodings
         pixel_m = min(pixel_size_m(file.geobox) for file in {file for _, file, _ in planes})

@@ -17,10 +17,11 @@ from ogfcloud.errors import InputError, some
 from ogfcloud.features.terrain import heat_load_index, slope_and_aspect
 from ogfcloud.grid import Grid
 from ogfcloud.io.assets import DATA, inspect, open_files
+from ogfcloud.io.bands import Band
 from ogfcloud.io.footprints import area_in_degrees
 from ogfcloud.io.items import file_items, refuse_idle_files
 from ogfcloud.io.positions import in_degrees, pixel_size_m
-from ogfcloud.io.rasters import Band, RasterFile
+from ogfcloud.io.rasters import RasterFile
 from ogfcloud.io.remote import public_url, sign_planetary_computer
 from ogfcloud.io.stac import (
     EARTH_SEARCH,

@@ -17,9 +17,10 @@ from ogfcloud.config.base import Location
 from ogfcloud.errors import InputError, ReadError, some
 from ogfcloud.grid import Grid
 from ogfcloud.io.assets import inspect, open_files
+from ogfcloud.io.bands import Band
 from ogfcloud.io.footprints import EDGE_M, area_in_degrees, footprint, meets
 from ogfcloud.io.items import annual_item
-from ogfcloud.io.rasters import Band, RasterFile
+from ogfcloud.io.rasters import RasterFile
 from ogfcloud.io.remote import read_bytes
 from ogfcloud.io.stac import period
 from ogfcloud.io.warp import Image, warp_mosaic

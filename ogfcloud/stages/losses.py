@@ -18,7 +18,8 @@ from ogfcloud.engine.records import Ref
 from ogfcloud.engine.store import Store
 from ogfcloud.engine.tasks import Task, task
 from ogfcloud.grid import Tile
-from ogfcloud.io.rasters import Band, RasterFile
+from ogfcloud.io.bands import Band
+from ogfcloud.io.rasters import RasterFile
 from ogfcloud.io.warp import warp
 from ogfcloud.mapping.patches import Pieces, find_pieces, inner_points, join_pieces
 from ogfcloud.report.alerts import Chip, to_png

@@ -96,6 +96,14 @@ class SavedModel:
         result, borrowed = self.result, _SEEN in self.card["vectors"]
         return (result.vector(_SEEN) if borrowed else result.labels)[["geometry"]]
 
+    def fill_in(self, config: Config) -> Config:
+        """A study whose unsaid `context` and grid origin are those in its result's settings."""
+        made = self.result.summary["settings"]
+        context = config.context if "context" in config.model_fields_set else made["context"]
+        origin_m = config.grid.origin_m or tuple(made["grid"].get("origin_m", ())) or None
+        grid = config.grid.model_copy(update={"origin_m": origin_m})
+        return config.model_copy(update={"context": context, "grid": grid})
+
     def narrow(self, config: Config) -> Config:
         """A study with the model's feature set alone, since other sets' sources may have ended."""
         if missing := [name for name in self.layers if name not in config.layers]:

@@ -2,14 +2,17 @@
 
 import shutil
 
+import geopandas as gpd
 import numpy as np
 import pytest
+import shapely
 import yaml
 
 from ogfcloud import InputError, Study, design_survey, estimate_survey
 from ogfcloud.engine.lease import Lease
 from ogfcloud.engine.progress import Progress
 from ogfcloud.engine.store import Store
+from ogfcloud.pipeline import read_inputs
 from tests import tiny
 from tests.commands.scenes import add_scene, add_year, write_study
 
@@ -113,3 +116,32 @@ def test_a_run_after_an_update_costs_no_year(tmp_path):
     assert edited.run(progress=False).summary["year"] == 2020
     edited.prune(1)
     assert newer.id in [result.id for result in edited.results()]
+
+
+def test_prune_spares_a_result_in_which_the_user_has_saved_a_file(tmp_path, plain_result, caplog):
+    shutil.copytree(plain_result.path.parents[2], tmp_path, dirs_exist_ok=True)
+    old = [tmp_path / f"out/results/20200101T00000{k}.000Z-{KEY[:8]}" for k in range(2)]
+    for folder, name in zip(old, ["tables/mine.csv", "probability.tif.aux.xml"], strict=True):
+        shutil.copytree(plain_result.path, folder)
+        (folder / name).write_text("saved by a GIS")
+    assert tiny.write_study(tmp_path).prune(1) == [str(old[1])]
+    assert (old[0] / "tables/mine.csv").exists()
+    assert "your own tables/mine.csv" in caplog.text
+
+
+def test_settings_show_no_secret(tmp_path):
+    layer = {"source": "raster", "path": "https://ann:HIDDEN@example.org/a.tif?it's-HIDDEN"}
+    config = tiny.write_study(tmp_path, layers={"height": layer}).config
+    for shown in str(config), repr(config.layers):
+        assert "example.org/a.tif" in shown
+        assert "HIDDEN" not in shown
+
+
+def test_an_area_whose_hole_has_moved_is_another(tmp_path):
+    def fingerprint(east):
+        hole = shapely.Point(tiny.WEST + east, tiny.NORTH - 1000).buffer(30)
+        area = shapely.box(*tiny.make_parcels().total_bounds) - hole
+        gpd.GeoSeries([area], crs=tiny.CRS).to_file(tmp_path / "area.gpkg")
+        return read_inputs(tiny.write_study(tmp_path, area="area.gpkg").config).fingerprints["area"]
+
+    assert fingerprint(1000) == fingerprint(1000 + 1e-7) != fingerprint(1100)

@@ -16,6 +16,7 @@ import shapely
 from ogfcloud.errors import InputError
 from ogfcloud.io.vectors import read_vector
 from tests.parcels.forest import CRS, strip, write
+from tests.servers import serve
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -170,3 +171,36 @@ def test_an_open_geopackage_is_read_with_its_edits_and_left_alone(tmp_path):
             before = {file: file.read_bytes() for file in tmp_path.iterdir()}
             assert read_vector(path, CRS).kind.tolist() == [kind] * 3
             assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
+        with serve(tmp_path) as server:
+            assert read_vector(f"{server.url}/a.gpkg", CRS).kind.tolist() == ["second"] * 3
+
+
+@pytest.mark.parametrize(
+    ("corner", "whole"),
+    [
+        ("25.1,46.1,0", True),
+        ("25.1, 46.1", True),
+        ("25.1,46.1,0,25.05,46.1,0", True),
+        ("25.1,4b.1,0", False),
+        ("25,1,46,1,0", False),
+        ("25.1 46.1", False),
+        ("25.1;46.1", False),
+    ],
+)
+def test_no_vertex_of_kml_is_skipped(tmp_path, corner, whole):
+    ring = f"<coordinates>25,46,0 25.1,46,0 {corner} 25,46.1,0 25,46,0</coordinates>"
+    shape = f"<Polygon><outerBoundaryIs><LinearRing>{ring}</LinearRing></outerBoundaryIs></Polygon>"
+    (path := tmp_path / "a.kml").write_text(f"<kml><Placemark>{shape}</Placemark></kml>")
+    if whole:
+        assert read_vector(path, "EPSG:4326").geometry[0].area == pytest.approx(0.01)
+    else:
+        with pytest.raises(InputError, match="has the vertex"):
+            read_vector(path, CRS)
+
+
+def test_the_first_page_of_a_servers_answer_is_not_taken_for_the_layer(tmp_path):
+    content = json.loads(gpd.GeoSeries(SQUARES, crs=CRS).to_crs(4326).to_json())
+    content["properties"] = {"exceededTransferLimit": True}
+    (path := tmp_path / "a.geojson").write_text(json.dumps(content))
+    with pytest.raises(InputError, match="only the first features"):
+        read_vector(path, CRS)

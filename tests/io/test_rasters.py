@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from ogfcloud.errors import ReadError
-from ogfcloud.io.rasters import Band, RasterFile
+from ogfcloud.io.bands import Band
+from ogfcloud.io.rasters import RasterFile
 from ogfcloud.io.remote import ATTEMPTS, public_url
 from tests.sources.rasters import write
 

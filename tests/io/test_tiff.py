@@ -7,7 +7,8 @@ import rasterio
 import rasterio.shutil
 
 from ogfcloud.errors import ReadError
-from ogfcloud.io.rasters import Band, RasterFile
+from ogfcloud.io.bands import Band
+from ogfcloud.io.rasters import RasterFile
 from ogfcloud.io.tiff import TiledFile
 from tests.sources.rasters import CRS, corner
 

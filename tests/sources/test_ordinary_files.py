@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import rasterio
 import shapely
+import xarray as xr
 from affine import Affine
 
 from ogfcloud.errors import InputError
@@ -13,7 +14,7 @@ from ogfcloud.sources.raster import Raster
 from ogfcloud.sources.stac import Stac
 from ogfcloud.sources.statistics import Statistics
 from ogfcloud.sources.terrain import Terrain
-from tests.sources.rasters import catalog, corner, item_of, make_grid, read, write
+from tests.sources.rasters import CRS, NORTH, WEST, catalog, corner, item_of, make_grid, read, write
 
 GRID = make_grid(side_m=200)
 NOISE = np.random.default_rng(0).integers(1, 200, (4, 20, 20))
@@ -164,3 +165,79 @@ def test_an_item_can_declare_classes(tmp_path, field):
     asset = {"href": write(tmp_path / "a.tif", flat(10, dtype="uint8")), field: [{"value": 10}]}
     source = Stac(catalog=catalog(tmp_path, [item_of("a", "2020-06-01", cover=asset)]))
     assert read(source, GRID)[0].categorical == ("cover",)
+
+
+@pytest.mark.parametrize("band", [0, 1])
+@pytest.mark.parametrize(
+    ("tags", "dtype", "value"),
+    [
+        ({"valid_range": "0, 100"}, "uint8", 10),
+        ({"flag_values": "250 252", "scale_factor": "2"}, "uint8", 20),
+        ({"valid_max": "100", "scale_factor": "0.5"}, "int16", 5),
+        ({"missing_value": "{250,252}", "units": "US ft"}, "uint8", 3.048),
+        ({"_FillValue": "250", "valid_min": "200", "scale_factor": "0.5"}, "float32", 131),
+    ],
+)
+def test_tags_in_the_words_of_netcdf_are_heeded(tmp_path, source, band, tags, dtype, value):
+    stored = flat(10, dtype=dtype)
+    stored[0, ::2], stored[0, 1::2, ::2] = 250, 252
+    path = write(tmp_path / "a.tif", stored)
+    with rasterio.open(path, "r+") as file:
+        file.update_tags(band, **tags)
+    layout, patch = read(source(path), make_grid(20, 200))
+    np.testing.assert_allclose(patch.values, value, 1e-4)
+    assert not layout.categorical
+
+
+def test_classic_netcdf_has_unsigned_bytes_and_a_valid_range(tmp_path):
+    stored = flat(200, dtype="uint8")[0]
+    stored[::2], stored[1::2, ::2] = 255, 251
+    limits = np.array([0, 250], "uint8").view("int8")
+    said = {"_Unsigned": "true", "valid_range": limits, "crs": CRS}
+    steps = np.arange(5.0, 200, 10)
+    place = {"y": NORTH - steps, "x": WEST + steps}
+    cover = xr.DataArray(stored.view("int8"), place, name="cover", attrs=said)
+    cover.to_netcdf(path := tmp_path / "a.nc", engine="scipy")
+    assert means(Raster(path=path), make_grid(20, 200)) == {"cover": 200}
+
+
+def write_vrt(path, *bands):
+    """Each band is its type, and the name, first row and height of each of its members."""
+    text = "".join(
+        f"<VRTRasterBand dataType='{kind}'>"
+        + "".join(
+            f"<SimpleSource><SourceFilename relativeToVRT='1'>{name}</SourceFilename>"
+            f"<SrcRect xOff='0' yOff='0' xSize='20' ySize='{rows}'/>"
+            f"<DstRect xOff='0' yOff='{top}' xSize='20' ySize='{rows}'/></SimpleSource>"
+            for name, top, rows in members
+        )
+        + "</VRTRasterBand>"
+        for kind, *members in bands
+    )
+    place = f"<SRS>{CRS}</SRS><GeoTransform>{WEST},10,0,{NORTH},0,-10</GeoTransform>"
+    path.write_text(f"<VRTDataset rasterXSize='20' rasterYSize='20'>{place}{text}</VRTDataset>")
+    return path
+
+
+def test_the_gaps_between_the_members_of_a_vrt_are_missing_and_their_zeros_are_not(tmp_path):
+    write(tmp_path / "a.tif", flat(0))
+    path = write_vrt(tmp_path / "a.vrt", ("Float32", ("a.tif", 0, 5), ("a.tif", 12, 8)))
+    valid = read(Raster(path=path), make_grid(side_m=200, inset_m=20))[1].valid()
+    assert np.flatnonzero(~valid[:, 0]).tolist() == list(range(3, 10))
+
+
+def test_a_vrt_may_stack_bands_of_several_types(tmp_path):
+    write(tmp_path / "a.tif", flat(3, dtype="uint8"))
+    write(tmp_path / "b.tif", flat(0.5))
+    path = write_vrt(tmp_path / "a.vrt", ("Byte", ("a.tif", 0, 20)), ("Float32", ("b.tif", 0, 20)))
+    assert list(means(Raster(path=path)).values()) == [3, 0.5]
+
+
+def test_tiles_that_share_an_id_are_all_read_and_a_scene_without_files_stops_none(tmp_path):
+    halves = [
+        write(tmp_path / f"{k}.tif", flat(k)[..., :10], corner(east=100 * k - 100)) for k in (1, 2)
+    ]
+    items = [item_of("map", "2020-06-01", data=half) for half in halves]
+    items += [item_of("blank", "2020-06-02", data={}), item_of("bare", "2020-06-03")]
+    del items[-1]["assets"]
+    assert means(Stac(catalog=catalog(tmp_path, items))) == {"data": 1.5}

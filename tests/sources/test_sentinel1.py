@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ogfcloud.errors import InputError
-from ogfcloud.io.rasters import Band
+from ogfcloud.io.bands import Band
 from ogfcloud.sources.sentinel1 import Sentinel1
 from tests.providers.planetary_computer import write_rtc, write_rtc_year
 from tests.sources.optical import (

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from ogfcloud.errors import InputError, ReadError
-from ogfcloud.io.rasters import Band
+from ogfcloud.io.bands import Band
 from ogfcloud.sources import composite
 from ogfcloud.sources.base import NOTES
 from ogfcloud.sources.sentinel2 import Sentinel2

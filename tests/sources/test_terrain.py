@@ -10,8 +10,8 @@ from affine import Affine
 
 from ogfcloud.features.terrain import heat_load_index
 from ogfcloud.grid import Grid
+from ogfcloud.io.bands import Band
 from ogfcloud.io.footprints import reproject
-from ogfcloud.io.rasters import Band
 from ogfcloud.io.stac import declared_band
 from ogfcloud.sources import terrain
 from ogfcloud.sources.terrain import Terrain
