@@ -23,7 +23,10 @@ from ogfcloud.io.files import fingerprint
 from ogfcloud.io.xarrays import CHUNK, axes_of, band_labels, geobox_of
 
 _BLOCKS_AT_ONCE = 4
-_MEANING = ("missing_value", "nodata", "scale_factor", "add_offset", "units", "flag_values")
+_MEANING = (
+    *("missing_value", "nodata", "valid_range", "valid_min", "valid_max"),
+    *("scale_factor", "add_offset", "units", "flag_values"),
+)
 
 
 def with_files(value: Any, keys: tuple[Any, ...] = ()) -> Any:
