@@ -21,6 +21,7 @@ NAMES = [
     "windows",
     "alerts",
     "ingest",
+    "page",
     "workers",
     "whole",
     "distance",

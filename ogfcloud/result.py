@@ -216,9 +216,11 @@ class Result:
         height
             In screen pixels.
         """
-        if not self._store.exists(MAP):
-            raise InputError(f"{self.path} has no {MAP}. Restore it, or publish a new result.")
-        return MapView(self.read(MAP).decode(), height)
+        try:
+            return MapView(self.read(MAP).decode(), height)
+        except FileNotFoundError:
+            gone = f"{self.path} has no {MAP}. Restore it, or publish a new result."
+            raise InputError(gone) from None
 
     def __repr__(self) -> str:
         return f"Result({str(self.path)!r})"

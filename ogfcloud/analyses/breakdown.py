@@ -19,6 +19,7 @@ from ogfcloud.mapping.summaries import UNKNOWN
 from ogfcloud.report.blocks import Block, Table
 from ogfcloud.report.numbers import count, estimate, estimate_bar, percent, plain
 from ogfcloud.report.tables import csv_path, of_mapped, side_by_side
+from ogfcloud.report.words import words
 from ogfcloud.result import Result
 from ogfcloud.stages.parcels import ParcelLabels
 from ogfcloud.validation.breakdown import skill_by_stratum, tertiles
@@ -81,7 +82,7 @@ class Breakdown(Analysis):
         if "stratum_metrics" in result.tables:
             rows = of_mapped(result, "stratum_metrics").query("buffer_km == 0")
             cells = strata(rows) | {
-                "Parcels": rows["parcels"].map(count),
+                words(result).units: rows["parcels"].map(count),
                 "Prevalence": rows["prevalence"].map(percent),
                 "PR-AUC": [
                     estimate(r.pr_auc, r.pr_auc_low, r.pr_auc_high) for r in rows.itertuples()

@@ -52,7 +52,7 @@ class Contrasts(Analysis):
             return
         table, files = result.table("contrasts"), [csv_path("contrasts")]
         yield Text(
-            "Each difference in PR-AUC is measured on the same parcels. Where its 95% interval "
+            "Each difference in PR-AUC is measured on the same labels. Where its 95% interval "
             "crosses the orange zero, neither side is shown to be better."
         )
         won = [

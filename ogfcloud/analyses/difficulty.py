@@ -77,9 +77,10 @@ class Difficulty(Analysis):
         scores = validation.scores[validation.chosen, 0]
         by_di = _skill_by_di(run.store, model.references[0], labels, scores)
         tables = {"distances": distances, "skill_by_dissimilarity": by_di}
-        if (distances["group"] != "test").any():
-            tables["buffer_match"] = _match(distances)
-        return Outputs(tables=tables)
+        if (distances["group"] == "test").all():
+            return Outputs(tables=tables)
+        match = _match(distances)
+        return Outputs(notes=easier_tests(match), tables=tables | {"buffer_match": match})
 
     @staticmethod
     def report(result: Result) -> Iterator[Block]:
@@ -87,7 +88,7 @@ class Difficulty(Analysis):
         if "distances" not in result.tables:
             return
         yield Text(
-            "A test speaks for the map if its parcels lie as far from their training data as the "
+            "A test speaks for the map if its labels lie as far from their training data as the "
             "mapped ground does. A nearer test tends to flatter the map; a further one undersells "
             "it."
         )
@@ -100,7 +101,7 @@ class Difficulty(Analysis):
             )
         distances = result.table("distances")
         yield _cumulative(
-            distances, "distance_km", "Distance in space", "To the nearest training parcel (km)"
+            distances, "distance_km", "Distance in space", "To the nearest training label (km)"
         )
         yield _cumulative(distances, "dissimilarity", "Distance in features", "DI of a pixel")
         yield _skill(result.table("skill_by_dissimilarity"), result.summary["aoa_threshold"])
@@ -232,6 +233,29 @@ def _skill_by_di(
     )
 
 
+def easier_tests(match: pd.DataFrame) -> list[str]:
+    """A note for each ground that is further from the training data than every test is."""
+    notes = []
+    for group, rows in match.groupby("group", sort=False):
+        ways = []
+        for measure, own in rows.groupby("measure", sort=False):
+            here, tested = own["map_median"].iloc[0], own["test_median"].max()
+            far = f"lies {here:.3g} km from the labels, against {tested:.3g} km in the tests"
+            way = far if measure == "distance_km" else "is less like the labelled ground"
+            ways += [way] * _all_easier(own)
+        if ways:
+            ground = "the map" if group == "mapped" else "the wider area"
+            notes.append(
+                f"Every test is easier than {ground}, where a typical place "
+                f"{', and '.join(ways)}. The model may do worse there than the tests say."
+            )
+    return notes
+
+
+def _all_easier(rows: pd.DataFrame) -> bool:
+    return bool(rows["test_median"].max() < rows["map_median"].iloc[0])
+
+
 def verdict(rows: pd.DataFrame) -> str:
     """Name the closest test among the rows of `buffer_match` for one group and measure."""
     best = rows[rows["closest"]].iloc[0]
@@ -241,7 +265,7 @@ def verdict(rows: pd.DataFrame) -> str:
         f"{_GROUPS[best['group']]}, {where}: the closest test is the one with {test}. Its median "
         f"distance is {best['test_median']:.3g}{unit}, against {best['map_median']:.3g}{unit} here."
     )
-    if rows["test_median"].max() < best["map_median"]:
+    if _all_easier(rows):
         text += " At the median every test is easier, so skill here may be lower than reported."
     elif rows["test_median"].min() > best["map_median"]:
         text += " At the median every test is harder."
@@ -270,7 +294,7 @@ def _cumulative(distances: pd.DataFrame, measure: str, title: str, label: str) -
 
 
 def _skill(bins: pd.DataFrame, threshold: float) -> Picture:
-    axes, di = chart("Mean DI of held-out parcels", "Held-out skill, no buffer"), bins["median"]
+    axes, di = chart("Mean DI of held-out labels", "Held-out skill, no buffer"), bins["median"]
     for metric, name, colour in [("roc_auc", "ROC-AUC", BLUE), ("pr_auc", "PR-AUC", RED)]:
         low, high = bins[f"{metric}_low"], bins[f"{metric}_high"]
         axes.fill_between(di, low, high, color=colour, alpha=0.12, lw=0)
@@ -280,7 +304,7 @@ def _skill(bins: pd.DataFrame, threshold: float) -> Picture:
     axes.set_ylim(0, 1.02)
     axes.locator_params("x", nbins=5)
     caption = (
-        "Each point is a group of parcels of equal count, with its 95% interval. Compare ROC-AUC, "
+        "Each point is a group of labels of equal count, with its 95% interval. Compare ROC-AUC, "
         "as PR-AUC moves with each group's prevalence. A group of one class has no point."
     )
     return Picture("Skill by DI", to_png(axes), [csv_path("skill_by_dissimilarity")], caption)

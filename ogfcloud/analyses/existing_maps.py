@@ -36,6 +36,7 @@ from ogfcloud.report.blocks import Block, Table, Text
 from ogfcloud.report.numbers import buffer, count, estimate, hectares, percent, score
 from ogfcloud.report.sections.skill import OTHER_METRICS
 from ogfcloud.report.tables import csv_path, of_mapped
+from ogfcloud.report.words import Words, words
 from ogfcloud.result import Result
 from ogfcloud.stages.ground import ground_in
 from ogfcloud.stages.hectares import ClassedMap
@@ -86,7 +87,7 @@ class ExistingMaps(Analysis):
                 scores, labels, groups
             )
         notes = [
-            f"The existing map {name} calls no mapped pixel old-growth. Check its `values`, its "
+            f"The existing map {name} calls no mapped pixel positive. Check its `values`, its "
             "`scale` and its extent."
             for name, own in found.items()
             if not own["existing_maps"]["old_growth_pixel_ha"].item()
@@ -105,20 +106,22 @@ class ExistingMaps(Analysis):
         if "existing_maps" not in result.tables:
             return
         maps = result.table("existing_maps")
+        name, unit = words(result)
         yield Text(
-            "A parcel's score in another map is the mean of its pixels, and it counts as "
-            "old-growth from that map's threshold. A map made for another purpose, or from the "
-            "same records as these labels, will look worse or better than it is."
+            f"A {unit}'s score in another map is the mean of its pixels, and it counts as {name} "
+            "from that map's threshold. A map made for another purpose, or from the same records "
+            "as these labels, will look worse or better than it is."
         )
         yield _skill(result)
         yield _areas(result, maps)
         if "existing_agreement" in result.tables:
-            yield _agreement(result.table("existing_agreement"))
+            yield _agreement(result.table("existing_agreement"), words(result))
         if "existing_strata" in result.tables:
             yield _strata(result)
         bins, file = result.table("existing_histograms"), csv_path("existing_histograms")
         for one in maps[maps["kind"] == "continuous"].itertuples():
-            yield histogram(f"Scores of {one.map}", bins[bins["map"] == one.map], one.overlap, file)
+            own = bins[bins["map"] == one.map]
+            yield histogram(f"Scores of {one.map}", own, one.overlap, file, words(result))
 
 
 @dataclass(frozen=True)
@@ -231,7 +234,7 @@ def _skill(result: Result) -> Table:
         rows.append({"Map": name} | {title: found[key] for key, title in metrics.items()})
     files = [csv_path("existing_metrics"), csv_path("metrics")]
     caption = "This study's figures are held-out. Brackets are 95% intervals."
-    return Table("Skill on the labelled parcels", pd.DataFrame(rows), files, caption)
+    return Table(f"Skill on the labelled {words(result).unit}s", pd.DataFrame(rows), files, caption)
 
 
 def _areas(result: Result, maps: pd.DataFrame) -> Table:
@@ -251,21 +254,20 @@ def _areas(result: Result, maps: pd.DataFrame) -> Table:
         "Hectares by pixel": rows["old_growth_pixel_ha"].map(hectares),
         "No data": rows["no_data_share"].map(percent),
     }
-    caption = (
-        "Within the ground that we mapped. Where a map has no data, it counts as not old-growth."
-    )
+    name = words(result).name
+    caption = f"Within the ground that we mapped. Where a map has no data, it counts as not {name}."
     return Table(
-        "Area classed as old-growth", pd.DataFrame(cells), [csv_path("existing_maps")], caption
+        f"Area classed as {name}", pd.DataFrame(cells), [csv_path("existing_maps")], caption
     )
 
 
-def _agreement(rows: pd.DataFrame) -> Table:
+def _agreement(rows: pd.DataFrame, said: Words) -> Table:
     cells = {
         "Map": rows["map"],
-        "Among": rows["group"],
+        "Among": rows["group"].str.replace("old-growth", said.name),
         "Parcels": rows["parcels"].map(count),
         "Same class": rows["agreement"].map(percent),
-        "Old-growth in ours": rows["share_in_ours"].map(percent),
+        f"{said.title} in ours": rows["share_in_ours"].map(percent),
         "In theirs": rows["share_in_theirs"].map(percent),
     }
     caption = "Agreement is not accuracy: two maps can share a mistake."

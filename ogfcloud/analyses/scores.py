@@ -18,6 +18,7 @@ from ogfcloud.report.blocks import Block, Picture, Table
 from ogfcloud.report.numbers import percent, plain, score
 from ogfcloud.report.pictures import GREEN, GREY, ORANGE, chart, line_style, to_png
 from ogfcloud.report.tables import csv_path, names, of_mapped
+from ogfcloud.report.words import Words, words
 from ogfcloud.result import Result
 from ogfcloud.stages.model import FittedModel
 from ogfcloud.stages.parcels import ParcelLabels
@@ -50,10 +51,17 @@ class Overlap(_OfScores):
             return
         rows = result.table("overlap")
         cells = pd.DataFrame(names(rows) | {"Overlap": rows["overlap"].map(score)})
-        yield Table("Overlap of the parcels' scores", cells, [csv_path("overlap")], folded=True)
+        yield Table(
+            f"Overlap of the {words(result).unit}s' scores",
+            cells,
+            [csv_path("overlap")],
+            folded=True,
+        )
         overlap = of_mapped(result, "overlap").query("buffer_km == 0")["overlap"].item()
         bins = of_mapped(result, "score_histograms").query("buffer_km == 0")
-        yield histogram("Scores by class", bins, overlap, csv_path("score_histograms"))
+        yield histogram(
+            "Scores by class", bins, overlap, csv_path("score_histograms"), words(result)
+        )
 
 
 class Reliability(_OfScores):
@@ -77,8 +85,8 @@ class Reliability(_OfScores):
     def report(result: Result) -> Iterator[Block]:
         """The mapped model's curves and errors."""
         if "reliability" in result.tables:
-            yield _reliability(of_mapped(result, "reliability"))
-            yield _errors(of_mapped(result, "calibration_errors"))
+            yield _reliability(of_mapped(result, "reliability"), words(result))
+            yield _errors(of_mapped(result, "calibration_errors"), words(result))
 
 
 class PixelMetrics(_OfScores):
@@ -140,41 +148,39 @@ def reliability_curves(
     return pd.concat(curves)
 
 
-def histogram(title: str, bins: pd.DataFrame, overlap: float, file: str) -> Picture:
+def histogram(title: str, bins: pd.DataFrame, overlap: float, file: str, said: Words) -> Picture:
     """The two classes' scores, from the table of `score_histogram`."""
-    axes, edges = chart("Parcel score", "Share of the class (%)"), [*bins["low"], 1]
-    for column, label, colour in [
-        ("other", "Not old-growth", ORANGE),
-        ("old_growth", "Old-growth", GREEN),
-    ]:
-        axes.stairs(100 * bins[column], edges, fill=True, color=colour, alpha=0.55, label=label)
+    axes, edges = chart("Score", "Share of the class (%)"), [*bins["low"], 1]
+    legend = dict(zip(said.classes, (ORANGE, GREEN), strict=True))
+    for column, colour in zip(("other", "old_growth"), legend.values(), strict=True):
+        axes.stairs(100 * bins[column], edges, fill=True, color=colour, alpha=0.55)
     caption = (
-        f"On the labelled parcels. The overlap coefficient is {score(overlap)}: 0 for classes that "
-        "are wholly apart, and 1 for classes that are alike."
+        f"On the labelled {said.unit}s. The overlap coefficient is {score(overlap)}: 0 for classes "
+        "that are wholly apart, and 1 for classes that are alike."
     )
-    return Picture(title, to_png(axes), [file], caption)
+    return Picture(title, to_png(axes), [file], caption, legend)
 
 
-def _reliability(curves: pd.DataFrame) -> Picture:
-    axes = chart("Probability given", "Share that is old-growth")
+def _reliability(curves: pd.DataFrame, said: Words) -> Picture:
+    axes = chart("Probability given", "Share that is positive")
     axes.plot([0, 1], [0, 1], color=GREY, linestyle=":", label="Perfect")
     calibrated = curves[curves["scores"] == "calibrated"]
     for number, (level, rows) in enumerate(calibrated.groupby("level")):
-        label = f"{level.capitalize()}s"
+        label = said.units if level == "parcel" else "Pixels"
         axes.plot(
             "probability", "observed", data=rows, marker=".", label=label, **line_style(number)
         )
     caption = (
         "The mapped model, with each fold calibrated on the others. It is slightly optimistic, "
         "because the hyper-parameters were chosen on all folds, and it holds at the labels' "
-        "prevalence. A point with few parcels behind it is noisy: the CSV has the counts."
+        "prevalence. A point with few labels behind it is noisy: the CSV has the counts."
     )
     return Picture("Reliability", to_png(axes), [csv_path("reliability")], caption)
 
 
-def _errors(rows: pd.DataFrame) -> Table:
+def _errors(rows: pd.DataFrame, said: Words) -> Table:
     cells = {
-        "Level": rows["level"].str.capitalize(),
+        "Level": rows["level"].replace("parcel", said.unit).str.capitalize(),
         "Scores": rows["scores"],
         "Expected error (ECE)": rows["ece"].map(percent),
         "Maximum error (MCE)": rows["mce"].map(percent),
@@ -188,7 +194,7 @@ def _pixels(rows: pd.DataFrame) -> Table:
     metrics = {"PR-AUC": "pr_auc", "ROC-AUC": "roc_auc", "Overlap": "overlap"}
     cells = names(rows) | {name: rows[column].map(plain) for name, column in metrics.items()}
     caption = (
-        "Each pixel takes its parcel's label. Guessing would score a PR-AUC of "
+        "Each pixel takes the label that it lies in. Guessing would score a PR-AUC of "
         f"{score(rows['prevalence'].iloc[0])}, the pixels' prevalence."
     )
     files = [csv_path("pixel_metrics")]

@@ -150,8 +150,8 @@ class BlockCount(_Sensitivity):
         """The variants side by side."""
         title = "Percentile interval of PR-AUC by number of bootstrap blocks"
         caption = (
-            "For comparison with studies that resample blocks. These run narrower than the 95% "
-            "intervals under Skill. Widening with fewer blocks is a sign of long-range correlation."
+            "For comparison with studies that resample blocks. The intervals under Skill are made "
+            "in another way. If these widen with fewer blocks, distant labels may be correlated."
         )
         return _variants(result, "block_count", title, caption)
 

@@ -17,8 +17,9 @@ from ogfcloud.engine.store import Store
 from ogfcloud.engine.tasks import task
 from ogfcloud.mapping.summaries import applicable_cells, hectares_by_type
 from ogfcloud.report.blocks import Block, Table
-from ogfcloud.report.numbers import hectares, share_bar
+from ogfcloud.report.numbers import hectares, percent, share_bar
 from ogfcloud.report.tables import csv_path
+from ogfcloud.report.words import Words, words
 from ogfcloud.result import Result
 from ogfcloud.stages.aoa import Aoa
 from ogfcloud.stages.cube import build_layers
@@ -32,7 +33,7 @@ class Summaries(Analysis):
     """Hectares by forest type, and inside the area of applicability."""
 
     title = "Hectares"
-    follows = "Region"
+    follows = "Maps"
 
     def check(self, inputs: Inputs) -> None:
         """Refuse a forest mask that is not one band of shares."""
@@ -65,21 +66,21 @@ class Summaries(Analysis):
     def report(result: Result) -> Iterator[Block]:
         """Both summaries, where the result has them."""
         if "hectares_by_type" in result.tables:
-            rows = result.table("hectares_by_type")
+            rows, said = result.table("hectares_by_type"), words(result)
             cells = {
                 "Forest type": rows["forest_type"],
                 "Mapped (ha)": rows["mapped_ha"].map(hectares),
-                "Classed as old-growth (ha)": rows["classified_ha"].map(hectares),
-                "Old-growth (ha)": rows["old_growth_ha"].map(hectares),
+                f"Classed as {said.name} (ha)": rows["classified_ha"].map(hectares),
+                f"{said.title} (ha)": rows["old_growth_ha"].map(hectares),
                 "Share of the type": (rows["old_growth_ha"] / rows["mapped_ha"]).map(share_bar),
             }
-            files, caption = (
-                [csv_path("hectares_by_type")],
-                "The old-growth is the headline's estimate, divided by labels and probabilities.",
+            files = [csv_path("hectares_by_type")]
+            caption = "The summary's estimate, divided by labels and probabilities."
+            yield Table(
+                f"{said.title} by forest type", pd.DataFrame(cells), files, caption, limit=50
             )
-            yield Table("Old-growth by forest type", pd.DataFrame(cells), files, caption, limit=50)
         if "applicable_hectares" in result.tables:
-            yield _applicable(result.table("applicable_hectares"))
+            yield _applicable(result.table("applicable_hectares"), words(result))
 
 
 @task
@@ -99,24 +100,27 @@ def count_tile(
     return applicable_cells(applicable[cells], nearest[cells], elevation_m)
 
 
-def _applicable(rows: pd.DataFrame) -> Table:
+def _applicable(rows: pd.DataFrame, said: Words) -> Table:
+    """Shares only: hectares outside would be taken for the summary's, which are of other ground."""
     total = rows["inside_ha"] + rows["outside_ha"] + rows["unassessed_ha"]
+    groups = rows["group"].replace(
+        dict(zip(("Not old-growth", "Old-growth"), said.classes, strict=True))
+    )
     cells = {
         "By": rows["by"].map(_GROUPINGS),
-        "Group": rows["group"].where(rows["by"] != "all", ""),
-        "Inside (ha)": rows["inside_ha"].map(hectares),
-        "Outside (ha)": rows["outside_ha"].map(hectares),
-        "No data (ha)": rows["unassessed_ha"].map(hectares),
-        "Share inside": (rows["inside_ha"] / total).map(share_bar),
+        "Group": groups.where(rows["by"] != "all", ""),
+        "Hectares": total.map(hectares),
+        "No data": (rows["unassessed_ha"] / total).map(percent),
+        "Inside the AOA": (rows["inside_ha"] / total).map(share_bar),
     }
     if not rows["unassessed_ha"].any():
-        del cells["No data (ha)"]
+        del cells["No data"]
     caption = (
-        "Ground outside whose nearest training pixel is old-growth is where new labels would help "
-        "most. It is not a map of old-growth."
+        "The summary counts only the mapped ground. New labels would help most outside the AOA, "
+        f"where the nearest training pixel is {said.name}."
     )
-    ground = "Forest" if rows["ground"].iloc[0] == "forest" else "Ground"
-    if ground != "Forest":
+    ground = "forest" if rows["ground"].iloc[0] == "forest" else "ground"
+    if ground != "forest":
         caption += " The study names no forest mask, so open land is counted too."
-    title, files = f"{ground} inside the area of applicability", [csv_path("applicable_hectares")]
-    return Table(title, pd.DataFrame(cells), files, caption)
+    title = f"All {ground} that was assessed, whether it is mapped or not"
+    return Table(title, pd.DataFrame(cells), [csv_path("applicable_hectares")], caption)

@@ -90,9 +90,9 @@ class Sweep(Analysis):
             return
         sweep, left = result.table("sweep"), result.table("sweep_training")
         yield Text(
-            "A buffer takes away the nearest training parcels, and also leaves fewer. The random "
+            "A buffer takes away the nearest training labels, and also leaves fewer. The random "
             "control takes away as many from anywhere, so the gap between them is what those very "
-            "parcels gave. A model of coordinates alone shows how far place itself predicts the "
+            "labels gave. A model of coordinates alone shows how far place itself predicts the "
             "label."
         )
         yield _skill(sweep, result.summary["prevalence"])
@@ -146,7 +146,7 @@ def _why_missing(training: Training, buffered: np.ndarray, control: np.ndarray) 
             str(f) for k, f in training.fold_names.items() if not training.can_train(masks[k - 1])
         ]
         if folds:
-            return f"{name} leaves a class with no training parcels for fold {', '.join(folds)}."
+            return f"{name} leaves a class with no training labels for fold {', '.join(folds)}."
     return ""
 
 
@@ -200,7 +200,7 @@ def _gap(sweep: pd.DataFrame) -> Picture:
 
 
 def _left(left: pd.DataFrame) -> Picture:
-    axes = chart(_DISTANCE, "Training parcels left (%)")
+    axes = chart(_DISTANCE, "Training labels left (%)")
     shares = 100 * left.pivot(index="buffer_km", columns="fold", values="share_left")
     axes.plot(shares.index, shares.to_numpy(), color=PALE)[0].set_label("Each fold")
     axes.plot(shares.index, shares.mean(axis=1), ".-", color=BLUE, label="Mean")
@@ -211,7 +211,7 @@ def _left(left: pd.DataFrame) -> Picture:
 
 
 def _prevalence(left: pd.DataFrame) -> Picture:
-    axes = chart(_DISTANCE, "Old-growth among training parcels (%)")
+    axes = chart(_DISTANCE, "Positives among training labels (%)")
     sums = left.drop(columns="fold").groupby("buffer_km").sum()
     for column, label, style in [
         ("positives", "Buffered", ".-"),
@@ -219,5 +219,5 @@ def _prevalence(left: pd.DataFrame) -> Picture:
     ]:
         axes.plot(sums.index, 100 * sums[column] / sums["parcels"], style, color=BLUE, label=label)
     axes.set_ylim(0, 1.5 * axes.get_ylim()[1])
-    caption = "Over all folds. The control matches the number of parcels, and not their classes."
+    caption = "Over all folds. The control matches the number of labels, and not their classes."
     return Picture("Class balance left", to_png(axes), [csv_path("sweep_training")], caption)

@@ -113,6 +113,7 @@ def _summary(
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
         "name": run.config.name,
         "simulated": run.config.simulated,
+        "positive_class": run.config.positive_class,
         "year": scenes.year,
         "confirmed": sure.sum(),
         "confirmed_ha": patches["area_ha"][sure].sum(),

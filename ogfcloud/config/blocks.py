@@ -11,6 +11,7 @@ from pydantic import (
     TypeAdapter,
     ValidationError,
     field_validator,
+    model_validator,
 )
 
 from ogfcloud.config.base import Kilometres, Settings, Several
@@ -68,6 +69,24 @@ class ValidationSettings(Settings):
     """Most trees in a model. Default: 400 for `fast`, 3,000 for `paper`; 500 in a forest."""
 
 
+class BaseMap(Settings):
+    """Web Mercator tiles that a reader of the interactive map can switch on."""
+
+    url: str = "https://a.tile.opentopomap.org/{z}/{x}/{y}.png"
+    """The tiles' address. It is published in the report, so it cannot hold a key."""
+    credit: str = "Map data: OpenStreetMap contributors, SRTM. Map: OpenTopoMap (CC BY-SA)"
+    """Shown while the tiles are."""
+
+    @model_validator(mode="after")
+    def _check(self) -> "BaseMap":
+        plain = re.fullmatch(r"https?://[\w.-]+(:\d+)?/[\w./{}@-]+", self.url)
+        if not plain or not all(f"{{{axis}}}" in self.url for axis in "zxy"):
+            raise ValueError("give a `url` with {z}, {x} and {y}, and with no query or password")
+        if "url" in self.model_fields_set and "credit" not in self.model_fields_set:
+            raise ValueError("give the `credit` that the tiles' provider asks for")
+        return self
+
+
 class MapSettings(Settings):
     """The final model and its hectares."""
 
@@ -81,6 +100,7 @@ class MapSettings(Settings):
     """Refits behind the interval of the classified hectares. 0 skips it."""
     min_patch_ha: float = Field(1, ge=0)
     """The least area of connected old-growth that is listed as a patch."""
+    base_map: BaseMap = BaseMap()
 
     @field_validator("threshold", mode="wrap")
     @classmethod

@@ -42,6 +42,7 @@ from ogfcloud.presence.settings import UNUSED, PresenceSettings, with_defaults
 from ogfcloud.sources import SOURCES
 from ogfcloud.sources.base import Source
 
+POSITIVE_CLASS = "old-growth"
 _NAME = r"\w[\w-]*"
 
 
@@ -76,6 +77,8 @@ class Config(Identity):
     """Every random choice follows from it."""
     simulated: bool = False
     """Marks every result as made from simulated data."""
+    positive_class: str = Field(POSITIVE_CLASS, min_length=1)
+    """What pages and headlines call the positive labels, such as `natural forest`."""
     grid: GridSettings
     area: VectorPath | None = None
     """A vector file with the ground to map. Default: the box around the parcels or the `forest`

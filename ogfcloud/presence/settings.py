@@ -9,6 +9,7 @@ from ogfcloud.config.base import Settings, Several
 from ogfcloud.config.files import PointFile, VectorFile
 
 UNUSED: dict[str, Any] = {
+    "positive_class": True,
     "parcels": True,
     "labels": True,
     "forest": True,

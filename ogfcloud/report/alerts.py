@@ -45,7 +45,8 @@ def headline(summary: dict[str, Any]) -> list[str]:
         for kind in ("confirmed", "provisional")
     ]
     if summary["old_growth_lost_ha"] is not None:
-        lines[0] += f"; by the map, {summary['old_growth_lost_ha']:,.2f} ha were old-growth"
+        lost_ha, name = summary["old_growth_lost_ha"], summary["positive_class"]
+        lines[0] += f"; by the map, {lost_ha:,.2f} ha were {name}"
     watched = f"Watched: {summary['watched_ha']:,.0f} of {summary['area_ha']:,.0f} ha"
     return [
         *lines,

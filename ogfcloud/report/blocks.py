@@ -15,6 +15,15 @@ class Text:
 
 
 @dataclass(frozen=True)
+class Lead:
+    """The paragraph that gives the answer."""
+
+    text: str
+    warnings: Sequence[str] = ()
+    """Reasons not to believe it, which stand before it."""
+
+
+@dataclass(frozen=True)
 class Notes:
     """Sentences that the reader must not miss."""
 
@@ -50,21 +59,18 @@ class Card:
     title: str
     figure: str
     detail: str
-    rows: Mapping[str, str | Bar]
+    rows: Mapping[str, str]
     text: str
     files: Sequence[str]
     remark: str = ""
     """A sentence that goes wherever the figure does."""
+    question: str = ""
+    """What a reader asks, and the card answers."""
 
     @property
     def line(self) -> str:
         """The figure on one line."""
         return f"{self.title}: {self.figure} ({self.detail})"
-
-    @property
-    def facts(self) -> dict[str, str]:
-        """The rows as plain text."""
-        return {name: row.text if isinstance(row, Bar) else row for name, row in self.rows.items()}
 
 
 @dataclass(frozen=True)
@@ -86,6 +92,8 @@ class Ramp(NamedTuple):
 
     colours: Sequence[str]
     labels: Sequence[str]
+    marked: bool = False
+    """Whether its middle is a limit."""
 
 
 class ScaleBar(NamedTuple):
@@ -108,6 +116,8 @@ class Picture:
     """The colour of each class."""
     ramp: Ramp | None = None
     scale_bar: ScaleBar | None = None
+    marks: Sequence[tuple[str, float, float]] = ()
+    """Words on a map, with their places from the top left as shares of its width and height."""
 
 
 class MapImage(NamedTuple):
@@ -123,19 +133,57 @@ class MapLayer:
 
     title: str
     caption: str
+    legend: Mapping[str, str]
     images: Sequence[MapImage] = ()
     ramp: Ramp | None = None
+    readings: Sequence[tuple[str, str]] = ()
+    """Each colour of the images, with what a click on it says."""
     classes: Sequence[tuple[str, list[int]]] = ()
     """Each colour, with the positions of its parcels."""
-    legend: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Explorer:
-    """The interactive map."""
+    """The interactive map. It shows all `Places` on its page."""
 
     layers: Sequence[MapLayer]
-    parcels: Mapping[str, Any]
+    ground: Mapping[str, Any]
+    """The first view's `bounds`, the `cell_m`, and the `degrees` of a net of points."""
+    base_map: Mapping[str, str]
+    still: Picture
+    """What stands for it on paper."""
 
 
-Block = Text | Notes | Listing | Card | Table | Picture | Explorer
+@dataclass(frozen=True)
+class Places:
+    """Shapes on the interactive map, what it says of each, and perhaps a table of them."""
+
+    title: str
+    kind: str
+    """How `explorer.js` draws them: as a parcel, patch, zone, plot or site, or else not at all."""
+    names: Sequence[str]
+    """Such as "Parcel 12"."""
+    cells: pd.DataFrame
+    """Text or None, in the table's first order. The index is each row's position in the shapes."""
+    drawing: Mapping[str, Any]
+    """The `outlines`, and any `colours`, `marks` and `drivers`."""
+    legend: Mapping[str, str] = field(default_factory=dict)
+    listed: Sequence[str] = ()
+    """The table's columns, of which the first leads to the map. Without any, it has no table."""
+    filters: Mapping[str, list[int]] = field(default_factory=dict)
+    """For each tick box, 1 for the shapes that it keeps."""
+    files: Sequence[str] = ()
+    caption: str = ""
+    limit: int = 10
+    """The rows that are shown until the reader asks for more."""
+
+    @property
+    def data(self) -> dict[str, Any]:
+        """What the page's script is given."""
+        facts = [(name, own.tolist()) for name, own in self.cells.sort_index().items()]
+        same = ("title", "kind", "names", "listed", "filters", "limit")
+        order = self.cells.index.tolist() if self.listed else []
+        return {k: vars(self)[k] for k in same} | {"facts": facts, "order": order, **self.drawing}
+
+
+Block = Text | Lead | Notes | Listing | Card | Table | Picture | Explorer | Places

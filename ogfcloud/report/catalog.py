@@ -14,6 +14,7 @@ from rasterio.warp import transform_bounds
 from ogfcloud.engine.formats import SUMMARY
 from ogfcloud.engine.store import Store
 from ogfcloud.report.tables import csv_path
+from ogfcloud.report.words import words
 from ogfcloud.result import MAP, Result
 
 _VERSION = "1.1.0"
@@ -23,8 +24,10 @@ _CONTENTS = "ogfcloud:contents"
 _VECTORS = {
     "parcels": "Parcels, labels and classes",
     "samples": "Presences and pseudo-absences",
-    "patches": "Patches of old-growth, best first",
-    "region_patches": "Patches of old-growth in the region, best first",
+    "sites": "Known sites",
+    "regions": "Regions",
+    "patches": "Patches, best first",
+    "region_patches": "Patches in the region, best first",
     "labels": "Labelled plots",
     "source_labels": "The labels that the model learnt from elsewhere",
     "zones": "Zones",
@@ -41,7 +44,7 @@ def write_catalog(result: Result) -> None:
     """
     summary = result.summary
     mark = "Simulated: " if summary["simulated"] else ""
-    kind = "Relative likelihood" if result.presence_only else "Old-growth forest"
+    kind = "Relative likelihood" if result.presence_only else words(result).title
     about = {
         "title": f"{mark}{summary['name']}",
         "description": f"{mark}{kind} map, with its validation and applicability.",

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from ogfcloud.report.headline import NOTES, cards, title
+from ogfcloud.report.advice import advice
+from ogfcloud.report.headline import cards, title
 
 if TYPE_CHECKING:
     from ogfcloud.config.study import Config
@@ -51,11 +52,8 @@ def result_html(result: "Result") -> str:
     """A result's headline and notes."""
     parts = [facts_html(title(result), {"Report": result.report})]
     for card in cards(result):
-        parts.append(
-            facts_html(card.line, card.facts, notes=filter(None, [card.remark, card.text]))
-        )
-    if notes := result.summary["notes"]:
-        parts.append(facts_html(NOTES, {}, notes=notes))
+        parts.append(facts_html(card.line, card.rows, notes=filter(None, [card.remark, card.text])))
+    parts += [facts_html(one.title, {}, notes=one.notes) for one in advice(result)]
     return "".join(parts)
 
 

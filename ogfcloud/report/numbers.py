@@ -25,6 +25,21 @@ def hectares(value: float) -> str:
     return f"{value:.1f}" if 0 < value < 100 else count(value)
 
 
+def area(area_ha: float | None) -> str:
+    """An area, with its unit."""
+    return MISSING if area_ha is None or pd.isna(area_ha) else f"{hectares(area_ha)} ha"
+
+
+def position(latitude: float, longitude: float) -> str:
+    """A place, to about a metre.
+
+    >>> position(45.5, -3.25)
+    '45.50000° N, 3.25000° W'
+    """
+    north, east = "S" if latitude < 0 else "N", "W" if longitude < 0 else "E"
+    return f"{abs(latitude):.5f}° {north}, {abs(longitude):.5f}° {east}"
+
+
 def percent(share: float) -> str:
     """A share of a whole.
 

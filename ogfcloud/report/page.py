@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from hashlib import sha256
 from importlib.resources import files
 from itertools import groupby
+from urllib.parse import urlsplit
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -15,8 +16,11 @@ from matplotlib.colors import to_rgba_array
 
 from ogfcloud.config.analyses import ANALYSES
 from ogfcloud.report import styles
+from ogfcloud.report.advice import caveats
 from ogfcloud.report.blocks import Block, Explorer
-from ogfcloud.report.sections import SECTIONS
+from ogfcloud.report.headline import answer
+from ogfcloud.report.sections import BRIEF, METHODS
+from ogfcloud.report.words import words
 from ogfcloud.result import MAP, Result
 
 _TEMPLATES = Environment(
@@ -33,6 +37,7 @@ _TEMPLATES.filters |= {
         json.dumps(value, separators=(",", ":"), allow_nan=False).encode(), 4, mtime=0
     ),
 }
+_SCRIPTS = ("ground.js", "places.js", "explorer.js")
 _CLASS_OF_PARCEL = """if("old_growth" IS NULL, 2, if("old_growth", 1, 0))"""
 
 
@@ -45,19 +50,26 @@ def write_report(result: Result) -> None:
         A result in a local folder.
     """
     blocks: dict[str, list[Block]] = defaultdict(list)
-    for title, section in SECTIONS:
+    for title, section in BRIEF + METHODS:
         blocks[title] += section(result)
         for analysis in ANALYSES.used(result.summary["settings"].get("analyses", ())).values():
             if analysis.follows == title:
                 blocks[analysis.title] += analysis.report(result)
     sections = {title: _runs(own) for title, own in blocks.items() if own}
-    explorer = next(one for own in blocks.values() for one in own if isinstance(one, Explorer))
+    methods = list(blocks)[list(blocks).index(METHODS[0][0]) :]
+    (explorer,) = (one for one in blocks["Map"] if isinstance(one, Explorer))
+    tiles = urlsplit(explorer.base_map["url"])
     content = {
         "summary": result.summary,
-        "kind": "relative likelihood map" if result.presence_only else "old-growth forest map",
-        "sections": sections,
-        "map": explorer,
-        "scripts": [_asset("leaflet/leaflet.js"), _asset("explorer.js")],
+        "kind": "Relative likelihood map"
+        if result.presence_only
+        else f"Map of {words(result).name}",
+        "brief": {title: runs for title, runs in sections.items() if title not in methods},
+        "methods": {title: runs for title, runs in sections.items() if title in methods},
+        "answer": answer(result),
+        "caveats": caveats(result),
+        "image_host": f"{tiles.scheme}://{tiles.netloc}",
+        "scripts": [_asset("leaflet/leaflet.js"), "\n".join(map(_asset, _SCRIPTS))],
         "sheets": [_asset(name) for name in ("leaflet/leaflet.css", "report.css", "explorer.css")],
     }
     for name in ("report.html", MAP):
@@ -66,7 +78,7 @@ def write_report(result: Result) -> None:
 
 def render_page(template: str, **content: object) -> str:
     """A page with the report's look, and unless it brings its own, with no scripts."""
-    plain = {"scripts": [], "sheets": [_asset("report.css")]}
+    plain = {"scripts": [], "image_host": "", "sheets": [_asset("report.css")]}
     return _TEMPLATES.get_template(template).render(plain | content)
 
 
@@ -88,7 +100,7 @@ def write_styles(result: Result) -> None:
         A result in a local folder.
     """
     scales = styles.raster_scales(result)
-    legends = {"old_growth": styles.PIXEL_CLASSES, "applicable": styles.APPLICABILITY}
+    legends = {"old_growth": styles.pixel_classes(result), "applicable": styles.APPLICABILITY}
     draw = _TEMPLATES.get_template("qgis.xml").module.__dict__
     for file in result.path.glob("*.tif"):
         if scale := scales.get(file.stem):
@@ -102,7 +114,7 @@ def write_styles(result: Result) -> None:
         file.with_suffix(".qml").write_text(style, encoding="utf-8")
     if not result.has_parcels:
         return
-    legend = styles.PIXEL_CLASSES | {"Unmapped": styles.UNKNOWN}
+    legend = styles.pixel_classes(result) | {"Unmapped": styles.UNKNOWN}
     rgba = np.rint(255 * to_rgba_array(list(legend.values()))).astype(int).tolist()
     style = draw["categories"](_CLASS_OF_PARCEL, dict(zip(legend, rgba, strict=True)))
     # Inside the GeoPackage it would be a second layer, about which other readers warn.

@@ -15,6 +15,7 @@ import numpy as np
 import rasterio
 import shapely
 from matplotlib.axes import Axes
+from matplotlib.backend_bases import GraphicsContextBase
 from matplotlib.backends.backend_agg import RendererAgg
 from matplotlib.colors import Colormap, to_rgba
 from matplotlib.figure import Figure
@@ -22,6 +23,7 @@ from matplotlib.image import imsave
 from matplotlib.path import Path as Outline
 from matplotlib.text import Text
 from matplotlib.transforms import Affine2D
+from PIL import Image
 from rasterio.windows import from_bounds
 
 from ogfcloud.report.blocks import ScaleBar
@@ -32,6 +34,7 @@ COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#f
 BLUE, RED, GREEN, PINK, ORANGE, SKY, YELLOW, BLACK = COLOURS
 _DASHES = ("-", "--", "-.")
 LONGER_SIDE_PIXELS = 900
+_SHADES = 32
 
 
 def chart(x_label: str, y_label: str) -> Axes:
@@ -102,6 +105,10 @@ class View:
         height, width = self.top - self.bottom, self.right - self.left
         return max(1, round(height / self.pixel_m)), max(1, round(width / self.pixel_m))
 
+    def shares(self, x: float, y: float) -> tuple[float, float]:
+        """How far a point lies across the picture and down it, from 0 to 1."""
+        return (x - self.left) / (self.right - self.left), (self.top - y) / (self.top - self.bottom)
+
     @property
     def scale_bar(self) -> ScaleBar:
         """The longest round distance within a third of the width.
@@ -126,6 +133,8 @@ def read_overview(raster: Path, view: View, band: int = 1) -> np.ma.MaskedArray:
 
 def paint_values(values: np.ndarray, colours: Colormap) -> bytes:
     """A PNG of values from 0 to 1, or of class numbers, that is clear where they are masked."""
+    if values.dtype.kind == "f":  # finer shades cannot be seen, and make the file far larger
+        values = np.ma.round(values * _SHADES) / _SHADES
     return _to_png(colours(values, bytes=True))
 
 
@@ -140,16 +149,31 @@ def paint_bands(bands: np.ndarray) -> bytes:
     return _to_png(rgba)
 
 
+def paint_outlines(png: bytes, shapes: np.ndarray, colour: str, view: View) -> bytes:
+    """A map's PNG with the edges of some polygons on it."""
+    canvas, pen, to_pixels = _canvas(view)
+    for ink, width in (("white", 4), (colour, 1.5)):
+        pen.set_linewidth(width)
+        pen.set_foreground(ink)
+        canvas.draw_path(pen, _outline(shapes, view.pixel_m), to_pixels)
+    edges = Image.fromarray(np.asarray(canvas.buffer_rgba()))
+    return _to_png(np.asarray(Image.alpha_composite(Image.open(io.BytesIO(png)), edges)))
+
+
 def paint_parcels(classes: Iterable[tuple[np.ndarray, str]], view: View) -> bytes:
     """A PNG of pairs of polygons and their colour. Polygons narrower than a pixel become dots."""
-    height, width = view.shape
-    canvas = RendererAgg(width, height, dpi=72)
-    pen = canvas.new_gc()
+    canvas, pen, to_pixels = _canvas(view)
     pen.set_linewidth(0)
-    to_pixels = Affine2D().translate(-view.left, -view.bottom).scale(1 / view.pixel_m)
     for shapes, colour in classes:
         canvas.draw_path(pen, _outline(shapes, view.pixel_m), to_pixels, to_rgba(colour))
     return _to_png(np.asarray(canvas.buffer_rgba()))
+
+
+def _canvas(view: View) -> tuple[RendererAgg, GraphicsContextBase, Affine2D]:
+    height, width = view.shape
+    canvas = RendererAgg(width, height, dpi=72)
+    to_pixels = Affine2D().translate(-view.left, -view.bottom).scale(1 / view.pixel_m)
+    return canvas, canvas.new_gc(), to_pixels
 
 
 def _outline(shapes: np.ndarray, pixel_m: float) -> Outline:

@@ -10,12 +10,15 @@ from matplotlib.colors import Colormap, to_hex
 
 from ogfcloud.report.blocks import Ramp
 from ogfcloud.report.pictures import COLOURS, PALE, RED, SKY
+from ogfcloud.report.words import words
 from ogfcloud.result import Result
 
-OLD_GROWTH, OTHER, UNKNOWN = "#00583f", "#efd9a7", "#9aa4ad"
-# The legends of rasters of classes, in the order of their values.
-PIXEL_CLASSES = {"Not old-growth": OTHER, "Old-growth": OLD_GROWTH}
+OLD_GROWTH, OTHER, UNKNOWN, BLANK = "#00583f", "#efd9a7", "#9aa4ad", "#ffffff"
+# Labels never have the colours of predictions, so that one cannot be taken for the other.
+LABELLED_OLD, LABELLED_OTHER = "#8e2a9e", "#f08c1e"
+PATCH, ZONE = "#e6007e", "#1f2933"
 APPLICABILITY = {"Does not apply": RED, "Model applies": SKY}
+"""In the order of the raster's values."""
 
 Classes = dict[str, tuple[np.ndarray, str]]
 """For each class that has parcels, a mask of them and a colour."""
@@ -29,11 +32,14 @@ class Scale:
     low: float
     high: float
     labels: list[str]
+    marked: bool = False
+    """Whether its middle is a limit."""
 
     @property
     def ramp(self) -> Ramp:
         """Its legend."""
-        return Ramp([to_hex(self.colours(stop)) for stop in np.linspace(0, 1, 17)], self.labels)
+        colours = [to_hex(self.colours(stop)) for stop in np.linspace(0, 1, 17)]
+        return Ramp(colours, self.labels, self.marked)
 
     def shares(self, values: np.ndarray) -> np.ndarray:
         """How far along the scale each value lies."""
@@ -51,9 +57,10 @@ def raster_scales(result: Result) -> dict[str, Scale]:
     scales = {"likelihood": LIKELIHOOD} if result.presence_only else {"probability": PROBABILITY}
     if "aoa_threshold" in summary:
         threshold = summary["aoa_threshold"]
-        labels = ["0", f"{threshold:.3g}", f"{2 * threshold:.3g}+"]
+        labels = ["0", f"Limit: {threshold:.3g}", f"{2 * threshold:.3g}+"]
         # Blue within the threshold and red beyond. It is 0 if every training pixel has a twin.
-        scales["dissimilarity"] = Scale(colormaps["RdYlBu_r"], 0, max(2 * threshold, 1e-30), labels)
+        high = max(2 * threshold, 1e-30)
+        scales["dissimilarity"] = Scale(colormaps["RdYlBu_r"], 0, high, labels, marked=True)
     if "compared_with" in summary:
         scales["change"] = CHANGE
     if "region_forest_ha" in summary:
@@ -61,9 +68,32 @@ def raster_scales(result: Result) -> dict[str, Scale]:
     return scales
 
 
+def pixel_classes(result: Result, source: str = "") -> dict[str, str]:
+    """The legend of the two classes, in the order of their values."""
+    said = words(result)
+    colours = (LABELLED_OTHER, LABELLED_OLD) if source == "Labelled" else (OTHER, OLD_GROWTH)
+    names = [f"{source}: {name}" for name in (f"not {said.name}", said.name)]
+    return dict(zip(names if source else said.classes, colours, strict=True))
+
+
+def blank(result: Result, raster: str) -> dict[str, str]:
+    """The legend of the ground on which a raster has no value."""
+    if raster in ("dissimilarity", "applicable"):
+        return {"White: not assessed": BLANK}
+    forest = result.presence_only or raster.startswith("region_")
+    forest = forest or bool(result.summary["settings"].get("forest"))
+    causes = {
+        "in no parcel": result.has_parcels and not raster.startswith("region_"),
+        "not forest": forest,
+        "outside the area or without data": True,
+    }
+    return {f"White: {', '.join(cause for cause, holds in causes.items() if holds)}": BLANK}
+
+
 def mapped_classes(result: Result) -> Classes:
     """What the map says of each parcel."""
-    return _binary(result.parcels["old_growth"].astype("Int64"), "Unmapped")
+    classes = result.parcels["old_growth"].astype("Int64")
+    return _binary(classes, pixel_classes(result, "Predicted"), "Not mapped")
 
 
 def labelled_shapes(result: Result) -> gpd.GeoDataFrame:
@@ -73,7 +103,7 @@ def labelled_shapes(result: Result) -> gpd.GeoDataFrame:
 
 def label_classes(result: Result) -> Classes:
     """What the labels say of each parcel."""
-    return _binary(labelled_shapes(result)["label"], "No label")
+    return _binary(labelled_shapes(result)["label"], pixel_classes(result, "Labelled"), "No label")
 
 
 def fold_classes(result: Result) -> Classes:
@@ -86,8 +116,8 @@ def fold_classes(result: Result) -> Classes:
     return _present(classes)
 
 
-def _binary(values: pd.Series, missing: str) -> Classes:
-    known = {name: (values == n, colour) for n, (name, colour) in enumerate(PIXEL_CLASSES.items())}
+def _binary(values: pd.Series, legend: dict[str, str], missing: str) -> Classes:
+    known = {name: (values == n, colour) for n, (name, colour) in enumerate(legend.items())}
     return _present({missing: (values.isna(), UNKNOWN), **known})
 
 

@@ -24,6 +24,7 @@ from ogfcloud.engine.records import Ref
 from ogfcloud.engine.store import Store
 from ogfcloud.engine.tasks import task
 from ogfcloud.mapping.patches import Pieces, find_pieces, inner_points, join_pieces
+from ogfcloud.report.words import words
 from ogfcloud.result import Result
 from ogfcloud.sources.sentinel2 import Sentinel2
 from ogfcloud.stages.aoa import Aoa
@@ -200,7 +201,7 @@ def _declined_parcels(
     listed = listed.loc[order[declined.fillna(False)].sort_values(kind="stable").index]
     notes = []
     if unseen := int((was_old & now["score"].isna()).sum()):
-        notes.append(f"Old-growth parcels that have no data now, and so no change: {unseen:,}.")
+        notes.append(f"Parcels of {words(earlier).name} that have no data now: {unseen:,}.")
     if not same.all():
         notes.append(f"Parcels that are new or redrawn have no change: {(~same).sum():,}.")
     return Outputs(

@@ -211,7 +211,8 @@ def _judge(run: Run, saved: SavedModel, found: Scores) -> Outputs:
     }
     done = f"corrected for drift, without which it would be {after[0]:.1%}" if best else "as it is"
     note = (
-        f"Old-growth is {shares}, and {after[best]:.1%} of it in {now}, with the imagery {done}. "
+        f"The map's {run.config.positive_class} is {shares}, and {after[best]:.1%} of it in {now}, "
+        f"with the imagery {done}. "
         f"That difference is no change in the forest. {1 - share:.0%} of the ground is disturbed."
     )
     weak = (

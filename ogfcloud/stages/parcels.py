@@ -90,8 +90,8 @@ class ParcelLabels(Labels):
             )
         if not validation.skill(metrics, "pr_auc")["low"].iloc[0] > training.labels.mean():
             notes.append(
-                "The mapped model is not shown to beat chance: the interval of its held-out PR-AUC "
-                "reaches the share of positive labels. Do not rely on this map or its hectares."
+                "The mapped model is not shown to beat chance on labels that it never saw. Do not "
+                "rely on this map or its hectares."
             )
         return Outputs(notes=notes, tables={"metrics": metrics, "trials": trials})
 

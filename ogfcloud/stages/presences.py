@@ -94,8 +94,8 @@ class PresenceLabels(Labels):
         skill = validation.skill(tables.get("metrics_by_region", whole), "roc_auc")
         if weak := skill["region"][(skill["buffer_km"] == 0) & ~(skill["low"] > 0.5)].tolist():
             notes.append(
-                f"The mapped model is not shown to beat chance in {', '.join(weak)}: the interval "
-                "of its held-out ROC-AUC reaches 0.5. Do not rely on the map there."
+                f"The mapped model is not shown to beat chance in {', '.join(weak)}, on samples "
+                "that it never saw. Do not rely on the map there."
             )
         return Outputs(notes=notes, tables=tables)
 
@@ -143,7 +143,12 @@ def label_presences(
         "pseudo_absences": (table["label"] == 0).sum(),
     }
     points = gpd.GeoDataFrame(table, geometry=gpd.points_from_xy(x, y, crs=inputs.grid.crs))
-    return labels, Outputs(summary, notes, {"samples": table}, vectors={"samples": points})
+    sites = gpd.GeoDataFrame(geometry=inputs.sites, crs=points.crs)
+    vectors = {"samples": points, "sites": sites[sites.intersects(inputs.grid.area)]}
+    if inputs.settings.regions:
+        names, outlines = [*inputs.regions], [*inputs.regions.values()]
+        vectors["regions"] = gpd.GeoDataFrame({"region": names}, geometry=outlines, crs=points.crs)
+    return labels, Outputs(summary, notes, {"samples": table}, vectors=vectors)
 
 
 @task

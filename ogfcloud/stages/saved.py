@@ -32,6 +32,7 @@ from ogfcloud.engine.store import Store
 from ogfcloud.errors import InputError, some, under_key
 from ogfcloud.features.context import read_context
 from ogfcloud.models.registry import MODELS
+from ogfcloud.report.words import words
 from ogfcloud.result import Result
 
 _REMEDY = "Restore the setting, or fit a new model with `ogfcloud run`."
@@ -116,6 +117,8 @@ class SavedModel:
             summary, said = self.result.summary, config.map.model_dump(exclude_unset=True)
             resolution_m = config.aoa.resolution_m or summary["aoa_resolution_m"]
             rule = said.get("threshold", self.card["threshold_rule"])
+            if "positive_class" not in config.model_fields_set:
+                changes["positive_class"] = words(self.result).name
             changes |= {
                 "aoa": config.aoa.model_copy(update={"resolution_m": resolution_m}),
                 "map": config.map.model_copy(update={"threshold": rule, "feature_set": None}),

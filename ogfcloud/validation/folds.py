@@ -319,6 +319,6 @@ def _imbalance_note(fractions: np.ndarray) -> str:
     low, high = fractions.min(axis=0), fractions.max(axis=0)
     return (
         f"The folds are uneven: they hold {low[0]:.0%} to {high[0]:.0%} of the labelled area and "
-        f"{low[1]:.0%} to {high[1]:.0%} of the old-growth area, where an equal share is "
+        f"{low[1]:.0%} to {high[1]:.0%} of the positive labels' area, where an equal share is "
         f"{1 / len(fractions):.0%}."
     )

@@ -266,7 +266,7 @@ def test_an_existing_map_with_none_of_its_classes_is_pointed_out(plain_result, t
     folder = shutil.copytree(plain_result.path.parents[2], tmp_path / "moved")
     maps = {"typo": {"raster": "height.tif", "values": 999}}
     result = tiny.write_study(folder, analyses={"existing_maps": maps}).run(progress=False)
-    assert any("typo calls no mapped pixel old-growth" in note for note in result.summary["notes"])
+    assert any("typo calls no mapped pixel positive" in note for note in result.summary["notes"])
 
 
 def test_norway_gives_contrasts_a_sweep_and_variograms(real_data, tmp_path):

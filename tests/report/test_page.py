@@ -3,6 +3,7 @@ import io
 import json
 import re
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -10,9 +11,12 @@ import pytest
 from bs4 import BeautifulSoup
 from matplotlib.image import imread
 
+import ogfcloud
+from ogfcloud.report.advice import GRAVE, ROUTINE
 from ogfcloud.report.headline import as_text
 from ogfcloud.report.page import write_report
 from ogfcloud.result import Result
+from tests.report.kinds import CLASS, KINDS
 
 MARKUP = r"<b>$\frac$ & 森林</b>"
 
@@ -46,7 +50,6 @@ def test_it_opens_with_hectares_skill_and_applicability(folder):
         old_growth_ha=2053.4,
         old_growth_ha_low=1442.3,
         old_growth_ha_high=2722.6,
-        not_old_growth_ha=14881.5,
         labelling="clear_cases",
         classified_ha=4100,
         classified_ha_low=3000,
@@ -61,35 +64,102 @@ def test_it_opens_with_hectares_skill_and_applicability(folder):
             {"buffer_km": 2, "value": 0.56, "low": None, "high": None},
             {"buffer_km": 10, "value": None, "low": None, "high": None},
         ],
-        applicable_ha=900,
-        not_applicable_ha=300,
-        notes=["Mind the gap."],
+        mapped_ha=9000,
+        mapped_not_applicable_ha=900,
+        notes=["The folds are uneven.", "Mind the gap."],
     )
     opening = words(page.section)
     for expected in [
+        "Summary About 2,053 ha of the 9,000 ha that were mapped are old-growth. The real area may "
+        "be anywhere from 1,442 to 2,723 ha. Where the map applies, the best patch",
         "2,053 ha Range: 1,442 to 2,723 ha The labels look like clear cases only",
-        "Not old-growth 14,882 ha Unmapped (no data) 12.3 ha",
-        "4,100 ha 95% of refits: 3,000 to 5,000 ha Of this, really old-growth 40% (25% to 60%)",
-        "0.56 PR-AUC, 2 km buffer",
-        "No buffer 0.62 (0.41 to 0.80) 2 km buffer 0.56 10 km buffer not available Guessing 0.06",
-        "300 ha 25% of the ground assessed",
-        "Mind the gap.",
+        "Mapped 9,000 ha Unmapped (no data) 12.3 ha",
+        "About 40% of it (25% to 60%) is really old-growth",
+        "0.56 guessing scores 0.06",
+        "At any distance 0.62 (0.41 to 0.80) 2 km or more away 0.56 Distances",
+        "900 ha 10% of the mapped ground",
+        "Read before using this map Mind the gap. What to check next Label some of the ground",
     ]:
         assert expected in opening
+    assert "3,000 to 5,000 ha" in words(section(page, "Area interval"))
+    assert "folds are uneven" not in opening
+    assert "folds are uneven" in words(section(page, "The model"))
+
+
+def test_a_model_that_may_be_guessing_is_the_first_thing_said_and_names_no_place(folder):
+    grave = f"The mapped model is {GRAVE}."
+    opening = words(rewrite(folder, notes=["Mind the gap.", grave]).section)
+    assert opening.startswith(f"Summary {grave} About")
+    assert not re.search("best patch|Visit", opening)
+
+
+def test_each_routine_phrase_is_that_of_a_note():
+    files = (one for one in Path(ogfcloud.__file__).parent.rglob("*.py") if one.name != "advice.py")
+    source = re.sub(r'"\s+f?"', "", "".join(one.read_text(encoding="utf-8") for one in files))
+    assert [phrase for phrase in (*ROUTINE, GRAVE) if phrase not in source] == []
 
 
 def test_the_terminal_and_a_notebook_show_the_reports_headline(folder):
     page = rewrite(folder, old_growth_ha=2053.4, old_growth_ha_low=9, old_growth_ha_high=3e3)
     result = Result(folder)
-    result.summary |= {"name": MARKUP, "notes": [MARKUP]}
+    result.summary |= {"name": MARKUP, "notes": [*result.summary["notes"], MARKUP]}
     notebook = BeautifulSoup(result._repr_html_(), "html.parser")
     assert not notebook.select("b")
     for shown in (as_text(result), words(notebook)):
-        assert "Old-growth: 2,053 ha (95% interval: 9.0 to 3,000 ha)" in shown
+        assert "Old-growth: 2,053 ha (Range: 9.0 to 3,000 ha)" in shown
         assert f"{MARKUP} (simulated data)" in shown
         assert shown.count(MARKUP) == 2
-        for part in page.section.select("article :is(h3, .figure, .detail, dt, dd)"):
+        for part in page.section.select("article :is(h3, .figure, .detail, dt, dd), li"):
             assert words(part) in shown
+
+
+def prose(result, name="report.html"):
+    page = BeautifulSoup(result.read(name), "html.parser")
+    for code in page.select("pre, script, style"):
+        code.decompose()
+    return page
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_kind_opens_in_plain_words_and_links_only_to_its_own_files(result_of, kind):
+    result = result_of(kind)
+    page, jargon = prose(result), r"AUC|AOA|\bDI\b|fold|buffer|xgboost|logistic|pseudo|prevalence"
+    assert not re.findall(jargon, words(page.section) + as_text(result).rpartition("\nReport")[0])
+    assert not re.findall(r"\b(nan|None|NA|inf)\b", words(page.body))
+    for link in page.select("a"):
+        assert page.find(id=link["href"][1:]) or (result.path / link["href"]).is_file()
+
+
+@pytest.mark.parametrize("kind", ["plots", "borrowed", "withheld"])
+def test_a_named_class_and_plots_are_never_called_old_growth_or_parcels(result_of, kind):
+    result = result_of(kind)
+    texts = [words(prose(result, name)) for name in ("report.html", "map.html")]
+    for text in [*texts, as_text(result), result._repr_html_().replace("&lt;i&gt;", "<i>")]:
+        assert CLASS in text.lower()
+        assert not re.findall(r"old-growth|parcel", text.replace(str(result.path), ""), re.I)
+
+
+def test_the_brief_comes_in_its_order_with_the_regions_figures_and_each_zones(result_of):
+    result = result_of("region")
+    page, summary = prose(result), result.summary
+    titles = [one.text for one in page.select("h2")]
+    assert titles[:5] == ["Summary", "Map", "Ranked stands", "Hectares by zone", "Methods"]
+    opening = words(page.section)
+    assert f"in the region {summary['region_old_growth_ha']:,.0f} ha in 2,304 ha of" in opening
+    # All assessed ground has far more outside, and that figure is nowhere on the page.
+    assert f"does not apply {summary['mapped_not_applicable_ha']:.1f} ha" in opening
+    assert f"{summary['not_applicable_ha']:,.0f}" not in words(page)
+    tables = {one.h3.text: one for one in page.select(".places:has(table)")}
+    assert {"Patches", "Parcels", "Patches in the region", "parks"} < set(tables)
+    for name, title in [("zones", "counties"), ("region_zones", "counties, in the wider region")]:
+        west = result.table(name).query("zoning == 'counties' and zone == 'West'").iloc[0]
+        assert f"West {west.forest_ha:.0f} {west.old_growth_ha:.0f} " in words(tables[title])
+
+
+def test_withheld_hectares_are_given_nowhere(result_of):
+    opening = words(prose(result_of("withheld")).section)
+    assert opening.startswith(f"Summary This map cannot say how much {CLASS} there is")
+    assert not re.search("Classed as|best patch|Visit", opening)
 
 
 def test_it_loads_nothing_and_links_only_to_files_in_its_folder(tiny_result):
@@ -101,13 +171,6 @@ def test_it_loads_nothing_and_links_only_to_files_in_its_folder(tiny_result):
     assert all(block.select(".files a") for block in page.select("figure, article"))
     for link in page.select("a"):
         assert page.find(id=link["href"][1:]) or (tiny_result.path / link["href"]).is_file()
-
-
-def test_no_missing_number_is_printed_raw(tiny_result):
-    page = read(tiny_result.path)
-    for code in page.select("pre, script"):
-        code.decompose()
-    assert not re.search(r"\b(nan|None|NA|inf)\b", words(page.body))
 
 
 @pytest.mark.parametrize("simulated", [True, False])
@@ -125,8 +188,10 @@ def test_sections_without_their_tables_are_left_out(folder):
     shutil.rmtree(folder / "tables")
     shutil.rmtree(folder / "model")
     page = rewrite(folder, tables=[], classified_ha_low=None, classified_ha_high=None)
-    assert [title.text for title in page.select("h2")] == ["Summary", "Explore", "Maps", "Settings"]
-    assert "No interval was computed" in words(page.section)
+    assert [title.text for title in page.select("h2")] == [
+        *["Summary", "Map", "Ranked stands"],
+        *["Methods", "The model", "Maps", "Settings"],
+    ]
 
 
 def test_the_curves_enclose_the_published_scores(tiny_result):
@@ -176,7 +241,7 @@ def test_users_text_stays_text(folder):
         folder,
         name=MARKUP,
         notes=[MARKUP],
-        settings={"name": MARKUP},
+        settings=result.summary["settings"] | {"name": MARKUP},
         parcel_types={"label": "Int64", "old_growth": "boolean"},
     )
     assert not page.select("b")
@@ -189,7 +254,7 @@ def test_equal_replicates_and_a_zero_threshold_are_drawn(folder):
     replicates.to_parquet(folder / "tables/area_replicates.parquet")
     zeros = dict.fromkeys(["classified_ha", "classified_ha_low", "classified_ha_high"], 0)
     page = rewrite(folder, tables=["area_replicates"], aoa_threshold=0, **zeros)
-    assert "0 ha 95% of refits: 0 to 0 ha" in words(page.section)
+    assert "95% of them class 0 to 0 ha" in words(section(page, "Area interval"))
     assert section(page, "Area interval").img
 
 

@@ -60,7 +60,7 @@ def test_neighbours_are_not_parted_when_that_would_not_bring_balance():
     shapes = np.concatenate([left, shapely.transform(left, lambda xy: np.add(xy, 100))])
     folds = assign_folds(shapes, np.isin(np.arange(72), [0, 35]), 3)
     assert (folds.ids[:36] == folds.ids[36:]).all()
-    assert ["0% to 50% of the old-growth area" in note for note in folds.notes] == [True]
+    assert ["0% to 50% of the positive labels' area" in note for note in folds.notes] == [True]
 
 
 @pytest.mark.parametrize("gap_m", [0, 10])

@@ -6,17 +6,26 @@ must where it does not apply or its tables are absent, is left out of the page.
 
 from collections.abc import Callable, Iterator
 
-from ogfcloud.report import explorer, headline
+from ogfcloud.report import explorer
 from ogfcloud.report.blocks import Block
-from ogfcloud.report.sections import inputs, maps, skill
+from ogfcloud.report.sections import inputs, maps, places, skill, summary
 from ogfcloud.result import Result
 
-SECTIONS: list[tuple[str, Callable[[Result], Iterator[Block]]]] = [
-    ("Summary", headline.blocks),
+Sections = list[tuple[str, Callable[[Result], Iterator[Block]]]]
+
+BRIEF: Sections = [
+    ("Summary", summary.opening),
+    ("Map", explorer.blocks),
+    ("Map", places.references),
+    ("Ranked stands", places.stands),
+    ("Hectares by zone", places.zones),
+    ("By region", places.regions),
     ("Change", maps.change),
-    ("Explore", explorer.blocks),
+]
+"""For those who decide. Only these are printed, unless the reader asks for more."""
+METHODS: Sections = [
+    ("The model", summary.run),
     ("Maps", maps.overviews),
-    ("Region", maps.region),
     ("Skill", skill.blocks),
     ("Curves", skill.curves),
     ("Area interval", inputs.refits),

@@ -7,10 +7,12 @@ import pandas as pd
 import yaml
 from matplotlib.ticker import MaxNLocator
 
+from ogfcloud.config.study import POSITIVE_CLASS
 from ogfcloud.report.blocks import Bar, Block, Listing, Picture, Table, Text
-from ogfcloud.report.numbers import count, hectares, percent
+from ogfcloud.report.numbers import area, count, hectares, percent
 from ogfcloud.report.pictures import BLUE, INK, PALE, chart, to_png
 from ogfcloud.report.tables import csv_path, save_csv
+from ogfcloud.report.words import words
 from ogfcloud.result import Result
 
 
@@ -19,7 +21,7 @@ def refits(result: Result) -> Iterator[Block]:
     if "area_replicates" not in result.tables:
         return
     summary, areas = result.summary, result.table("area_replicates")["classified_ha"]
-    axes = chart("Hectares classed as old-growth", "Refits")
+    axes = chart("Hectares that are classed as positive", "Refits")
     low, high = summary["classified_ha_low"], summary["classified_ha_high"]
     axes.axvspan(low, high, color=PALE, alpha=0.6, label="95% interval")
     # Areas that differ only by rounding would leave no room for the bins.
@@ -31,7 +33,8 @@ def refits(result: Result) -> Iterator[Block]:
     axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
     caption = (
         f"The model and its threshold were learnt {count(len(areas))} more times, from redrawn "
-        "blocks of labelled parcels. Errors that all refits share do not show here, so this is no "
+        f"blocks of labels. 95% of them class {hectares(low)} to {area(high)} as "
+        f"{words(result).name}. Errors that all refits share do not show here, so this is no "
         "interval of the real area."
     )
     yield Picture("Hectares by refit", to_png(axes), [csv_path("area_replicates")], caption)
@@ -61,16 +64,18 @@ def folds(result: Result) -> Iterator[Block]:
     """The size and balance of each fold."""
     if "folds" not in result.tables:
         return
-    table = result.table("folds")
+    table, said = result.table("folds"), words(result)
     cells = {
         "Fold": table["fold"].astype(str),
-        "Parcels": table["parcels"].map(count),
-        "Old-growth": table["positives"].map(count),
+        said.units: table["parcels"].map(count),
+        said.title: table["positives"].map(count),
         "Prevalence": (table["positives"] / table["parcels"]).map(percent),
         "Hectares": table["area_ha"].map(hectares),
         "Pixels": table["pixels"].map(count),
     }
-    yield Table("Labelled parcels by fold", pd.DataFrame(cells), [csv_path("folds")], limit=50)
+    yield Table(
+        f"Labelled {said.unit}s by fold", pd.DataFrame(cells), [csv_path("folds")], limit=50
+    )
 
 
 def labels(result: Result) -> Iterator[Block]:
@@ -80,8 +85,8 @@ def labels(result: Result) -> Iterator[Block]:
     summary, table = result.summary, result.table("label_values")
     cells = {
         "Value or rule": table["value"],
-        "Parcels": table["count"].map(count),
-        "Read as": table["read_as"],
+        words(result).units: table["count"].map(count),
+        "Read as": table["read_as"].str.replace(POSITIVE_CLASS, words(result).name),
     }
     caption = (
         f"{count(summary['parcels_labelled'])} rows have a label. The audit file gives the reason "

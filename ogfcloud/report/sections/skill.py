@@ -10,6 +10,7 @@ from ogfcloud.report.blocks import Block, Notes, Picture, Table, Text
 from ogfcloud.report.numbers import buffer, estimate, estimate_bar, percent, score
 from ogfcloud.report.pictures import GREY, chart, line_style, to_png
 from ogfcloud.report.tables import csv_path, of_mapped, save_csv, side_by_side
+from ogfcloud.report.words import words
 from ogfcloud.result import Result
 
 OTHER_METRICS = {"roc_auc": "ROC-AUC", "precision": "Precision", "recall": "Recall", "f1": "F1"}
@@ -33,7 +34,7 @@ def blocks(result: Result) -> Iterator[Block]:
 def _on_parcels(result: Result) -> Iterator[Block]:
     """PR-AUC beside chance, why any figure is missing, then the other metrics."""
     metrics, summary, files = result.metrics, result.summary, [csv_path("metrics")]
-    mapped = (summary["feature_set"], summary["model"])
+    mapped, (name, unit) = (summary["feature_set"], summary["model"]), words(result)
     main, others = [], []
     for key, rows in metrics.groupby(["feature_set", "model", "buffer_km"], sort=False):
         feature_set, model, km = key
@@ -42,10 +43,16 @@ def _on_parcels(result: Result) -> Iterator[Block]:
         scores = {row.metric: (row.value, row.low, row.high) for row in rows.itertuples()}
         bar = estimate_bar(*scores["pr_auc"], chance=summary["prevalence"])
         main.append(names | {"PR-AUC": bar})
-        others.append(names | {name: estimate(*scores[one]) for one, name in OTHER_METRICS.items()})
+        others.append(names | {head: estimate(*scores[one]) for one, head in OTHER_METRICS.items()})
+    how = (
+        f"Each labelled {unit} was scored by a model that never saw its fold. Skill that falls as "
+        f"the buffer widens may come from nearness to training {unit}s, or from having fewer left."
+    )
+    if "from_result" in summary:
+        how = f"Each buffer tests only the {unit}s that lie that far from the model's own labels."
     yield Text(
-        "Each labelled parcel was scored by a model that never saw its fold. Skill that falls as "
-        "the buffer widens may come from nearness to training parcels, or from having fewer left."
+        f"The summary's skill is PR-AUC: going down the {unit}s from the highest score, the mean "
+        f"share that is {name} so far, taken at each one that is. {how}"
     )
     caption = (
         "Black lines and brackets are 95% intervals, from how skill varies across the study area. "
@@ -56,8 +63,8 @@ def _on_parcels(result: Result) -> Iterator[Block]:
     if reasons := [note for note in metrics["note"].dropna().unique() if note]:
         yield Notes("Why some figures are not available", reasons)
     caption = (
-        "Precision is the share of parcels classed as old-growth that are so. Recall is the share "
-        "of old-growth parcels that were found. Each fold's threshold was set without its labels."
+        f"Precision is the share of {unit}s classed as {name} that are so. Recall is the share of "
+        f"{name} {unit}s that were found. No {unit}'s label had a part in its threshold."
     )
     yield Table("Other metrics", pd.DataFrame(others), files, caption, folded=len(others) > 9)
 
@@ -66,8 +73,9 @@ def _on_samples(result: Result) -> Iterator[Block]:
     """The seven metrics on all samples, then ROC-AUC by region."""
     metrics = result.metrics
     yield Text(
-        "Each sample was scored by a model that never saw its fold, with bands chosen without that "
-        "fold. Brackets are 95% intervals from resampling squares."
+        "The summary's skill is ROC-AUC. A presence is a sample in a known site, and a "
+        "pseudo-absence one of other forest. Each was scored by a model that never saw its fold, "
+        "with bands chosen without that fold. Brackets are 95% intervals from resampling squares."
     )
     caption = (
         "A lower Brier score is better. MCC, accuracy and TSS call a score above 0.5 a presence. "
@@ -105,16 +113,17 @@ def curves(result: Result) -> Iterator[Block]:
             false, true, _ = roc_curve(labels, scores)
             precisions.append({"buffer_km": km, "recall": recall, "precision": precision})
             rocs.append({"buffer_km": km, "false_positive_rate": false, "recall": true})
-    subject = f"The mapped model ({summary['feature_set']}, {summary['model']}) on unseen parcels."
+    name, unit = words(result)
+    subject = f"The mapped model on unseen {unit}s, of which the positives are {name}."
 
-    axes = chart("Recall: share of old-growth found", "Precision: share of finds that are right")
+    axes = chart("Recall: share of positives found", "Precision: share of finds that are right")
     numbers = _draw(axes, precisions, [summary["prevalence"]] * 2, "steps-post")
     files = [save_csv(result, "precision_recall", numbers)]
     yield Picture("Precision and recall", to_png(axes), files, f"{subject} Higher is better.")
 
-    axes = chart("Share of other parcels taken for old-growth", "Recall: share of old-growth found")
+    axes = chart("Share of negatives taken for positive", "Recall: share of positives found")
     files = [save_csv(result, "roc", _draw(axes, rocs, [0, 1], "default"))]
-    caption = f"{subject} This curve flatters a model when old-growth is rare."
+    caption = f"{subject} This curve flatters a model when positives are rare."
     yield Picture("ROC", to_png(axes), files, caption)
 
 
