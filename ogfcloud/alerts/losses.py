@@ -91,7 +91,7 @@ def _judge(
     state: np.ndarray,
     baseline: np.ndarray,
     scene: np.ndarray,
-    today: float,
+    today: np.float32,
     week: np.uint64,
     peers: np.ndarray,
     rows: np.ndarray,

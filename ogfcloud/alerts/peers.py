@@ -87,7 +87,9 @@ class Blocks:
 
 
 @njit(inline="always")
-def departure(usual: np.void, blue: int, red: int, nir: int, swir: int, week: np.uint64) -> float:
+def departure(
+    usual: np.void, blue: int, red: int, nir: int, swir: int, week: np.uint64
+) -> np.float32:
     """A pixel's NDMI less its baseline, or NaN if this view of it cannot be judged."""
     if (usual["season"] & week != 0) & is_clear(usual, blue, red, swir):
         return contrast(nir, swir) - usual["moisture"]

@@ -69,7 +69,7 @@ def _spread(mask: np.ndarray, reach: int) -> np.ndarray:
 
 
 @njit(inline="always")
-def contrast(first: int, second: int) -> float:
+def contrast(first: int, second: int) -> np.float32:
     """The normalised difference of two codes: NDMI of nir and swir16, or NDVI of nir and red."""
     one, other = np.float32(first) * np.float32(first), np.float32(second) * np.float32(second)
     return (one - other) / (one + other)

@@ -102,19 +102,23 @@ def _post(address: str, body: bytes) -> None:
             raise requests.HTTPError(response=reply)
 
     def may_pass(error: BaseException) -> bool:
-        if isinstance(error, requests.HTTPError):
-            return error.response.status_code in (408, 429) or error.response.status_code >= 500
+        if status := _status(error):
+            return status in (408, 429) or status >= 500
         return isinstance(error, requests.ConnectionError | requests.Timeout)
 
     try:
         retrying(may_pass)(send)
     except (requests.RequestException, ValueError) as error:
         # The error's own text holds the address.
-        answered = isinstance(error, requests.HTTPError)
-        reason = f"HTTP {error.response.status_code}" if answered else type(error).__name__  # type: ignore[union-attr]
+        reason = f"HTTP {status}" if (status := _status(error)) else type(error).__name__
     else:
         return
     raise WebhookError(
         f"watch.webhook: the alerts are published, but could not be sent ({reason}). Check the "
         "address. The next run sends them again."
     )
+
+
+def _status(error: BaseException) -> int | None:
+    reply = error.response if isinstance(error, requests.HTTPError) else None
+    return None if reply is None else reply.status_code

@@ -240,8 +240,8 @@ def pair_pixels(
     lots = new.lots(both)
     drawn = lots < min(rate, 1.01) * 2.0**64
     pixels = np.flatnonzero(both)[drawn]
-    rows = (tile.read(store).rows(pixels) for tile in (old, new))
-    return Pairs(pixels, lots[drawn], *rows, radar_differs(radar, new.geobox).take(pixels))
+    earlier, later = (tile.read(store).rows(pixels) for tile in (old, new))
+    return Pairs(pixels, lots[drawn], earlier, later, radar_differs(radar, new.geobox).take(pixels))
 
 
 @task

@@ -161,6 +161,6 @@ def draw_scene(
         rows = (top <= frame.rows) & (frame.rows < bottom)
         columns = (left <= frame.columns) & (frame.columns < right)
         scene = unpack(ref.load(store), (bottom - top, right - left))
-        seen = scene[:, *np.ix_(frame.rows[rows] - top, frame.columns[columns] - left)]
+        seen = scene[:, frame.rows[rows, None] - top, frame.columns[columns] - left]
         picture[np.ix_(rows, columns)] = false_colour(seen)
     return to_png(picture)
