@@ -19,7 +19,6 @@ from matplotlib.backend_bases import GraphicsContextBase
 from matplotlib.backends.backend_agg import RendererAgg
 from matplotlib.colors import Colormap, to_rgba
 from matplotlib.figure import Figure
-from matplotlib.image import imsave
 from matplotlib.path import Path as Outline
 from matplotlib.text import Text
 from matplotlib.transforms import Affine2D
@@ -133,9 +132,12 @@ def read_overview(raster: Path, view: View, band: int = 1) -> np.ma.MaskedArray:
 
 def paint_values(values: np.ndarray, colours: Colormap) -> bytes:
     """A PNG of values from 0 to 1, or of class numbers, that is clear where they are masked."""
+    stops: np.ndarray = np.arange(colours.N)
     if values.dtype.kind == "f":  # finer shades cannot be seen, and make the file far larger
-        values = np.ma.round(values * _SHADES) / _SHADES
-    return _to_png(colours(values, bytes=True))
+        values, stops = np.ma.clip(values, 0, 1) * _SHADES + 0.5, np.linspace(0, 1, _SHADES + 1)
+    image = Image.fromarray(np.ma.filled(values + 1, 0).astype(np.uint8))
+    image.putpalette(bytes(4) + colours(stops, bytes=True).tobytes(), "RGBA")
+    return _save(image)
 
 
 def paint_bands(bands: np.ndarray) -> bytes:
@@ -146,7 +148,7 @@ def paint_bands(bands: np.ndarray) -> bytes:
         for channel, band in enumerate(bands[:, known]):
             rgba[known, channel] = np.interp(band, np.percentile(band, [2, 98]), [0, 255])
         rgba[known, 3] = 255
-    return _to_png(rgba)
+    return _save(Image.fromarray(rgba))
 
 
 def paint_outlines(png: bytes, shapes: np.ndarray, colour: str, view: View) -> bytes:
@@ -157,7 +159,9 @@ def paint_outlines(png: bytes, shapes: np.ndarray, colour: str, view: View) -> b
         pen.set_foreground(ink)
         canvas.draw_path(pen, _outline(shapes, view.pixel_m), to_pixels)
     edges = Image.fromarray(np.asarray(canvas.buffer_rgba()))
-    return _to_png(np.asarray(Image.alpha_composite(Image.open(io.BytesIO(png)), edges)))
+    return _save(
+        Image.alpha_composite(Image.open(io.BytesIO(png)).convert("RGBA"), edges).quantize()
+    )
 
 
 def paint_parcels(classes: Iterable[tuple[np.ndarray, str]], view: View) -> bytes:
@@ -166,7 +170,7 @@ def paint_parcels(classes: Iterable[tuple[np.ndarray, str]], view: View) -> byte
     pen.set_linewidth(0)
     for shapes, colour in classes:
         canvas.draw_path(pen, _outline(shapes, view.pixel_m), to_pixels, to_rgba(colour))
-    return _to_png(np.asarray(canvas.buffer_rgba()))
+    return _save(Image.fromarray(np.asarray(canvas.buffer_rgba())))
 
 
 def _canvas(view: View) -> tuple[RendererAgg, GraphicsContextBase, Affine2D]:
@@ -188,7 +192,6 @@ def _outline(shapes: np.ndarray, pixel_m: float) -> Outline:
     return Outline(points, np.where(np.diff(rings, prepend=-1), Outline.MOVETO, Outline.LINETO))
 
 
-def _to_png(rgba: np.ndarray) -> bytes:
-    png = io.BytesIO()
-    imsave(png, rgba, format="png", origin="upper", pil_kwargs={"compress_level": 3})
+def _save(image: Image.Image) -> bytes:
+    image.save(png := io.BytesIO(), "png", compress_level=3)
     return png.getvalue()

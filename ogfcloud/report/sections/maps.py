@@ -64,7 +64,7 @@ def still(result: Result) -> Picture:
     if result.summary.get("patches"):
         named = result.patches.head(MARKED).set_index("rank").geometry
         caption += " Numbers are the ranks of the best patches."
-    seen = named.intersection(shapely.box(view.left, view.bottom, view.right, view.top))
+    seen = named.make_valid().clip_by_rect(view.left, view.bottom, view.right, view.top)
     points = seen[~seen.is_empty].representative_point()
     marks = [(str(key), *view.shares(point.x, point.y)) for key, point in points.items()]
     return replace(picture, png=png, caption=caption, legend=legend, marks=marks)
