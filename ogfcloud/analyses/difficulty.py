@@ -43,6 +43,8 @@ MOST_CASES = 2000
 DI_BINS = 5
 _GROUPS = {"mapped": "The mapped ground", "region": "The AOA's area"}
 _WORTH_SAYING = 0.01
+_CLEARLY = 1.1
+"""By this factor the map's median distance must exceed every test's for a note to say so."""
 _MEASURES = {"distance_km": ("in space", " km"), "dissimilarity": ("in features (DI)", "")}
 
 
@@ -242,7 +244,7 @@ def easier_tests(match: pd.DataFrame) -> list[str]:
             here, tested = own["map_median"].iloc[0], own["test_median"].max()
             far = f"lies {here:.3g} km from the labels, against {tested:.3g} km in the tests"
             way = far if measure == "distance_km" else "is less like the labelled ground"
-            ways += [way] * _all_easier(own)
+            ways += [way] * bool(here > _CLEARLY * tested)
         if ways:
             ground = "the map" if group == "mapped" else "the wider area"
             notes.append(
@@ -250,10 +252,6 @@ def easier_tests(match: pd.DataFrame) -> list[str]:
                 f"{', and '.join(ways)}. The model may do worse there than the tests say."
             )
     return notes
-
-
-def _all_easier(rows: pd.DataFrame) -> bool:
-    return bool(rows["test_median"].max() < rows["map_median"].iloc[0])
 
 
 def verdict(rows: pd.DataFrame) -> str:
@@ -265,7 +263,7 @@ def verdict(rows: pd.DataFrame) -> str:
         f"{_GROUPS[best['group']]}, {where}: the closest test is the one with {test}. Its median "
         f"distance is {best['test_median']:.3g}{unit}, against {best['map_median']:.3g}{unit} here."
     )
-    if _all_easier(rows):
+    if rows["test_median"].max() < best["map_median"]:
         text += " At the median every test is easier, so skill here may be lower than reported."
     elif rows["test_median"].min() > best["map_median"]:
         text += " At the median every test is harder."

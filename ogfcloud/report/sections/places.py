@@ -48,9 +48,8 @@ def _patches(result: Result, found: gpd.GeoDataFrame, file: str, title: str, nou
         found.columns.difference([*PATCH_COLUMNS, "geometry"], False),
     )
     old, other = found["labelled_old_ha"] > 0, found["labelled_other_ha"] > 0
-    labels = np.select(
-        [old & other, old, other], ["Both", *words(result).classes[::-1]], "No label"
-    )
+    kinds = ["Some of each class", f"Some {name}", f"Some not {name}"]
+    labels = np.select([old & other, old, other], kinds, "No label")
     facts: list[Fact] = [
         ("Rank", "rank", str),
         ("Area (ha)", "area_ha", hectares),
@@ -73,7 +72,7 @@ def _patches(result: Result, found: gpd.GeoDataFrame, file: str, title: str, nou
         filters=_filters(~found["labelled"], found["applicable_share"]),
         files=[f"{file}.{ending}" for ending in ("csv", "gpkg", "gpx")],
         caption=f"A patch is connected pixels that are classed as {name}. They are ranked by how "
-        "much of it each is expected to hold where the map applies.",
+        "much of it each is expected to hold where the map applies, and labels are believed.",
     )
 
 
