@@ -55,7 +55,7 @@ def test_parcels_among_the_labels_match_no_buffer_and_far_ground_the_widest(tmp_
     closest = result.table("buffer_match").query("closest and measure == 'distance_km'")
     assert closest.set_index("group")["buffer_km"].to_dict() == {"mapped": 0, "region": 0.5}
     assert "every test is easier" in result.read("report.html").decode()
-    assert "Note: Every test is easier than the map" in as_text(result)
+    assert "Note: Every test is easier than the wider area" in as_text(result)
 
 
 def test_a_map_of_labelled_parcels_alone_has_nothing_to_match(tmp_path):
