@@ -171,6 +171,8 @@ class Tally:
     def _zones(self, prefix: str, stand_ha: float) -> Outputs:
         sums = pd.concat(part.zones for part in self.parts)
         table = add_up_zones(sums, self.zones, self.grid.cell_ha, self.calibration, stand_ha)
+        # However unsure a zone is, it holds no more than the whole.
+        table["old_growth_ha_high"] = np.minimum(table["old_growth_ha_high"], self.hectares["high"])
         if not self.applies:
             table[table.filter(regex="^(old_growth|classified)_ha").columns] = np.nan
         outlines = pd.concat(

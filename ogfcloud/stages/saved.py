@@ -127,6 +127,7 @@ class SavedModel:
 
     def check(self, inputs: ParcelInputs) -> None:
         """Refuse layers that are not what the model learnt from, such as another embedding."""
+        MODELS[self.card["kind"]].check_installed()
         for key, theirs, ours in [
             ("grid", self.card["resolution_m"], inputs.grid.resolution_m),
             ("aoa", self.result.summary["aoa_resolution_m"], inputs.aoa_grid.resolution_m),

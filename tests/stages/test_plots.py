@@ -1,5 +1,6 @@
 """Labels apart from the ground, maps from wall to wall, patches, zones and a travelling model."""
 
+import json
 import shutil
 from types import SimpleNamespace
 
@@ -317,7 +318,10 @@ def test_a_model_of_fully_labelled_parcels_is_unsure_of_zones_and_of_other_groun
     zones = same.run(progress=False).table("zones")[:3]
     truth = tiny.make_parcels().groupby("strip")["old"].sum().to_numpy() * tiny.PARCEL_HA
     assert ((zones["old_growth_ha_low"] < truth) & (truth < zones["old_growth_ha_high"])).all()
-    wider = tiny.write_study(tmp_path, parcels=None, **study).run(progress=False).summary
+    gpd.GeoSeries([box(0, 0, 84, 64)], crs=tiny.CRS).to_file(tmp_path / "most.gpkg")
+    other = tiny.write_study(tmp_path, parcels=None, zones={"most": "most.gpkg"}, **study)
+    wider = (moved := other.run(progress=False)).summary
+    assert moved.table("zones")["old_growth_ha_high"].max() <= wider["old_growth_ha_high"]
     assert wider["old_growth_ha_low"] < 0.95 * wider["old_growth_ha_high"]
 
 
@@ -325,6 +329,15 @@ def test_a_travelling_model_needs_the_aoa_of_its_ground(result, tmp_path):
     gpd.GeoSeries([box(0, 0, 9, 9)], crs=tiny.CRS).to_file(tmp_path / "corner.gpkg")
     with pytest.raises(InputError, match=r"aoa\.area leaves out most"):
         travel(result, tmp_path, aoa={"area": "corner.gpkg"}).plan()
+
+
+def test_a_travelling_cnn_asks_for_its_extra(result, tmp_path, monkeypatch):
+    study = travel(result, tmp_path)
+    card = tmp_path / "model" / "model" / "model.json"
+    card.write_text(json.dumps(json.loads(card.read_text()) | {"kind": "cnn_3"}))
+    monkeypatch.setattr("ogfcloud.models.cnn.find_spec", lambda _: None)
+    with pytest.raises(InputError, match="a CNN needs PyTorch"):
+        study.plan()
 
 
 def test_no_hectares_are_given_where_the_model_does_not_apply(result, tmp_path):

@@ -14,7 +14,7 @@ from ogfcloud.presets import write_preset
 from ogfcloud.stages import presences
 from tests.sources.rasters import make_grid, read, write
 from tests.stages.presence.sites import FOREST_CELLS, STEP, valuable, write_study
-from tests.tiny import computed, read_map, write_raster
+from tests.tiny import computed, read_map, run_stages, write_raster
 
 LAYERS = ["height", "twin", "noise"]
 FULL = {
@@ -46,6 +46,14 @@ def test_the_mosaic_covers_the_forest_and_ranks_each_region_by_its_own_model(res
     applicable = read_map(result, "applicable")
     assert (applicable.mask == likelihood.mask).all()
     assert applicable.sum() == result.summary["applicable_ha"] > 0.8 * FOREST_CELLS
+
+
+def test_points_in_a_table_are_known_sites(tmp_path):
+    study = write_study(tmp_path, presences={"path": "plots.csv"})
+    points = gpd.read_file(tmp_path / "sites.gpkg").centroid.translate(10, 10).to_crs(4326)
+    points.get_coordinates().to_csv(tmp_path / "plots.csv", index=False)
+    _, outputs = run_stages(study, until="table")
+    assert outputs.summary["presences"] == len(points) == 32
 
 
 def test_one_linear_model_for_all_cannot_learn_opposite_regions(result):
