@@ -16,6 +16,7 @@ import shapely
 from odc.geo.geobox import GeoBox
 from shapely.geometry import shape
 
+from ogfcloud.engine.formats import read_kept_items
 from ogfcloud.engine.keys import digest
 from ogfcloud.engine.store import Store
 from ogfcloud.errors import ReadError, redact, some
@@ -199,11 +200,11 @@ def find_items(
         layout = _layout(source, items, grid, year, share_band)
         return LayerItems(source, grid, items, layout, address, notes)
 
-    kept = store.read_json(address) if source.keeps_items and not anew else None
+    kept = read_kept_items(store, address) if source.keeps_items and not anew else None
     if kept and not kept["signed"]:
         found = offered(kept["features"], kept["notes"])
         with suppress(MissingFileError):
-            if "files" not in kept or kept["files"] == found.files_key:
+            if not kept["files"] or kept["files"] == found.files_key:
                 return found
     items = [_plain(item) for item in source.search_beside(store.url(_EXCERPTS), grid, year)]
     said = [note for item in items for note in item["properties"].pop(NOTES, ())]

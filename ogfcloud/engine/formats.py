@@ -120,6 +120,12 @@ def is_old_record(path: str) -> bool:
     return found is not None and found[1] in _TASKS_OF_FORMAT_1.split()
 
 
+def read_kept_items(store: Store, path: str) -> dict[str, Any] | None:
+    """A kept item list. One of format 1 has no key of its `files`, so they pass as unchanged."""
+    kept = store.read_json(path)
+    return kept and {"files": None} | kept
+
+
 def read_survey(store: Store, path: str) -> dict[str, Any]:
     """A survey's record, as today's format has it."""
     record = read_versioned(store, path, remedy="Restore it from a copy.")

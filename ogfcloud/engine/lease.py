@@ -18,7 +18,7 @@ from typing import Any
 import psutil
 
 from ogfcloud.engine.behind import repeated
-from ogfcloud.engine.store import STORE_ERRORS, Store
+from ogfcloud.engine.store import STORE_ERRORS, DamagedError, Store
 from ogfcloud.errors import InputError
 from ogfcloud.io.files import is_local
 
@@ -105,8 +105,12 @@ def _leases(store: Store) -> list[str]:
 
 def _living_holder(store: Store, path: str, study: str | None = None) -> str | None:
     try:
-        # A lease is empty for a moment after it is created.
-        holder = json.loads(store.read(path) or "{}")
+        holder: Any = {}
+        # A lease is empty for a moment after it is created, and a power cut can garble it.
+        with suppress(DamagedError):
+            holder = store.read_json(path)
+        if holder is None:
+            return "a newer run"
         if holder.get("released"):
             return None
         age_s = (datetime.now(UTC) - store.filesystem.modified(store.url(path))).total_seconds()

@@ -67,3 +67,12 @@ def test_a_full_disk_is_not_taken_for_another_writer(tmp_path, monkeypatch):
     with pytest.raises(OSError, match="No space"), Lease(store):
         pass
     assert current_holder(store) is None
+
+
+def test_a_lease_that_a_power_cut_has_garbled_expires(tmp_path):
+    with Lease(store := Store(str(tmp_path))):
+        [file] = (tmp_path / "lease").iterdir()
+    file.write_bytes(bytes(40))
+    assert current_holder(store)
+    os.utime(file, (0, 0))
+    assert current_holder(store) is None
