@@ -27,7 +27,7 @@ from ogfcloud.pipeline import StudyInputs
 from ogfcloud.sources.alphaearth import SPOOL_BYTES, AlphaEarth
 from ogfcloud.sources.base import Layout
 from ogfcloud.sources.composite import REMOTE_READERS, STACK_BYTES, Composite
-from ogfcloud.stages.area import MODELS_PER_TASK, PIXELS_PER_PARCEL, PIXELS_WITHOUT_PARCELS
+from ogfcloud.stages.area import MODELS_PER_TASK, SAMPLE_PIXELS
 from ogfcloud.validation.search import Rung, Strategy
 
 LIBRARIES_BYTES = 650e6
@@ -203,17 +203,21 @@ class ParcelCost(Cost):
     @property
     def fits(self) -> dict[str, int]:
         config, folds = self.inputs.config, self._folds
-        strategy = strategy_of(config)
+        strategy = self._strategy
         nested = self._inner_fits(strategy).sum() + folds * len({0, *config.validation.buffers_km})
+        trying = 2 * folds * bool(self.inputs.context_layers)  # with and without context
+        nested += trying * (folds - 1)
         return {
             "validate": len(config.sets) * len(config.models) * int(nested),
             **self._analysis_fits,
-            "model": (sum(strategy_without(strategy, NO_FOLD).candidates()) + 1) * folds + 1,
+            "model": (sum(strategy_without(strategy, NO_FOLD).candidates()) + 1) * folds
+            + 1
+            + trying,
             "area": config.map.area_replicates,
         }
 
     def memory_bytes(self, threads: int) -> float:
-        inputs, strategy = self.inputs, strategy_of(self.inputs.config)
+        inputs, strategy = self.inputs, self._strategy
         # A fit holds its rows as floats and as bins. `difficulty` holds several copies of them.
         rows, bands = (
             self._rows(strategy.pixels),
@@ -234,7 +238,7 @@ class ParcelCost(Cost):
         inputs, config = self.inputs, self.inputs.config
         if set(config.models) != {"xgboost"} or config.recipes or config.device == "cuda":
             return None
-        strategy, folds, wide = strategy_of(config), self._folds, self._features(self._mapped)
+        strategy, folds, wide = self._strategy, self._folds, self._features(self._mapped)
         outer, full = (folds - 1) / folds, strategy.rungs[-1]
         seconds = _START_S + self.read_bytes * _READ_S
         for layers in config.sets.values():
@@ -251,18 +255,22 @@ class ParcelCost(Cost):
         # A winner has, on the whole, half of the most trees.
         maps = 1 + config.map.area_replicates
         seconds += (folds + maps) * self._fit_s(full, wide, outer) / 2
-        mapped, sampled = _cells(inputs.grid), float(PIXELS_WITHOUT_PARCELS)
+        mapped = _cells(inputs.grid)
         if inputs.parcels:
             shapes = self._in_area(inputs.parcels.frame.geometry.to_numpy())
-            pixels = shapely.area(shapes) / inputs.grid.resolution_m**2
-            mapped, sampled = pixels.sum(), np.minimum(pixels, PIXELS_PER_PARCEL).sum()
-        scored = mapped + min(mapped, sampled) * maps + _cells(inputs.region_grid) * config.aoa.map
+            mapped = shapely.area(shapes).sum() / inputs.grid.resolution_m**2
+        scored = mapped + min(mapped, SAMPLE_PIXELS) * maps
+        scored += _cells(inputs.region_grid) * config.aoa.map
         seconds += scored * (wide * _DECODE_S + self._trees * _SCORE_S) / 2
         readings = 1 + math.ceil(config.map.area_replicates / MODELS_PER_TASK)
         surrounded = _cells(inputs.grid) * readings + _cells(inputs.region_grid) * config.aoa.map
         seconds += surrounded * self.context_columns(self._mapped) * _CONTEXT_S
         searched = _cells(inputs.aoa_grid) + self._distinct_rows
         return seconds + searched * self._distinct_rows * _PAIR_S * min(self._widest / 40, 1)
+
+    @cached_property
+    def _strategy(self) -> Strategy:
+        return strategy_of(self.inputs.config, len(self.inputs.imaged))
 
     @cached_property
     def _folds(self) -> int:
@@ -280,7 +288,7 @@ class ParcelCost(Cost):
     @property
     def _analysis_fits(self) -> dict[str, int]:
         config = self.inputs.config
-        size = SearchSize(self._folds, int(self._inner_fits(strategy_of(config)).sum()))
+        size = SearchSize(self._folds, int(self._inner_fits(self._strategy).sum()))
         fits = {name: one.fits(config, size) for name, one in config.analyses.chosen.items()}
         return {name: count for name, count in fits.items() if count}
 
@@ -321,7 +329,7 @@ class ParcelCost(Cost):
         inputs = self.inputs
         coarser = (inputs.aoa_grid.resolution_m / inputs.grid.resolution_m) ** 2
         cells = np.minimum(self._pixels, 1.6 * self._pixels / coarser + 1)
-        return float(np.minimum(cells, strategy_of(inputs.config).pixels).sum())
+        return float(np.minimum(cells, self._strategy.pixels).sum())
 
     @property
     def _table_bytes(self) -> float:

@@ -64,7 +64,7 @@ class ValidationSettings(Settings):
     search: SearchName = "fast"
     """`fast` is successive halving; `paper` is the study's Algorithm 1, which costs far more."""
     pixels_per_parcel: int | None = Field(None, ge=1)
-    """Most training pixels from one parcel. Default: 64 for `fast`, 500 for `paper`."""
+    """Most training pixels from one parcel. Default: 8 to 64 for `fast`, 500 for `paper`."""
     max_trees: int | None = Field(None, ge=4, le=20_000)
     """Most trees in a model. Default: 400 for `fast`, 3,000 for `paper`; 500 in a forest."""
 

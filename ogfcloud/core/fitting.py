@@ -21,7 +21,7 @@ from ogfcloud.models.registry import MODELS
 from ogfcloud.models.safe_files import is_sealed
 from ogfcloud.parts import version_of
 from ogfcloud.validation.buffers import training_mask
-from ogfcloud.validation.search import FAST_PIXELS, PAPER_PIXELS, Strategy
+from ogfcloud.validation.search import FAST_PIXELS, PAPER_PIXELS, Strategy, fast_pixels
 
 NO_FOLD = 0
 """In place of a held-out fold, for a model that learns from all labels."""
@@ -156,10 +156,12 @@ class Fit:
         return score_fold(self, samples, keep_pixels).using(gpu=self.gpu)
 
 
-def strategy_of(config: Config) -> Strategy:
-    """How a study searches for hyper-parameters."""
-    settings = config.validation
-    default = PAPER_PIXELS if settings.search == "paper" else FAST_PIXELS
+def strategy_of(config: Config, labels: int) -> Strategy:
+    """How a study with so many labels searches for hyper-parameters."""
+    settings, default = config.validation, PAPER_PIXELS
+    if settings.search == "fast":
+        sees_context = config.context and not any(config.kind_of(m).halo for m in config.models)
+        default = fast_pixels(labels) if sees_context else FAST_PIXELS
     return Strategy(settings.search, settings.trials, settings.pixels_per_parcel or default)
 
 
@@ -178,7 +180,7 @@ def plan_fit(
     stream: tuple[int, ...],
 ) -> Fit:
     """A full fit on a mask of samples. Only the paper's search draws new pixels by `stream`."""
-    strategy, seed = strategy_of(run.config), run.config.seed
+    strategy, seed = strategy_of(run.config, len(training.labels)), run.config.seed
     recipe = run.config.recipes.get(model)
     kind = KIND if recipe else model
     return Fit(
@@ -240,7 +242,7 @@ def score_trial(
     return _score(store, _train(store, fit), fit.table, test, pixels, stops)[0]
 
 
-@kept_in_memory(32)
+@kept_in_memory(80)
 def load_model(store: Store, model: Ref[StoredModel], recipe: Recipe | None = None) -> Model:
     """A stored model, ready to score."""
     stored = model.load(store)

@@ -20,7 +20,8 @@ from ogfcloud.core.run import Run
 from ogfcloud.cube.table import PixelTable
 from ogfcloud.engine.tasks import Task
 from ogfcloud.models.base import Parameters
-from ogfcloud.validation.search import Request, Strategy, search
+from ogfcloud.validation.contrasts import clearly_ranks_better
+from ogfcloud.validation.search import Request, Strategy, Tuned, search
 
 FINAL_PAPER_TRIALS = 30
 
@@ -64,16 +65,32 @@ def strategy_without(strategy: Strategy, outer: int) -> Strategy:
     return strategy
 
 
+def tune(run: Run, split: Split) -> Tuning:
+    """Search, with context only if the inner folds show that it ranks parcels better.
+
+    Where labels are few or have no texture, more columns are only more to overfit. A map of single
+    pixels always has context, since no parcel's mean averages out their noise.
+    """
+    wide = Search(run, split)
+    if not (run.config.parcels and not run.config.labels and any(wide.table.surroundings.context)):
+        return wide.tune()
+    plain = Search(run, split, split.training.tables[split.candidate.feature_set])
+    helps = clearly_ranks_better(wide.inner_labels, wide.try_one(), plain.try_one())
+    return (wide if helps else plain).tune()
+
+
 class Search:
     """The search of one split, whose other folds are the inner ones."""
 
-    def __init__(self, run: Run, split: Split) -> None:
+    def __init__(self, run: Run, split: Split, table: PixelTable | None = None) -> None:
         self._run = run
         self._candidate, self._training, self._outer = split
         self._kind = run.config.kind_of(self._candidate.model)
-        self._table = self._training.table_for(self._candidate.feature_set, self._kind)
-        strategy = strategy_without(strategy_of(run.config), self._outer)
-        n_bands, max_trees = len(self._table.features), run.config.validation.max_trees
+        self.table = table or self._training.table_for(self._candidate.feature_set, self._kind)
+        strategy = strategy_without(
+            strategy_of(run.config, len(self._training.labels)), self._outer
+        )
+        n_bands, max_trees = len(self.table.features), run.config.validation.max_trees
         self._space = self._kind.space(strategy.name, n_bands, max_trees)
         trials = strategy.trials if self._space else 1
         self._strategy = replace(strategy, trials=trials, paper_stops=self._kind.paper_stops)
@@ -86,16 +103,7 @@ class Search:
 
     def tune(self) -> Tuning:
         """Search."""
-        kind, training, n_bands = self._kind, self._training, len(self._table.features)
-        best, history = search(
-            self._strategy,
-            self._space,
-            kind.first_guess(n_bands, len(training.labels)),
-            {fold: training.labels[training.folds == fold] for fold in self._inner},
-            self._score,
-            seed=self._seed,
-            pooled=self._outer == NO_FOLD,
-        )
+        kind, (best, history) = self._kind, self._search(self._strategy, self._outer == NO_FOLD)
         trials = pd.DataFrame(
             {
                 "trial": one.trial,
@@ -107,7 +115,33 @@ class Search:
             for one in history
         )
         parameters = kind.shorten(best.parameters, best.stop, rescale=False)
-        return Tuning(self._table, parameters, trials, best.value, best.threshold)
+        return Tuning(self.table, parameters, trials, best.value, best.threshold)
+
+    def try_one(self) -> np.ndarray:
+        """The first candidate's scores of `inner_labels`, on the pixels of the second round."""
+        rung = self._strategy.rungs[:2][-1]
+        return self._search(replace(self._strategy, trials=1, pixels=rung.pixels), False)[0].scores
+
+    @property
+    def inner_labels(self) -> np.ndarray:
+        """Those of the inner folds, one after another."""
+        return np.concatenate([[], *self._labels.values()])
+
+    @cached_property
+    def _labels(self) -> dict[int, np.ndarray]:
+        return {fold: self._training.labels[self._training.folds == fold] for fold in self._inner}
+
+    def _search(self, strategy: Strategy, pooled: bool) -> tuple[Tuned, list[Tuned]]:
+        training, n_bands = self._training, len(self.table.features)
+        return search(
+            strategy,
+            self._space,
+            self._kind.first_guess(n_bands, len(training.labels)),
+            self._labels,
+            self._score,
+            seed=self._seed,
+            pooled=pooled,
+        )
 
     @cached_property
     def _inner(self) -> list[int]:
@@ -142,7 +176,7 @@ class Search:
         fit = plan_fit(
             self._run,
             self._training,
-            self._table,
+            self.table,
             self._candidate.model,
             self._kind.shorten(request.parameters, rung.share, rescale=True),
             self._trained(inner),

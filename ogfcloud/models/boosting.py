@@ -80,12 +80,16 @@ class BoostedTrees(Model[np.ndarray]):
 
     @classmethod
     def shorten(cls, parameters: Parameters, share: float, *, rescale: bool) -> Parameters:
-        """Fewer trees, and with `rescale` a higher learning rate.
+        """Fewer trees, and with `rescale` a higher learning rate and fewer bins.
+
+        On few rows, most of a tree's time goes on searching the bins.
 
         >>> BoostedTrees.shorten({"n_estimators": 400, "learning_rate": 0.05}, 0.25, rescale=True)
         {'n_estimators': 100, 'learning_rate': 0.2}
         """
         rate = parameters["learning_rate"]
+        if rescale and "max_bin" in parameters:
+            parameters = parameters | {"max_bin": math.ceil(parameters["max_bin"] * share)}
         return parameters | {
             "n_estimators": math.ceil(parameters["n_estimators"] * share),
             "learning_rate": min(rate / share, _LARGEST_RATE) if rescale else rate,

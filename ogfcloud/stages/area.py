@@ -23,9 +23,9 @@ from ogfcloud.stages.parcels import ParcelLabels
 from ogfcloud.validation.bootstrap import draw_blocks, interval
 from ogfcloud.validation.metrics import midway_threshold
 
-MODELS_PER_TASK = 25
+MODELS_PER_TASK = 67
 """Each reading of a tile serves this many replicates."""
-PIXELS_PER_PARCEL, PIXELS_WITHOUT_PARCELS = 64, 300_000
+SAMPLE_PIXELS, _FEWEST_IN_A_PARCEL = 300_000, 16
 """Replicates score a sample of about so many, which shows how each differs from the map."""
 
 
@@ -150,22 +150,28 @@ def _changes(
 ) -> np.ndarray:
     """By (replicate, cut, unit), how far a sample's mean lies above the mapped model's."""
     ground, gpu = mapped.ground, run.devices.scores_on_gpu(model.kind)
-    size = PIXELS_PER_PARCEL if cuts is None else PIXELS_WITHOUT_PARCELS
-    chances, units = put(run.store, size / np.maximum(ground.pixels, 1)), len(ground.pixels)
+    units = len(ground.pixels)
+    size = max(SAMPLE_PIXELS / np.count_nonzero(ground.pixels), _FEWEST_IN_A_PARCEL)
+    chances = put(run.store, size / np.maximum(ground.pixels, 1))
     models = [model.scorers[0].model, *replicates.models]
-
-    def means(group: slice) -> np.ndarray:
-        scorers = [replace(model.scorers[0], model=ref) for ref in models[group]]
-        own = None if cuts is None else cuts[group]
-        parts = run.gather(
-            sum_scores(mapped.imagery[t], ref, chances, scorers, own).using(gpu=gpu)
-            for t, ref in ground.tiles.items()
-        )
-        (pixels,) = add_up((UnitSums(part.units, part.pixels) for part in parts), 1, units)
-        sums = add_up(parts, len(parts[0].sums), units)
-        return mean_of(sums, pixels).reshape(len(scorers), -1, units)
-
-    # The mapped model goes with the first group, so that more replicates leave the others cached.
-    edges = [0, *range(MODELS_PER_TASK + 1, len(models), MODELS_PER_TASK), len(models)]
-    found = np.vstack(run.side_by_side(means, list(map(slice, edges, edges[1:]))))
-    return found[1:] - found[0]
+    scorers = [replace(model.scorers[0], model=ref) for ref in models]
+    groups = [slice(at, at + MODELS_PER_TASK) for at in range(0, len(models), MODELS_PER_TASK)]
+    # Group by group, so that a worker loads each model once.
+    parts = run.gather(
+        sum_scores(
+            mapped.imagery[tile],
+            ref,
+            chances,
+            scorers[group],
+            None if cuts is None else cuts[group],
+        ).using(gpu=gpu)
+        for group in groups
+        for tile, ref in ground.tiles.items()
+    )
+    by_group = [
+        parts[at : at + len(ground.tiles)] for at in range(0, len(parts), len(ground.tiles))
+    ]
+    (pixels,) = add_up((UnitSums(part.units, part.pixels) for part in by_group[0]), 1, units)
+    sums = np.vstack([add_up(own, len(own[0].sums), units) for own in by_group])
+    means = mean_of(sums, pixels).reshape(len(models), -1, units)
+    return means[1:] - means[0]

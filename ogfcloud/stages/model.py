@@ -34,6 +34,7 @@ from ogfcloud.models.registry import MODELS
 from ogfcloud.stages.cube import build_layers
 
 MAX_LOST_ROWS = 0.05
+NO_CONTEXT = "The mapped model sees single pixels: in the inner folds, context was no clear gain."
 NOT_REUSABLE = (
     "The model is not reusable: its classifier holds code that cannot be saved without pickle, so "
     "this result cannot be applied to other imagery."
@@ -96,6 +97,8 @@ def fit_model(
             for name in layers
         ],
     }
+    if any(layer in inputs.context_layers for layer in layers) and not model.surroundings.halo:
+        outputs += Outputs(notes=[NO_CONTEXT])
     outputs += Outputs(card=card, notes=[] if reusable else [NOT_REUSABLE])
     if not labels.calibrated:
         return model, outputs + _save_regional(model)

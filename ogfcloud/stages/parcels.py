@@ -11,7 +11,7 @@ from ogfcloud.core.labels import Extract, Labels, OuterFold, Validation, extract
 from ogfcloud.core.parcel_inputs import ParcelInputs
 from ogfcloud.core.run import Run
 from ogfcloud.core.stage import Outputs
-from ogfcloud.core.tuning import Search, Split, Tuning
+from ogfcloud.core.tuning import Search, Split, Tuning, tune
 from ogfcloud.cube.tiles import Cube
 from ogfcloud.engine.records import Ref, put
 from ogfcloud.engine.store import Store
@@ -42,7 +42,7 @@ class ParcelLabels(Labels):
         return [self.training]
 
     def tune(self, run: Run, split: Split) -> Tuning:
-        return Search(run, split).tune()
+        return tune(run, split)
 
     def expect_tuning(self, run: Run, split: Split) -> None:
         Search(run, split).expect()

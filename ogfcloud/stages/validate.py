@@ -47,7 +47,7 @@ def hold_out(
     run: Run, labels: Labels, splits: list[Split], buffers_km: list[float]
 ) -> list[OuterFold]:
     """Tune each split, and test it at each buffer that leaves both classes to train on."""
-    effort = strategy_of(run.config).rungs[-1].effort
+    effort = strategy_of(run.config, len(labels.samples)).rungs[-1].effort
 
     def masks_of(split: Split) -> dict[float, np.ndarray]:
         masks = {km: split.training.without(split.fold, km) for km in buffers_km}

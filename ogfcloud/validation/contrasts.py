@@ -6,16 +6,44 @@ from functools import cache
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy.stats import rankdata
 
 from ogfcloud.errors import InputError, suggest
 from ogfcloud.validation.jackknife import difference_interval, leave_out_zones
 from ogfcloud.validation.metrics import average_precision, roc_auc
 
+_ONE_SIDED_Z = 1.645
 _METRICS = {"pr_auc": average_precision, "roc_auc": roc_auc}
 _COLUMNS = [
     *("first", "second", "buffer_km", "difference", "low", "high", "p_value"),
     *("folds_won", "folds_compared", "change", "change_low", "change_high", "change_p_value"),
 ]
+
+
+def clearly_ranks_better(labels: np.ndarray, first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether some scores rank perfectly, or beat others in ROC-AUC by a one-sided test at 5%.
+
+    It takes the labels as independent, so it serves to choose, and not to report.
+
+    References
+    ----------
+    DeLong, DeLong and Clarke-Pearson (1988), Biometrics 44, 837-845.
+
+    Examples
+    --------
+    >>> labels, noise = np.arange(400) % 2, np.random.default_rng(0).normal(size=(2, 400))
+    >>> [clearly_ranks_better(labels, gap * labels + noise[0], labels + noise[1]) for gap in (1, 2)]
+    [False, True]
+    """
+    classes = labels == 1, labels == 0
+    if min(map(np.sum, classes)) < 2 or roc_auc(labels, first) == 1:
+        return True
+    leads = []
+    for own in classes:
+        beaten = [rankdata(scores)[own] - rankdata(scores[own]) for scores in (first, second)]
+        leads.append(np.subtract(*beaten) / (~own).sum())
+    error = np.sqrt(sum(lead.var(ddof=1) / len(lead) for lead in leads))
+    return bool(leads[0].mean() > _ONE_SIDED_Z * error)
 
 
 def contrasts(

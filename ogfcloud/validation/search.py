@@ -6,7 +6,7 @@ the caller decides where they run. It is given the labels of its inner folds and
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -17,7 +17,17 @@ from ogfcloud.validation.metrics import average_precision, midway_threshold
 
 PAPER_PIXELS = 500
 FAST_PIXELS = 64
+_FAST_ROWS, _FEWEST_PIXELS = 50_000, 8
 _KEEP_ONE_IN = 5
+
+
+def fast_pixels(labels: int) -> int:
+    """Most pixels of a label for a model that sees context, which averages out their noise.
+
+    >>> [fast_pixels(labels) for labels in (500, 5000, 50_000)]
+    [64, 10, 8]
+    """
+    return int(np.clip(_FAST_ROWS // labels, _FEWEST_PIXELS, FAST_PIXELS))
 
 
 @dataclass(frozen=True)
@@ -61,8 +71,10 @@ class Strategy:
         """The rounds, from rough to full."""
         if self.name == "paper" or self.trials == 1:
             return [Rung(self.pixels)]
-        rough = [Rung(min(4, self.pixels), 0.25, 16), Rung(min(16, self.pixels), 0.5, 64)]
-        return [*rough[: 1 if self.trials <= _KEEP_ONE_IN else 2], Rung(self.pixels)]
+        few, more = min(4, math.ceil(self.pixels / 5)), min(16, math.ceil(self.pixels / 2.5))
+        rough = [Rung(few, 0.25, 4 * few), Rung(more, 0.5, 4 * more)]
+        full = Rung(self.pixels, scored_pixels=8 * self.pixels)
+        return [*rough[: 1 if self.trials <= _KEEP_ONE_IN else 2], full]
 
     @property
     def stops(self) -> tuple[float, ...]:
@@ -97,6 +109,8 @@ class Tuned:
     """Inner-fold PR-AUC; NaN if no inner fold has both classes."""
     threshold: float
     """The cut that maximises F1 on the pooled inner-fold scores."""
+    scores: np.ndarray = field(default_factory=lambda: np.empty(0), compare=False)
+    """Those scores, fold after fold."""
 
 
 def search(
@@ -181,4 +195,12 @@ def _judge(
     )
     best = int(np.argmax(values))
     threshold = midway_threshold(truth, together[best])
-    return Tuned(trial, rung, parameters, strategy.stops[best], float(values[best]), threshold)
+    return Tuned(
+        trial,
+        rung,
+        parameters,
+        strategy.stops[best],
+        float(values[best]),
+        threshold,
+        together[best],
+    )
