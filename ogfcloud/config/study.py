@@ -109,8 +109,9 @@ class Config(Identity):
     recipes: dict[str, Annotated[InstanceOf[Recipe], PlainSerializer(lambda one: one.shown)]] = (
         Field({}, exclude_if=lambda recipes: not recipes, repr=False)
     )
-    context: bool = True
-    """Models also see the ground around each pixel. `false` is the paper's model of one pixel."""
+    context: bool | Literal["always"] = True
+    """Models also see the ground around each pixel where that helps, or `always`. `false` is the
+    paper's model of one pixel."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """Where models train, CNNs score and the AOA is searched. `auto` takes the workers' GPU."""
     validation: ValidationSettings = ValidationSettings()

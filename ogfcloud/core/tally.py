@@ -34,6 +34,8 @@ from ogfcloud.mapping.patches import Pieces
 
 BY_UNIT = ("best", "assessed", "applicable", "dissimilarity")
 """What is summed for each parcel."""
+DECIMALS = 6
+"""Of hectares. Further ones would depend on the order in which tiles are added."""
 MOST_OUTSIDE = 0.5
 """A model that was made elsewhere gives no hectares if more of the ground is outside its AOA."""
 STAND_HA = 5.0
@@ -116,7 +118,8 @@ class Tally:
     @cached_property
     def hectares(self) -> pd.Series:
         """The totals."""
-        return pd.DataFrame(p.totals for p in self.parts).sum(skipna=False) * self.grid.cell_ha
+        pixels = pd.DataFrame(part.totals for part in self.parts).sum(skipna=False)
+        return (pixels * self.grid.cell_ha).round(DECIMALS)
 
     @property
     def applies(self) -> bool:

@@ -71,8 +71,8 @@ def tune(run: Run, split: Split) -> Tuning:
     Where labels are few or have no texture, more columns are only more to overfit. A map of single
     pixels always has context, since no parcel's mean averages out their noise.
     """
-    wide = Search(run, split)
-    if not (run.config.parcels and not run.config.labels and any(wide.table.surroundings.context)):
+    config, wide = run.config, Search(run, split)
+    if config.context == "always" or config.labels or not any(wide.table.surroundings.context):
         return wide.tune()
     plain = Search(run, split, split.training.tables[split.candidate.feature_set])
     helps = clearly_ranks_better(wide.inner_labels, wide.try_one(), plain.try_one())

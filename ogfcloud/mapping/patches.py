@@ -15,6 +15,7 @@ gives the patches that ``scipy.ndimage.label`` finds in the whole raster, in its
 1      1     5.0
 """
 
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -24,10 +25,14 @@ import pandas as pd
 import shapely
 from affine import Affine
 from odc.geo.geobox import GeoBox
+from rasterio.errors import NotGeoreferencedWarning
 from rasterio.features import shapes
 from scipy import ndimage, sparse
 
 from ogfcloud.grid import RASTERISING
+
+# rasterio outlines in a dataset without a place, and its own filter of that can be lost in threads.
+warnings.filterwarnings("ignore", category=NotGeoreferencedWarning, module="rasterio.features")
 
 _ROW = 2**32
 """A cell's number is its row in the whole raster times this, plus its column."""

@@ -11,7 +11,7 @@ from ogfcloud.core.map_model import MapCalibration
 from ogfcloud.core.parcel_inputs import ParcelInputs
 from ogfcloud.core.run import Run
 from ogfcloud.core.stage import Outputs
-from ogfcloud.core.tally import BY_UNIT, ClassedTile, Tally, tally_ground
+from ogfcloud.core.tally import BY_UNIT, DECIMALS, ClassedTile, Tally, tally_ground
 from ogfcloud.engine.records import Ref
 from ogfcloud.grid import Tile
 from ogfcloud.stages.aoa import Aoa
@@ -74,7 +74,7 @@ def _describe(
         score=mapped.scores,
         probability=curve.probability(mapped.scores),
         old_growth=pd.Series(old_growth, dtype="boolean").where(pixels > 0),
-        old_growth_ha=sums["best"] * cell_ha if tally.has_estimate else np.nan,
+        old_growth_ha=(sums["best"] * cell_ha).round(DECIMALS) if tally.has_estimate else np.nan,
         dissimilarity=mean_of(sums["dissimilarity"], sums["assessed"]),
         applicable_share=mean_of(sums["applicable"], sums["assessed"]),
     )

@@ -31,6 +31,7 @@ def write_study(folder, **changes):
     }
     sets = {"all": ["height", "species", "wide"]}
     settings = {"area": "area.gpkg", "layers": layers, "feature_sets": sets, "map": NO_REPLICATES}
+    settings["context"] = "always"
     first, rng = not (folder / "area.gpkg").exists(), np.random.default_rng(3)
     study = tiny.write_study(folder, **settings | changes)
     if first:
@@ -129,14 +130,24 @@ def test_every_kind_of_model_finds_a_texture_that_no_pixel_shows(tmp_path):
     assert card_of(results[False])["context"] == {}
 
 
-@pytest.mark.parametrize("context", [True, False])
-def test_an_update_sees_what_its_model_was_fitted_on_whatever_the_study_says(tmp_path, context):
+def test_context_that_only_adds_noise_is_left_out(tmp_path):
+    study = write_study(tmp_path, context=True, feature_sets={"one": ["height"]})
+    means = np.random.default_rng(4).normal(size=(tiny.ROWS, tiny.COLUMNS))
+    means += tiny.make_parcels()["old"].to_numpy().reshape(means.shape)
+    tiny.write_raster(tmp_path / "height.tif", np.kron(means, np.ones((tiny.SIDE, tiny.SIDE))))
+    result = study.run(progress=False)
+    assert card_of(result)["features"] == ["height:band_1"]
+    assert any("sees single pixels" in note for note in result.summary["notes"])
+
+
+@pytest.mark.parametrize("context", ["always", False])
+def test_an_update_sees_what_its_model_was_fitted_on_when_the_study_does_not_say(tmp_path, context):
     changes = {"map": {"area_replicates": 2}}
     first = write_study(tmp_path, context=context, **changes).run(progress=False)
     changed = HEIGHT.copy()
     changed[:, :8] += 5
     tiny.write_raster(tmp_path / "height.tif", changed)
-    second = write_study(tmp_path, context=not context, **changes).update(progress=False)
+    second = write_study(tmp_path, context=None, **changes).update(progress=False)
     difference = tiny.read_map(second, "probability") - tiny.read_map(first, "probability")
     assert np.flatnonzero(difference.any(axis=0).filled(False)).max() == (10 if context else 6)
     assert card_of(second)["context"] == card_of(first)["context"]

@@ -14,8 +14,12 @@ LEARNT = {
 }
 
 
-@pytest.mark.parametrize(("search", "trials"), [("fast", 7), ("paper", 12)])
-def test_flipping_a_folds_labels_leaves_its_scores_and_tuning_alone(tmp_path, search, trials):
+@pytest.mark.parametrize(
+    ("search", "trials", "context"), [("fast", 7, True), ("paper", 12, "always")]
+)
+def test_flipping_a_folds_labels_leaves_its_scores_and_tuning_alone(
+    tmp_path, search, trials, context
+):
     results = []
     for flip in (False, True):
         folder = tmp_path / str(flip)  # no shared cache to hide behind
@@ -25,6 +29,7 @@ def test_flipping_a_folds_labels_leaves_its_scores_and_tuning_alone(tmp_path, se
             validation={"search": search, "trials": trials, "buffers_km": [0, 0.5]},
             map={"area_replicates": 0},
             layers=LEARNT,
+            context=context,
         )
         rng = np.random.default_rng(0)
         tiny.write_raster(folder / "wide.tif", rng.normal(tiny.make_height(0.1), 1, (20, 64, 96)))
@@ -43,9 +48,10 @@ def test_flipping_a_folds_labels_leaves_its_scores_and_tuning_alone(tmp_path, se
     before, after = (r.table("trials").query("fold == 2").reset_index(drop=True) for r in results)
     assert before.equals(after)
     assert len(before.query("round == 1").drop_duplicates("subsample")) == trials
-    before, after = (json.loads(r.read("model/model.json"))["context"] for r in results)
-    assert before == after
-    assert (len(before["wide"]["axes"]), len(before["species"]["classes"])) == (16, 16)
+    if context == "always":
+        before, after = (json.loads(r.read("model/model.json"))["context"] for r in results)
+        assert before == after
+        assert (len(before["wide"]["axes"]), len(before["species"]["classes"])) == (16, 16)
 
 
 def test_own_folds_keep_their_names(tmp_path):
