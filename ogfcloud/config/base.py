@@ -22,6 +22,7 @@ from ogfcloud.errors import redact, suggest
 from ogfcloud.io.access import require_readable_scheme
 from ogfcloud.io.files import is_local, normalise
 
+POSITIVE_CLASS = "old-growth"
 T = TypeVar("T")
 
 

@@ -18,7 +18,7 @@ from pydantic import (
 )
 
 from ogfcloud.config.analyses import AnalysisSettings, parse_analyses
-from ogfcloud.config.base import Location, Several, as_list, resolve_location
+from ogfcloud.config.base import POSITIVE_CLASS, Location, Several, as_list, resolve_location
 from ogfcloud.config.blocks import (
     AoaSettings,
     GridSettings,
@@ -42,7 +42,6 @@ from ogfcloud.presence.settings import UNUSED, PresenceSettings, with_defaults
 from ogfcloud.sources import SOURCES
 from ogfcloud.sources.base import Source
 
-POSITIVE_CLASS = "old-growth"
 _NAME = r"\w[\w-]*"
 
 

@@ -25,8 +25,8 @@ ROUTINE = (
     "The mapped model sees texture",
     "The model is not reusable",
     "Columns in both the map and the table",
-    "Parcels overlapped by",
-    "that wholly enclose no pixel",
+    "which went to the smaller ones",
+    "left out of training and validation",
     "Labels that were left out because",
     "Scenes without both",
     "Assets that most scenes lack",
@@ -77,5 +77,5 @@ def steps(result: "Result") -> Iterator[str]:
     if not summary["model_applies"] or (summary["labelling"] == "complete" and "pr_auc" in summary):
         return
     if summary.get("patches"):
-        yield "Visit the best-ranked patches that have no label. patches.gpx has them for a GPS."
+        yield "Visit the best-ranked patches, first any with no label. patches.gpx is for a GPS."
     yield "Check the hectares with a field survey. `ogfcloud survey design` chooses its sites."

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, NamedTuple
 
-from ogfcloud.config.study import POSITIVE_CLASS
+from ogfcloud.config.base import POSITIVE_CLASS
 
 if TYPE_CHECKING:
     from ogfcloud.result import Result

@@ -7,7 +7,7 @@ import pandas as pd
 import yaml
 from matplotlib.ticker import MaxNLocator
 
-from ogfcloud.config.study import POSITIVE_CLASS
+from ogfcloud.config.base import POSITIVE_CLASS
 from ogfcloud.report.blocks import Bar, Block, Listing, Picture, Table, Text
 from ogfcloud.report.numbers import area, count, hectares, percent
 from ogfcloud.report.pictures import BLUE, INK, PALE, chart, to_png

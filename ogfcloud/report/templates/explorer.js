@@ -78,9 +78,9 @@
   }
 
   function paintPlaces(pen, view) {
-    Object.assign(pen, { lineJoin: "round", font: "bold 13px system-ui, sans-serif", textAlign: "center", textBaseline: "middle" });
+    Object.assign(pen, { lineJoin: "round", font: "bold 15px system-ui, sans-serif", textAlign: "center", textBaseline: "middle" });
     shown().forEach((places) => paintShapes(pen, view, places));
-    Object.assign(pen, { strokeStyle: "white", lineWidth: 4, fillStyle: "#1f2933" });
+    Object.assign(pen, { strokeStyle: "white", lineWidth: 5, fillStyle: "#1f2933" });
     for (const places of shown()) {
       for (const [n, name, x, y] of places.marks) {
         const room = places.kind === "zone" ? sizeOf(places.shapes[n]) * view.scale : NAMED_PIXELS;
