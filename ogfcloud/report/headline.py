@@ -126,20 +126,20 @@ def _withheld(summary: dict[str, Any], said: Words) -> Card:
 
 
 def _classified(summary: dict[str, Any], said: Words) -> Card:
-    detail, remark, rows = "pixel by pixel", "This is what the map marks, mistakes included.", {}
+    detail, remark = "pixel by pixel", "This is what the map marks, mistakes included."
     if "parcels" in summary:
         detail = f"{count(summary['parcels_old_growth'])} of {count(summary['parcels'])} parcels"
     if (precision := summary["map_precision"]) is not None:
         low, high = summary["map_precision_low"], summary["map_precision_high"]
         ends = f" ({percent(low)} to {percent(high)})" if low is not None and low < high else ""
         remark += f" About {percent(precision)} of it{ends} is really {said.name}."
-    for key, name in [
-        ("patches", "Connected patches"),
-        ("parcels_unmapped", "Parcels that are not mapped"),
-        ("parcels_declined", "Parcels that declined"),
-        ("patches_declined", "Patches that declined"),
-    ]:
-        rows |= {name: count(summary[key])} if summary.get(key) else {}
+    counts = {
+        "patches": "Connected patches",
+        "parcels_unmapped": "Parcels that are not mapped",
+        "parcels_declined": "Parcels that declined",
+        "patches_declined": "Patches that declined",
+    }
+    rows = {name: count(summary[key]) for key, name in counts.items() if summary.get(key)}
     figure = area(summary["classified_ha"])
     return Card(f"Classed as {said.name}", figure, detail, rows, "", [HECTARES], remark, "Where?")
 

@@ -62,6 +62,6 @@ def degrees(bounds: np.ndarray, crs: str) -> dict[str, Any]:
         "left": left,
         "bottom": bottom,
         "step_m": side_m / meshes,
-        "latitudes": np.where(known, latitudes.round(6).astype(object), None).tolist(),
-        "longitudes": np.where(known, longitudes.round(6).astype(object), None).tolist(),
+        "latitudes": np.ma.array(latitudes.round(6), mask=~known).tolist(),
+        "longitudes": np.ma.array(longitudes.round(6), mask=~known).tolist(),
     }
