@@ -39,6 +39,8 @@ def resolve_location(location: str, info: ValidationInfo) -> str:
 
 
 def _show(location: str, info: SerializationInfo) -> str:
+    if isinstance(info.context, list):
+        info.context.append(location)
     if not info.mode_is_json():
         return location
     return Path(location).name if is_local(location) else redact(location)
@@ -83,6 +85,11 @@ class Settings(BaseModel):
         return redact(super().__repr__())  # a notebook keeps what it shows
 
     __str__ = __repr__
+
+    def locations(self, *but: str) -> list[str]:
+        """The path or URL of every file that it names, but under some keys."""
+        self.model_dump(exclude=set(but), context=(found := list[str]()))
+        return found
 
     @model_validator(mode="before")
     @classmethod

@@ -6,10 +6,8 @@ run and find their tasks finished.
 """
 
 import hashlib
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import date
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -112,22 +110,10 @@ def _has_foreign_parts(config: Config) -> bool:
 
 
 def _named_files(config: Config) -> list[str] | None:
-    """Every path or URL in the settings but the layers', or None if they hold more than files."""
-    values = list(_leaves(config.model_dump(exclude={"output", "layers", "name"})))
-    if not all(isinstance(value, str | float | int | date | None) for value in values):
-        return None
-    texts = (value for value in values if isinstance(value, str))
-    files = [text for text in texts if not is_local(text) or Path(text).is_absolute()]
+    """Every file in the settings but the layers', or None if one is a folder."""
+    files = config.locations("output", "layers", "watch")
     # A folder may be another study's output, with far more in it than can be read here.
     return None if any(is_local(file) and Path(file).is_dir() for file in files) else files
-
-
-def _leaves(value: object) -> Iterator[object]:
-    if isinstance(value, dict | list | tuple):
-        for part in value.values() if isinstance(value, dict) else value:
-            yield from _leaves(part)
-    else:
-        yield value
 
 
 @cache

@@ -127,3 +127,11 @@ def test_until_stops_early_and_publishes_nothing(tmp_path):
     assert list(study.status()["stages"]) == ["cube", "table"]
     with pytest.raises(InputError, match="no result yet"):
         study.latest()
+
+
+def test_only_the_files_of_a_study_are_looked_at_and_no_other_address(tmp_path):
+    zones = {"a": "a.gpkg"}
+    study = tiny.write_study(tmp_path, area="b.gpkg", zones=zones, forest="c.gpkg")
+    assert "https://" in str(study.config.published)
+    names = {"a.gpkg", "b.gpkg", "c.gpkg", "parcels.gpkg"}
+    assert set(study.config.locations("output", "layers")) == {str(tmp_path / n) for n in names}
