@@ -8,6 +8,8 @@ import io
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
+from unittest.mock import patch
 
 import geopandas as gpd
 import numpy as np
@@ -19,12 +21,14 @@ from benchmarks.timing import clock, report
 from ogfcloud import Study
 from ogfcloud.core.run import Run
 from ogfcloud.core.stage import Values
+from ogfcloud.core.tally import Tally, tally_ground
 from ogfcloud.demo import Landscape
 from ogfcloud.stages.aoa import Aoa
 from ogfcloud.threads import map_slices, single_threaded_blas
 
 OUTLINE = Path(__file__).parents[2] / "shared/data/carpathians.geojson"
 FAGARAS = 5_440_000, 2_590_000  # in EPSG:3035
+ZONES = 1000
 PAPER_ROWS = 1_800_000
 """About how many training rows the paper searches, copies included."""
 
@@ -126,9 +130,25 @@ def region(folder: Path, millions: float) -> None:
         return
     area = write_square(folder, 10 * (millions * 1e6) ** 0.5)
     aoa = {"area": str(area), "resolution_m": 100, "forest": "forest", "map": True}
-    study = synthetic_study(folder, 10, validation=validation, aoa=aoa)
+    square = gpd.read_file(area).geometry
+    middles = square.sample_points(ZONES, rng=0).explode()
+    middles.voronoi_polygons().clip(square).segmentize(50).to_file(folder / "zones.gpkg")
+    study = synthetic_study(folder, 10, validation=validation, aoa=aoa, zones={"z": "zones.gpkg"})
     print(f"A saved model, applied to {millions:g} M pixels")
-    measure(study)
+    spent = []
+
+    def counted(*arguments: Any) -> Tally:
+        tally, seconds = clock(lambda: tally_ground(*arguments))
+        spent.extend([seconds, clock(tally.outputs)[1]])
+        return tally
+
+    with patch("ogfcloud.stages.region.tally_ground", counted):
+        _, outputs, seconds = measure(study)
+    mapping_s = seconds["region"] - sum(spent) - spent[1]  # the stage makes the outputs again
+    print(
+        f"  Classes, {outputs.summary['region_patches']:,} patches and {ZONES:,} zones add "
+        f"{sum(spent) / mapping_s:.0%} to the time of mapping (goal 25%)"
+    )
     assert study.status()["stages"]["model"]["computed"] == 0
 
 

@@ -267,7 +267,7 @@ def seeds(folder: Path) -> None:
     for seed in range(42, 50):
         inputs = read_inputs(Study.from_dict(settings | {"seed": seed}, path.parent).config)
         with open_run(inputs, "local", workers=1, progress=False) as run:
-            summary = compute(run, schedule(inputs, until="area"))[1].summary
+            summary = compute(run, schedule(inputs, until="hectares"))[1].summary
         found.append(estimate_of(summary))
         show(f"The demo, seed {seed}", true_old_growth_ha(path), found[-1:])
     best = pd.DataFrame(found)["best"]

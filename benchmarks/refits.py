@@ -78,7 +78,7 @@ def main(quick: bool) -> None:
         )
         # The plain side has no control of coordinates, so ours is kept from adding one.
         with patch("ogfcloud.analyses.sweep.lacks_coordinates", return_value=False):
-            found, outputs, seconds = timed(study, until="area")
+            found, outputs, seconds = timed(study, until="hectares")
         plain = Plain.of(found)
         curve, sweep_s = _plain_sweep(found, plain)
         ends, area_s = _plain_area(found, plain, outputs.tables["area_replicates"]["threshold"])
@@ -87,7 +87,13 @@ def main(quick: bool) -> None:
     ours = [outputs.summary[f"classified_ha_{end}"] for end in ("low", "high")]
     end_gap = np.abs(np.divide(ours, ends) - 1).max()
     report(f"Sweep, curves within {curve_gap:.3f}", seconds["sweep"], "plain", sweep_s, goal=5)
-    report(f"Area, interval ends within {end_gap:.1%}", seconds["area"], "plain", area_s, goal=5)
+    report(
+        f"Area, interval ends within {end_gap:.1%}",
+        seconds["area"] + seconds["hectares"],
+        "plain",
+        area_s,
+        goal=5,
+    )
     assert (curve_gap < 0.01 and end_gap < 0.03) or quick  # five replicates are too few to judge by
 
 

@@ -55,7 +55,7 @@ def predict(result: Result, cube: xr.Dataset) -> xr.Dataset:
             f"pixels of {mapped_m:g} m. Reproject the cube to those."
         )
     north_up = np.s_[..., :: -1 if step.y > 0 else 1, :: -1 if step.x < 0 else 1]
-    arrays, maps = _on_shared_chunks([layer[north_up] for layer in layers], saved), {}
+    arrays, maps = _on_shared_chunks([layer[north_up] for layer in layers], saved), dict[str, Any]()
     if has_pixels_of(mapped_m):
         MODELS[saved.card["kind"]].check_installed()
         content = result.read(f"model/{saved.card['file']}")

@@ -3,7 +3,7 @@
 import os
 import re
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from pydantic import ValidationError, field_validator
 
@@ -63,7 +63,8 @@ def named_after(config: S, file: str) -> S:
         name = name if above else last
         name = f"{digest(above)[:6]}/{name}" if len(above) > 1 else name
     values: dict[str, Any] = dict(config) | {"name": name}
-    return config.model_construct(config.model_fields_set, **values)  # `name` stays unset
+    # `name` stays unset.
+    return cast(S, type(config).model_construct(config.model_fields_set, **values))
 
 
 def parse(kind: type[S], values: dict[str, Any], folder: Path, *, origin: str) -> S:

@@ -292,7 +292,7 @@ class Config(Identity):
 
 def _own_models(models: Any) -> dict[str, Any]:
     """Part the names under `models` from the classifiers that some of them stand for."""
-    names, recipes = [], {}
+    names, recipes = list[Any](), dict[str, Recipe]()
     for entry in as_list(models):
         if hasattr(entry, "fit"):
             entry = {type(entry).__name__: entry}

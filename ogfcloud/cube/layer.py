@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
-from operator import setitem
 from typing import Any, Literal
 
 import dask.array as da
@@ -92,7 +91,11 @@ class Layer:
             planes["values"] = np.where(patch.valid(), patch.values, np.int8(_MISSING_CODE))
         with self._intact(store):
             arrays = _open(store, self._group, "r+")
-        store.at_once(lambda name: setitem(arrays[name], (..., *window), planes[name]), arrays)
+
+        def write_plane(name: str) -> None:
+            arrays[name][..., *window] = planes[name]
+
+        store.at_once(write_plane, arrays)
 
     def read(self, store: Store, window: Window) -> Patch:
         """The predictors of a window, in their stored type."""

@@ -133,7 +133,8 @@ def _halved(path: Path, written: list[Window], overview: GeoBox) -> Parts:
         blocks: set[tuple[int, int]] = set()
         for window in written:
             reach = np.array(window.toranges()) / [[down], [across]] / _BLOCK
-            blocks.update(product(*(range(int(start), ceil(stop)) for start, stop in reach)))
+            rows, columns = (range(int(start), ceil(stop)) for start, stop in reach)
+            blocks.update(product(rows, columns))
         how = Resampling.average if raster.dtypes[0] == "float32" else Resampling.mode
         for top, left in (np.multiply(block, _BLOCK).tolist() for block in sorted(blocks)):
             height, width = min(_BLOCK, overview.height - top), min(_BLOCK, overview.width - left)

@@ -5,7 +5,7 @@ import sys
 from base64 import b64decode, b64encode
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import cloudpickle
 import joblib
@@ -78,7 +78,11 @@ class Recipe:
         else:
             # A notebook's classes and functions are pickled with their code and their globals.
             frozen = cloudpickle.dumps((estimator, search))
-            code = [version_of(type(part)) for part in parts if isinstance(part, BaseEstimator)]
+            code = [
+                version_of(cast(type, type(part)))
+                for part in parts
+                if isinstance(part, BaseEstimator)
+            ]
             key = joblib.hash([frozen, code, _SESSION], "sha1")
         return cls(name, estimator, search, key, reusable, _SESSION)
 
@@ -113,7 +117,7 @@ class Recipe:
     def from_text(cls, name: str, text: str) -> Self:
         """Load what `to_text` gave."""
         estimator, spans, key = from_skops(b64decode(text))
-        search = {
+        search: dict[str, Any] = {
             k: v if isinstance(v, list) else json_to_distribution(v) for k, v in spans.items()
         }
         return cls(name, estimator, search, key, True, _SESSION)
@@ -145,7 +149,7 @@ class Classifier(Model[np.ndarray]):
     @classmethod
     def first_guess(cls, n_bands: int, n_labels: int = 0) -> Parameters:
         """The classifier's own values, where the search has room for them."""
-        own, guess = cls.recipe.estimator.get_params(), {}
+        own, guess = cls.recipe.estimator.get_params(), dict[str, Any]()
         for key, span in cls.recipe.search.items():
             if isinstance(span, list):
                 guess |= {key: repr(own[key])} if repr(own[key]) in _by_text(span) else {}
@@ -235,9 +239,11 @@ def _span(key: str, values: Any) -> Span:
     """From a list, one of Optuna's distributions, or one of SciPy's that is even."""
     family = getattr(getattr(values, "dist", None), "name", None)
     if family in ("loguniform", "reciprocal", "uniform"):
-        return FloatDistribution(*map(float, values.support()), log=family != "uniform")
+        low, high = values.support()
+        return FloatDistribution(float(low), float(high), log=family != "uniform")
     if family == "randint":
-        return IntDistribution(*map(int, values.support()))
+        low, high = values.support()
+        return IntDistribution(int(low), int(high))
     if isinstance(values, IntDistribution | FloatDistribution):
         return values
     values = getattr(values, "choices", values)

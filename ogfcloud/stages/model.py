@@ -211,7 +211,7 @@ def _save_single(run: Run, model: FittedModel) -> Outputs:
 
 
 def _save_regional(model: FittedModel) -> Outputs:
-    entries, files = [], {}
+    entries, files = [], dict[str, bytes]()
     for number, final in enumerate(model.finals, start=1):
         entry, own = _entry(final, f"model-{number}")
         entries.append({"region": final.split.training.scope.name, **entry})
