@@ -176,8 +176,8 @@ class Result:
         Returns
         -------
         xarray.Dataset
-            The variables of `maps` for every pixel with data, forest or not. If the area of
-            applicability was assessed on coarser pixels, only a cube of those gives its two.
+            The variables of `maps` for every pixel with data, forest or not. If this result's
+            imagery was corrected for drift, so is a cube whose attribute `year` is the same.
         """
         from ogfcloud.commands.predict import predict
 

@@ -99,7 +99,8 @@ class Study:
             with open_run(inputs, client, workers=workers, progress=progress) as run:
                 run.progress.begin("cube")
                 layers = inputs.grid, self.config.layers
-                return run.mending(lambda: build_layers(run, *layers)[0].to_xarray(run.store))
+                cube = run.mending(lambda: build_layers(run, *layers)[0].to_xarray(run.store))
+        return cube.assign_attrs(year=self.config.year) if self.config.year else cube
 
     def run(
         self,

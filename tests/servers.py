@@ -184,8 +184,9 @@ class _Handler(BaseHTTPRequestHandler):
                             f"<CommonPrefixes><Prefix>{quote(key)}</Prefix></CommonPrefixes>"
                         )
                     else:
-                        size = f"<Size>{file.stat().st_size}</Size>"
-                        entries[key] = f"<Contents><Key>{quote(key)}</Key>{size}</Contents>"
+                        stat = file.stat()
+                        about = f'<Size>{stat.st_size}</Size><ETag>"{stat.st_mtime_ns}"</ETag>'
+                        entries[key] = f"<Contents><Key>{quote(key)}</Key>{about}</Contents>"
         start = int(query.get("continuation-token", 0))
         stop = start + int(query.get("max-keys", 1000))
         more = (

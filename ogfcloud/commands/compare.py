@@ -60,6 +60,7 @@ def compare(a: Result | str | Path, b: Result | str | Path) -> Comparison:
     if a.presence_only != b.presence_only:
         raise InputError("One result is presence-only, and its likelihood is no probability.")
     settings = pd.DataFrame({"a": _settings(a), "b": _settings(b)}).rename_axis("key")
+    settings = settings.where(settings.notna(), None)  # a key that one lacks is not set
     hectares = pd.DataFrame({"a": _hectares(a), "b": _hectares(b)}).dropna().rename_axis("key")
     skill, notes = _skill(a, b)
     grid = geobox_of(next(iter(a.maps.values())), str(a.path))

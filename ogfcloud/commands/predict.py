@@ -1,35 +1,39 @@
 """Apply a result's model to any cube, as a lazy graph for the user's own scheduler."""
 
 import io
-import logging
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import dask
 import dask.array as da
 import numpy as np
 import xarray as xr
+from affine import Affine
+from odc.geo.geobox import GeoBox
 
 from ogfcloud.core.map_model import Calibration
 from ogfcloud.cube.halo import Surroundings
 from ogfcloud.cube.tiles import Stack
 from ogfcloud.engine.formats import REFERENCE
 from ogfcloud.errors import InputError, some
-from ogfcloud.io.xarrays import CHUNK, axes_of, band_labels, geobox_of
+from ogfcloud.io.bands import band_from_tags, metres_in_foot
+from ogfcloud.io.rasters import USUAL_FILLS, RasterFile
+from ogfcloud.io.warp import Image, default_method, warp
+from ogfcloud.io.xarrays import CHUNK, axes_of, band_labels, geobox_of, meaning_of
 from ogfcloud.mapping.applicability import Applicability
 from ogfcloud.mapping.band_table import positions
 from ogfcloud.models.base import Model
 from ogfcloud.models.registry import MODELS
 from ogfcloud.result import Result
-from ogfcloud.sources.base import Layout, Patch
+from ogfcloud.sources.base import Layout, Patch, overrule
 from ogfcloud.stages.saved import SavedModel
 from ogfcloud.threads import limit_cores
 
 _LARGEST_CHUNK = 2 * CHUNK
 """A chunk with all of its context is in memory at once."""
-
-log = logging.getLogger(__name__)
+_NAMES = ("probability", "old_growth", "dissimilarity", "applicable")
 
 
 def predict(result: Result, cube: xr.Dataset) -> xr.Dataset:
@@ -39,47 +43,51 @@ def predict(result: Result, cube: xr.Dataset) -> xr.Dataset:
             f"{result.path} is presence-only, and its models serve only their regions."
         )
     saved = SavedModel(result)
-    layers = [_layer(cube, stored) for stored in saved.card["layers"]]
-    first, step = layers[0], geobox_of(layers[0], "The cube").resolution
-    if any(layer.dims[1:] != first.dims[1:] for layer in layers):
-        raise InputError("The cube's layers lie on different grids. Bring them onto one.")
-
-    def has_pixels_of(metres: float) -> bool:
-        in_metres = geobox_of(first, "The cube").crs.units[0] == "metre"  # type: ignore[union-attr]
-        return in_metres and all(math.isclose(abs(one), metres, rel_tol=1e-3) for one in step.xy)
-
-    mapped_m, assessed_m = saved.card["resolution_m"], result.summary["aoa_resolution_m"]
-    if not (has_pixels_of(mapped_m) or has_pixels_of(assessed_m)):
-        raise InputError(
-            f"The cube's pixels are {abs(step.x):g} by {abs(step.y):g}, and the model learnt from "
-            f"pixels of {mapped_m:g} m. Reproject the cube to those."
-        )
+    card, sees = saved.card, saved.surroundings
+    layers = [_layer(cube, stored) for stored in card["layers"]]
+    if result.summary.get("drift_corrected") and cube.attrs.get("year") == result.summary["year"]:
+        layers = _corrected(layers, result)
+    first, step = layers[0], _grid_of(layers, card["resolution_m"]).resolution
     north_up = np.s_[..., :: -1 if step.y > 0 else 1, :: -1 if step.x < 0 else 1]
-    arrays, maps = _on_shared_chunks([layer[north_up] for layer in layers], saved), dict[str, Any]()
-    if has_pixels_of(mapped_m):
-        MODELS[saved.card["kind"]].check_installed()
-        content = result.read(f"model/{saved.card['file']}")
-        model = dask.delayed(_load_model, pure=True)(saved.card["kind"], content)
-        sees, pixel = saved.surroundings, Calibration(**saved.card["pixel"])
-        planes = _by_chunk(
-            _classify, arrays, sees.halo, model, dask.delayed(sees), dask.delayed(pixel)
-        )
-        maps |= zip(("probability", "old_growth"), planes, strict=True)
-    if has_pixels_of(assessed_m):
-        aoa = dask.delayed(_load_aoa, pure=True)(result.read(REFERENCE))
-        maps |= zip(
-            ("dissimilarity", "applicable"), _by_chunk(_assess, arrays, 0, aoa), strict=True
-        )
-    else:
-        log.warning(
-            "The area of applicability needs a cube of %g m, so it is left out.", assessed_m
-        )
+    arrays = _on_shared_chunks([layer[north_up] for layer in layers], saved)
+    MODELS[card["kind"]].check_installed()
+    model = dask.delayed(_load_model, pure=True)(card["kind"], result.read(f"model/{card['file']}"))
+    aoa = dask.delayed(_load_aoa, pure=True)(result.read(REFERENCE))
+    with RasterFile(f"{result.path}/dissimilarity.tif") as file:
+        cells = _Cells(geobox_of(first[north_up], "The cube"), file.geobox.transform)
+    pixel = dask.delayed(Calibration(**card["pixel"]), traverse=False)
+    planes = [
+        *_by_chunk(_classify, arrays, sees.halo, model, dask.delayed(sees), pixel),
+        *_by_chunk(_assess, arrays, cells.halo, aoa, dask.delayed(cells, traverse=False)),
+    ]
     place = {name: one for name, one in first.coords.items() if not one.dims or one.dims == (name,)}
     del place["band"]
     about = {"grid_mapping": "spatial_ref"} if "spatial_ref" in place else {}
-    return xr.Dataset(
-        {name: (first.dims[1:], one[north_up], about) for name, one in maps.items()}, place
-    )
+    maps = ((first.dims[1:], one[north_up], about) for one in planes)
+    return xr.Dataset(dict(zip(_NAMES, maps, strict=True)), place)
+
+
+def _grid_of(layers: list[xr.DataArray], resolution_m: float) -> GeoBox:
+    if any(layer.dims[1:] != layers[0].dims[1:] for layer in layers):
+        raise InputError("The cube's layers lie on different grids. Bring them onto one.")
+    grid = geobox_of(layers[0], "The cube")
+    sides = np.abs(grid.resolution.xy)
+    if grid.crs.units[0] != "metre" or not np.allclose(sides, resolution_m, 1e-3):  # type: ignore[union-attr]
+        raise InputError(
+            f"The cube's pixels are {sides[0]:g} by {sides[1]:g}, and the model learnt from "
+            f"pixels of {resolution_m:g} m. Reproject the cube to those."
+        )
+    return grid
+
+
+def _corrected(layers: list[xr.DataArray], result: Result) -> list[xr.DataArray]:
+    """The layers of the result's year, corrected for drift as they were for its map."""
+    table, corrected = result.table("drift").set_index("band").to_xarray(), []
+    for layer in layers:
+        own = table.isel(band=table["layer"] == layer.name)[["gain", "offset"]].astype("float32")
+        own = own.reindex(band=layer["band"].to_numpy(), fill_value={"gain": 1, "offset": 0})
+        corrected.append(layer.copy(data=(layer * own["gain"] + own["offset"]).data))
+    return corrected
 
 
 def _layer(cube: xr.Dataset, stored: dict[str, Any]) -> xr.DataArray:
@@ -101,13 +109,26 @@ def _layer(cube: xr.Dataset, stored: dict[str, Any]) -> xr.DataArray:
         array = array if chosen == list(range(len(labels))) else array[chosen]
     elif len(labels) != len(bands):
         raise InputError(f"{what} has {len(labels)} bands, and the model needs {some(bands)}.")
-    array, told = array.rename({array.dims[0]: "band"}).assign_coords(band=bands), array.attrs
+    array = array.drop_vars("band", errors="ignore").rename({array.dims[0]: "band"})
     array = array if array.chunks else array.chunk({y: CHUNK, x: CHUNK})
-    if (nodata := told.get("nodata", told.get("_FillValue"))) is not None:
-        array = array.where(array != nodata)
-    if (scale := told.get("scale_factor", 1), offset := told.get("add_offset", 0)) != (1, 0):
-        array = array.astype(float) * scale + offset
-    return array.astype(np.float32).assign_attrs(told)
+    array = array.assign_coords(band=bands)
+    is_ours = "attribution" in array.attrs and array.dtype == np.float32
+    return array if is_ours else _physical(array, stored["settings"])
+
+
+def _physical(array: xr.DataArray, settings: dict[str, Any]) -> xr.DataArray:
+    """Its values as a layer would read them. Floats may have been scaled as its settings say."""
+    band = band_from_tags(1, meaning_of(array), array.dtype)
+    fills = np.hstack([band.nodata or ()])
+    if array.dtype.kind in "iu":
+        band = overrule(band, *map(settings.get, ("nodata", "scale", "offset")))
+    fills = np.hstack([fills, USUAL_FILLS if band.usual_fills else band.nodata or 0])
+    fills = fills.astype(array.dtype) if array.dtype.kind == "f" else fills
+    values, (least, most) = array.data, band.valid or (-np.inf, np.inf)
+    known = ~da.isin(values, fills) & (least <= values) & (values <= most)
+    factor = metres_in_foot(band.unit or "") or 1
+    values = values.astype(float) * (band.scale * factor) + band.offset * factor  # type: ignore[operator]
+    return array.copy(data=da.where(known, values, np.nan).astype(np.float32))
 
 
 def _on_shared_chunks(layers: list[xr.DataArray], saved: SavedModel) -> list[da.Array]:
@@ -122,7 +143,7 @@ def _on_shared_chunks(layers: list[xr.DataArray], saved: SavedModel) -> list[da.
 
 def _by_chunk(work: Callable, layers: list[da.Array], halo: int, *given: Any) -> da.Array:
     """Two planes from each chunk and its halo, in which the ground beyond the cube is missing."""
-    height, width = layers[0].shape[1:]
+    (height, width), asked = layers[0].shape[1:], layers[0].chunks[1:]
     if short := [(0, max(halo - side, 0)) for side in (height, width) if min(height, width) < halo]:
         layers = [da.pad(one, [(0, 0), *short], constant_values=np.nan) for one in layers]
     depth = {0: 0, 1: halo, 2: halo}
@@ -130,7 +151,8 @@ def _by_chunk(work: Callable, layers: list[da.Array], halo: int, *given: Any) ->
         layers = [da.overlap.overlap(one, depth, np.nan) for one in layers]
     chunks = ((2,), *(tuple(side - 2 * halo for side in own) for own in layers[0].chunks[1:]))
     planes = da.map_blocks(work, *given, *layers, chunks=chunks, meta=np.empty((0, 0, 0), "f4"))
-    return planes[:, :height, :width]
+    # A halo joins a small last chunk to its neighbour, and Zarr takes only even chunks.
+    return planes[:, :height, :width].rechunk((2, *asked))
 
 
 def _load_model(kind: str, content: bytes) -> Model:
@@ -161,11 +183,58 @@ def _classify(
     return np.array([pixel.probability(scores), classes], np.float32)
 
 
-def _assess(aoa: Applicability, *blocks: np.ndarray) -> np.ndarray:
+@dataclass(frozen=True)
+class _Cells:
+    """Those in which the result's AOA was assessed, laid over a cube's pixels."""
+
+    pixels: GeoBox
+    lattice: Affine
+
+    @property
+    def halo(self) -> int:
+        """How far a pixel's cell can reach beyond it. 0 if the pixels are the cells."""
+        ratio = self.lattice.a / self.pixels.transform.a
+        return 0 if math.isclose(ratio, 1, rel_tol=2e-3) else math.ceil(ratio)
+
+    def of(
+        self, block: np.ndarray, top: int, left: int, classes: list[int]
+    ) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
+        """The (band, y, x) cells of a chunk that has its halo, and an index of each pixel's."""
+        at, (height, width) = self.pixels.transform, np.subtract(block.shape[1:], 2 * self.halo)
+        x, y = (
+            at.c + at.a * (left + np.r_[:width] + 0.5),
+            at.f + at.e * (top + np.r_[:height] + 0.5),
+        )
+        rows = ((y - self.lattice.f) // self.lattice.e).astype(int)
+        columns = ((x - self.lattice.c) // self.lattice.a).astype(int)
+        shape, crs = (int(np.ptp(rows)) + 1, int(np.ptp(columns)) + 1), self.pixels.crs
+        window = GeoBox(shape, self.lattice @ Affine.translation(columns[0], rows[0]), crs)
+        own = GeoBox(
+            block.shape[1:], at @ Affine.translation(left - self.halo, top - self.halo), crs
+        )
+
+        def warped(bands: np.ndarray, categorical: bool) -> np.ndarray:
+            how = default_method(at.a, self.lattice.a, whole_numbers=False, categorical=categorical)
+            return warp(Image(own, len(bands), lambda *part: bands[:, *part], how), window)
+
+        values = warped(block, False)
+        if classes:
+            values[classes] = warped(block[classes], True)
+        return values, np.ix_(rows - rows[0], columns - columns[0])
+
+
+def _assess(
+    aoa: Applicability, cells: _Cells, *blocks: np.ndarray, block_info: Any = None
+) -> np.ndarray:
+    of_pixels: tuple[np.ndarray, ...] = ()
+    if cells.halo:
+        _, (top, _), (left, _) = block_info[None]["array-location"]
+        values, of_pixels = cells.of(np.vstack(blocks), top, left, [*map(int, aoa.categorical)])
+        blocks = (values,)
     stack, valid = _stack(blocks)
     planes = np.full((2, valid.size), np.nan, np.float32)
     with limit_cores(1):
         for pixels, rows in stack.batches(np.flatnonzero(valid)):
             index = aoa.dissimilarity(rows)
             planes[:, pixels] = index, index <= aoa.threshold_
-    return planes.reshape(2, *valid.shape)
+    return planes.reshape(2, *valid.shape)[:, *of_pixels]

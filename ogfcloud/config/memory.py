@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import weakref
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
@@ -20,24 +21,42 @@ from odc.geo.xr import xr_coords
 from ogfcloud.errors import InputError
 from ogfcloud.io.array_files import UNNAMED, maps_in
 from ogfcloud.io.files import fingerprint
-from ogfcloud.io.xarrays import CHUNK, axes_of, band_labels, geobox_of
+from ogfcloud.io.xarrays import CHUNK, axes_of, band_labels, geobox_of, meaning_of
 
 _BLOCKS_AT_ONCE = 4
+_SHAPES = ("area", "forest", "zones")
 _MEANING = (
     *("missing_value", "nodata", "valid_range", "valid_min", "valid_max"),
     *("scale_factor", "add_offset", "units", "flag_values"),
 )
 
 
-def with_files(value: Any, keys: tuple[Any, ...] = ()) -> Any:
-    """Some settings, with the path of a copy in place of each table and array."""
+class Copy:
+    """A table or an array as a file, which goes when the last study that holds this does."""
+
+    def __init__(self, file: Path) -> None:
+        self.file = file
+        weakref.finalize(self, shutil.rmtree, file.parent, ignore_errors=True)
+
+
+_copies: weakref.WeakValueDictionary[Path, Copy] = weakref.WeakValueDictionary()
+
+
+def with_files(value: Any, copies: list[Copy], keys: tuple[Any, ...] = ()) -> Any:
+    """Some settings, with a path in place of each table and array. It adds to `copies`."""
     if isinstance(value, xr.DataArray | xr.Dataset | pd.DataFrame | gpd.GeoSeries):
-        path = _keep(value, keys)
+        if keys[0] in _SHAPES and isinstance(value, xr.DataArray | xr.Dataset):
+            raise InputError(
+                f"{keys[0]}: give a GeoDataFrame, not an array. A mask of the ground to map goes "
+                "under `layers`, with its name as `forest`."
+            )
+        copies.append(_keep(value, keys))
+        path = str(copies[-1].file)
         return {"source": "raster", "path": path} if keys[:-1] == ("layers",) else path
     if isinstance(value, Mapping) and keys != ("models",):
-        return {key: with_files(one, (*keys, key)) for key, one in value.items()}
+        return {key: with_files(one, copies, (*keys, key)) for key, one in value.items()}
     if isinstance(value, list | tuple) and keys != ("models",):
-        return [with_files(one, (*keys, k)) for k, one in enumerate(value, start=1)]
+        return [with_files(one, copies, (*keys, k)) for k, one in enumerate(value, start=1)]
     return value
 
 
@@ -54,7 +73,7 @@ def _folder() -> TemporaryDirectory:
     return TemporaryDirectory(prefix="ogfcloud-")
 
 
-def _keep(value: Any, keys: tuple[Any, ...]) -> str:
+def _keep(value: Any, keys: tuple[Any, ...]) -> Copy:
     """Name the file after its key, and its folder after its content, so that none is kept twice."""
     words = (str(key) for key in keys if key not in ("layers", "path", "catalog"))
     draft = Path(mkdtemp(dir=_folder().name))
@@ -66,10 +85,10 @@ def _keep(value: Any, keys: tuple[Any, ...]) -> str:
             _plain(value).to_parquet(file := stem.with_suffix(".parquet"), index=False)
         else:
             _with_index(value).to_csv(file := stem.with_suffix(".csv"), index=False)
-        kept = draft.parent / fingerprint(str(file))[:32] / file.name
-        if not kept.exists():
+        kept = draft.parent / f"{fingerprint(str(file))[:32]}-{stem.name}" / file.name
+        if (copy := _copies.get(kept)) is None:
             kept.parent.mkdir(exist_ok=True)
-            file.rename(kept)
+            copy = _copies[kept] = Copy(file.rename(kept))
     except OSError as error:
         raise InputError(
             f"Cannot copy {stem.name} to {draft.parent}: {error}. Set TMPDIR to a disk with room, "
@@ -77,7 +96,7 @@ def _keep(value: Any, keys: tuple[Any, ...]) -> str:
         ) from None
     finally:
         shutil.rmtree(draft)
-    return str(kept)
+    return copy
 
 
 def _with_index(frame: pd.DataFrame) -> pd.DataFrame:
@@ -131,10 +150,11 @@ def _ordered(array: xr.DataArray, key: str) -> xr.DataArray:
     coords: dict[Any, Any] = dict(xr_coords(geobox, dims=("y", "x")))
     names = ("time", f"{array.name}_band", "y", "x")
     if axes.time:
-        coords["time"] = array[axes.time].to_numpy()
+        coords["time"] = pd.to_datetime(array[axes.time].to_numpy(), utc=True).tz_localize(None)
     if all(labels := band_labels(array, axes.band)):
         coords[names[1]] = np.array(labels, object)
-    told = {"nodata": array.attrs.get("_FillValue")} | array.attrs
+    told = meaning_of(array)
+    told = {"nodata": told.get("_FillValue")} | told
     told = {
         name: np.asarray(told[name]).tolist() for name in _MEANING if told.get(name) is not None
     }

@@ -29,7 +29,7 @@ from ogfcloud.config.blocks import (
 )
 from ogfcloud.config.files import VectorFile, VectorPath
 from ogfcloud.config.identity import Identity, named_after, parse, read_as
-from ogfcloud.config.memory import is_copy, with_files
+from ogfcloud.config.memory import Copy, is_copy, with_files
 from ogfcloud.errors import suggest
 from ogfcloud.io.array_files import count_dates
 from ogfcloud.io.files import is_array_file, is_tiff
@@ -69,6 +69,8 @@ def _has_dates(paths: list[Any], info: ValidationInfo) -> bool:
 
 class Config(Identity):
     """A whole study."""
+
+    _copies: tuple[Copy, ...] = ()  # of its inputs in memory, which last as long as it does
 
     year: int | None = Field(None, ge=1972, le=2100)
     """The year of the imagery, for dated sources."""
@@ -327,9 +329,12 @@ def read_config(path: str | Path) -> Config:
 
 def config_from_dict(values: dict[str, Any], folder: Path) -> Config:
     """Check settings that have no file. Without a name, they are named after their ground's."""
-    config = parse_config(with_files(values), folder, origin="study")
+    copies: list[Copy] = []
+    config = parse_config(with_files(values, copies), folder, origin="study")
     ground = config.parcels or config.labels or config.presences or config.area
-    return named_after(config, ground.path) if ground and not is_copy(ground.path) else config
+    config = named_after(config, ground.path) if ground and not is_copy(ground.path) else config
+    config._copies = tuple(copies)
+    return config
 
 
 def parse_config(values: dict[str, Any], folder: Path, *, origin: str) -> Config:

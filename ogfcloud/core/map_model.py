@@ -13,7 +13,7 @@ from ogfcloud.cube.halo import Surroundings
 from ogfcloud.engine.records import Ref, kept_in_memory
 from ogfcloud.engine.store import Store
 from ogfcloud.mapping.applicability import Applicability
-from ogfcloud.mapping.calibration import Platt, intercept_for, log_odds, threshold_for
+from ogfcloud.mapping.calibration import Platt, all_or_none, intercept_for, log_odds, threshold_for
 from ogfcloud.models.classifier import Recipe
 from ogfcloud.sources.base import Layout, Source
 from ogfcloud.validation.metrics import midway_threshold
@@ -52,6 +52,7 @@ class Calibration:
             threshold = threshold_for(scores, weights, shares[1])
         elif rule != "f1":
             threshold = float(expit((logit(rule) - intercept) / self.slope))
+        threshold = threshold if rule == "f1" else all_or_none(threshold)
         return replace(self, intercept=intercept, threshold=threshold, ends=(low, high))
 
     def widened(self, margin: float) -> Self:
@@ -69,7 +70,7 @@ class Calibration:
     @property
     def probability_threshold(self) -> float:
         """The threshold as a probability."""
-        return float(self.probability(np.array([self.threshold]))[0])
+        return 1.0 if self.threshold > 1 else float(self.probability(np.array([self.threshold]))[0])
 
     def probability(self, scores: np.ndarray) -> np.ndarray:
         """Calibrate scores."""

@@ -23,6 +23,7 @@ from ogfcloud.engine.store import DamagedError, Store
 from ogfcloud.errors import ReadError
 from ogfcloud.features.embeddings import to_values
 from ogfcloud.grid import Grid, Tile
+from ogfcloud.io.arrays import WithoutPickle
 from ogfcloud.io.warp import Window, spans
 from ogfcloud.sources.base import Layout, Patch
 
@@ -133,13 +134,8 @@ class Layer:
                 f"Layer {self.name!r} is only partly built. Run the study to finish it."
             )
         with self._intact(store):
-            stored = xr.open_zarr(
-                address,
-                chunks=None,
-                mask_and_scale=False,
-                zarr_format=3,
-                storage_options=store.options,
-            )
+            files = WithoutPickle(_open(store, self._group, "r")["values"].store)
+            stored = xr.open_zarr(files, chunks=None, mask_and_scale=False, zarr_format=3)
         stored = stored.chunk(y=grid.tile_size, x=grid.tile_size, token=digest(address))
         band, values = f"{self.name}_band", stored["values"].data
         coords = {**xr_coords(grid.geobox), band: list(self.layout.bands)}

@@ -124,8 +124,8 @@ class Store:
     def sizes(self, folder: str) -> dict[str, int]:
         """The bytes of each of `files`."""
         if not is_local(self.root):
-            prefix = self._place(f"{folder}/")[1]
-            listed = (one for page in self._pages(f"{folder}/") for one in page.get("Contents", ()))
+            prefix = self._place(below := f"{folder}/".lstrip("/"))[1]
+            listed = (one for page in self._pages(below) for one in page.get("Contents", ()))
             sizes = {one["Key"].removeprefix(prefix): one["Size"] for one in listed}
             return {name: size for name, size in sizes.items() if name and name[-1] != "/"}
         filesystem = self.filesystem

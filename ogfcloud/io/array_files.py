@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from odc.geo.geobox import GeoBox
+from zarr.storage import LocalStore
 
 from ogfcloud.errors import InputError, ReadError
 from ogfcloud.features.embeddings import to_values
-from ogfcloud.io.arrays import open_zarr, through_zarr
+from ogfcloud.io.arrays import WithoutPickle, open_zarr, through_zarr
 from ogfcloud.io.bands import Band, band_from_tags
 from ogfcloud.io.files import fingerprint, is_local, is_zarr
 from ogfcloud.io.rasters import Header, within_180
@@ -168,7 +169,9 @@ def _open(href: str) -> xr.Dataset:
         if is_zarr(href):
             if (found := open_zarr(href)) is None:
                 raise ReadError(f"There is no Zarr store at {href}. Check the path.")
-            store = href if is_local(href) else found.store
+            store = (
+                WithoutPickle(LocalStore(href, read_only=True)) if is_local(href) else found.store
+            )
             dataset = attempt(href, lambda: xr.open_zarr(store, consolidated=False, **options))
             # Zarr lists them in any order, and a band's number must mean the same on every worker.
             return dataset[sorted(dataset.data_vars, key=str)]

@@ -1,5 +1,6 @@
 """Windows of arrays that are no rasters: Zarr in any layout, Zarr shards in few requests, NPY."""
 
+import json
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ import zarr
 from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
 from numpy.lib import format as npy
 from zarr.errors import NodeNotFoundError
-from zarr.storage import FsspecStore
+from zarr.storage import FsspecStore, WrapperStore
 
 from ogfcloud.errors import InputError, ReadError
 from ogfcloud.io.remote import attempt, file_system, read_bytes, read_spans
@@ -27,6 +28,24 @@ _LITTLE_ENDIAN = [{"name": "bytes"}, {"name": "bytes", "configuration": {"endian
 _NPY_HEADER_BYTES = 128  # NumPy pads a plain array's header to this length
 
 
+class WithoutPickle(WrapperStore):
+    """Refuses the one codec of Zarr 2 that runs code from the store."""
+
+    async def get(self, key: str, *others: Any, **options: Any) -> Any:
+        content = await super().get(key, *others, **options)
+        if content and key.endswith((".zarray", ".zmetadata", "zarr.json")):
+            json.loads(content.to_bytes(), object_hook=_refuse_pickle)
+        return content
+
+
+def _refuse_pickle(entry: dict[str, Any]) -> None:
+    if entry.get("id") == "pickle":
+        raise InputError(
+            "A Zarr array is stored as pickles, which could run any code, so it is not read. Save "
+            "it again with another codec."
+        )
+
+
 def open_zarr(location: str) -> Any:
     """The group or array at an address, in either version of Zarr. None if there is none."""
     files, path = file_system(location)
@@ -36,7 +55,7 @@ def open_zarr(location: str) -> Any:
     def find() -> Any:
         for zarr_format in 3, 2:
             try:
-                return zarr.open(store, mode="r", zarr_format=zarr_format)
+                return zarr.open(WithoutPickle(store), mode="r", zarr_format=zarr_format)
             except (NodeNotFoundError, FileNotFoundError):
                 continue
         return None

@@ -72,12 +72,20 @@ def band_labels(array: xr.DataArray, band: Hashable | None) -> list[str | None]:
     """The name of each band, or None for one that is only numbered."""
     if band is None:
         return [None]
-    described = array.attrs.get("long_name")  # where rioxarray keeps a file's band names
-    for labels in array[band].to_numpy().tolist(), described:
-        labels = list(labels) if isinstance(labels, list | tuple) else []
+    # rioxarray keeps the names of all of a file's bands, whichever of its numbers are then chosen.
+    own, described = array[band].to_numpy().tolist(), array.attrs.get("long_name")
+    described = list(described) if isinstance(described, list | tuple) else []
+    if array[band].dtype.kind in "iu" and set(own) <= set(range(1, len(described) + 1)):
+        described = [described[number - 1] for number in own]
+    for labels in own, described:
         if len(labels) == array.sizes[band] and all(isinstance(one, str | bytes) for one in labels):
             return [one.decode() if isinstance(one, bytes) else one for one in labels]
     return [None] * array.sizes[band]
+
+
+def meaning_of(array: xr.DataArray) -> dict[Hashable, Any]:
+    """Its attributes, or none for a mask: xarray gives that those of what was compared."""
+    return {} if array.dtype == bool else dict(array.attrs)
 
 
 def lazy_raster(href: str, geobox: GeoBox | None = None) -> xr.DataArray:

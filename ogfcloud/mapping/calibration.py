@@ -111,6 +111,14 @@ def threshold_for(scores: np.ndarray, weights: np.ndarray, share: float) -> floa
     return float(cuts[np.abs(1 - below - share).argmin()])
 
 
+def all_or_none(cut: float) -> float:
+    """A cut as it is, or one for all scores or none if it lies beyond the clip of `log_odds`.
+
+    Trees and neighbours give scores of exactly 0 and 1, whose probabilities are not 0 and 1.
+    """
+    return 0.0 if cut <= _CLIP else 1 + _CLIP if cut > 1 - _CLIP else cut
+
+
 def log_odds(scores: ArrayLike) -> np.ndarray:
     """The logit of scores, which is finite for 0 and 1 too."""
     return logit(np.clip(np.asarray(scores, dtype=float), _CLIP, 1 - _CLIP))

@@ -13,6 +13,8 @@ from ogfcloud.mapping.prevalence import Evidence, resample, unlabelled_share
 
 _NOTABLE_REGION = 0.1
 _FEWEST_GROUPS, _MOST_GROUPS = 10, 1000
+_ANY_MARGIN = 30.0
+"""In log-odds: one fold alone says nothing of how regions differ."""
 
 
 @dataclass(frozen=True)
@@ -202,7 +204,8 @@ def regional_margin(
         intercepts.append(
             intercept_for(log_odds[part], areas[part], (old + 0.5) / (part.sum() + 1))
         )
-    count = len(intercepts)
+    if (count := len(intercepts)) < 2:
+        return _ANY_MARGIN
     return float(stdtrit(count - 1, 0.975) * np.std(intercepts, ddof=1) * np.sqrt(1 + 1 / count))
 
 

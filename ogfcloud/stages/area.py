@@ -16,6 +16,7 @@ from ogfcloud.engine.formats import REPLICATES, pack_replicates
 from ogfcloud.engine.records import Ref, load_shared, put
 from ogfcloud.engine.store import Store
 from ogfcloud.engine.tasks import task
+from ogfcloud.mapping.calibration import log_odds
 from ogfcloud.stages.hectares import ClassedMap
 from ogfcloud.stages.map import Map
 from ogfcloud.stages.model import FittedModel
@@ -72,8 +73,8 @@ def map_replicates(
     fixed = calibration.parcel.threshold
     if classed.parcels is None:
         # A replicate's threshold is for the labels' means, so pixels take only its shift.
-        shifts, fixed = logit(thresholds) - logit(fixed), calibration.pixel.threshold
-        thresholds = expit(logit(fixed) + shifts)
+        shifts, fixed = log_odds(thresholds) - log_odds(fixed), calibration.pixel.threshold
+        thresholds = _shifted(fixed, shifts)
         cuts = np.column_stack([[fixed, *thresholds], np.full(len(thresholds) + 1, fixed)])
         shares = _changes(run, model, mapped, replicates, cuts)[..., 0].T
         own, at_fixed = np.clip(classed.classified_ha + shares * hectares, 0, hectares)
@@ -140,9 +141,12 @@ def _threshold(
     drawn, cut = labels.repeat(weights), calibration.parcel.threshold
     if calibration.threshold_rule == "f1":
         cut = midway_threshold(drawn, model.held_out.repeat(weights))
-    if balanced:
-        return cut
-    return float(expit(logit(cut) + logit(drawn.mean()) - logit(labels.mean())))
+    return cut if balanced else float(_shifted(cut, logit(drawn.mean()) - logit(labels.mean())))
+
+
+def _shifted(cut: float, log_odds_by: np.ndarray) -> np.ndarray:
+    """A cut that no score can pass stays so."""
+    return np.where(cut > 1, cut, expit(logit(cut) + log_odds_by))
 
 
 def _changes(

@@ -30,13 +30,17 @@ def update(begun, tmp_path):
     return to_2021
 
 
-def test_a_shift_is_corrected_and_the_cut_under_it_is_found(begun, update):
+def test_a_shift_is_corrected_and_the_cut_under_it_is_found(begun, update, tmp_path):
     result = update(cut=True, alter=lambda height: 0.8 * height - 5)
     assert result.summary["drift_corrected"]
     assert result.table("drift")["gain"].item() == pytest.approx(1.25, abs=0.03)
     assert result.summary["classified_ha"] == begun[1].summary["classified_ha"] - tiny.PARCEL_HA
     assert result.table("declined")["parcel_id"].tolist() == [CUT]
     assert result.summary["not_applicable_ha"] < 0.1 * result.summary["applicable_ha"]
+    for year, mapped in (2020, begun[1]), (2021, result):
+        found = result.predict(write_study(tmp_path, year=year).cube(progress=False))
+        stored = mapped.maps[list(found)]
+        assert found.where(stored.notnull()).equals(stored)
 
 
 def test_imagery_that_cannot_be_corrected_publishes_nothing(update, tmp_path):

@@ -6,6 +6,7 @@ import dask
 import numpy as np
 import pytest
 import xarray as xr
+from distributed import Client
 
 import ogfcloud
 from ogfcloud import InputError, Result, Study
@@ -67,6 +68,31 @@ def test_a_prediction_waits_and_then_equals_the_map(result, cube, reshape):
     found = found.compute().reindex_like(stored)
     xr.testing.assert_equal(found.where(stored.notnull()), stored)
     assert (found["probability"].isnull() == cube["height"].isnull()).all()
+
+
+def test_stored_values_are_read_as_a_study_reads_them(result, cube):
+    feet = cube["height"].squeeze().rename(height_band="band").astype(float) / 0.3048
+    feet = feet.fillna(-9999).drop_attrs(deep=False).assign_attrs(units="ft")
+    found = result.predict(cube.drop_dims("height_band").assign(height=feet))
+    xr.testing.assert_equal(found, result.predict(cube))
+
+
+def test_applicability_is_that_of_the_coarser_cells_in_which_it_was_assessed(tmp_path):
+    tiny.write_study(tmp_path)
+    kinds = np.random.default_rng(0).integers(1, 4, tiny.make_height().shape, "uint8")
+    tiny.write_raster(tmp_path / "kinds.tif", kinds)
+    layers = {"kinds": {"source": "raster", "path": "kinds.tif", "categorical": True}}
+    changes = {"aoa": {"resolution_m": 120}, "map": {"area_replicates": 0}, "context": False}
+    study = tiny.write_study(tmp_path, layers=layers, **changes)
+    result, cube = study.run(progress=False), study.cube(progress=False)
+    found = result.predict(cube.isel(y=np.s_[::-1]).chunk(x=31, y=20))
+    assert list(found) == NAMES
+    assert found.chunks["x"] == (31, 31, 31, 1)
+    with Client(processes=False, n_workers=1, threads_per_worker=1, dashboard_address=None):
+        found = found.compute()
+    inner = {"x": np.s_[3:-3], "y": np.s_[3:-3]}  # cells at the edge reach beyond the cube
+    stored = result.maps[NAMES[2:]].isel(inner)
+    xr.testing.assert_allclose(found[NAMES[2:]].reindex_like(stored), stored, atol=1e-4)
 
 
 def test_a_cube_smaller_than_a_window_is_scored(result, cube):

@@ -1,8 +1,11 @@
 """Tables and arrays in place of files, and Zarr and NetCDF files as layers."""
 
+import gc
 import shutil
+from pathlib import Path
 
 import geopandas as gpd
+import numcodecs
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,11 +15,11 @@ from odc.geo.xr import xr_coords
 
 from ogfcloud import InputError, Study, compare
 from ogfcloud.commands.package import pack
-from ogfcloud.config.memory import with_files
 from ogfcloud.core.parcel_inputs import ParcelInputs
 from ogfcloud.cube.items import TileItems, copy_to_store
 from ogfcloud.grid import Grid
 from tests import tiny
+from tests.servers import serve
 
 GRID = Grid(tiny.CRS, tiny.STEP, tiny.make_parcels().geometry[0])
 AREA = gpd.GeoSeries([GRID.area], crs=tiny.CRS)
@@ -67,12 +70,48 @@ def test_a_study_from_memory_equals_the_one_from_files_and_follows_its_content(
     assert study(height).cube(progress=False)["height"][0, 2, 2] == height[0, 3, 3]
 
 
-def test_the_copy_follows_the_values_alone():
-    one = array(2)
+def test_the_copy_follows_the_values_alone_and_goes_with_its_last_study(tmp_path):
+    one = array(2) + 0.5
     moved = one.copy()
     moved[0, 0, 0] += 1
-    paths = [with_files(each, ("map",)) for each in (one, one.chunk(2).transpose("x", ...), moved)]
+    studies = [study_of(each, tmp_path) for each in (one, one.chunk(2).transpose("x", ...), moved)]
+    paths = [Path(study.config.layers["one"].path[0]) for study in studies]
     assert paths[0] == paths[1] != paths[2]
+    del studies[::2]
+    gc.collect()
+    assert [path.exists() for path in paths] == [True, True, False]
+
+
+def test_bands_chosen_from_a_file_keep_their_own_names(tmp_path):
+    opened = array(3, band=[1, 2, 3]).assign_attrs(long_name=("blue", "green", "red"))
+    for numbers, names in ([3, 2, 1], ("red", "green", "blue")), ([3, 1], ("red", "blue")):
+        assert read(opened.sel(band=numbers), tmp_path)[0] == names
+
+
+def test_a_mask_does_not_take_the_nodata_of_what_was_compared(tmp_path):
+    mask = (array() > 500).assign_attrs(_FillValue=0, scale_factor=0.1)
+    np.testing.assert_array_equal(read(mask, tmp_path)[1][0], mask)
+
+
+def test_a_zarr_store_of_pickles_is_not_read(tmp_path):
+    options = {"zarr_format": 2, "encoding": {"x": {"filters": [numcodecs.Pickle()]}}}
+    array().rename("a").to_zarr(tmp_path / "a.zarr", consolidated=False, **options)
+    with pytest.raises(InputError, match="stored as pickles"):
+        read({"source": "raster", "path": "a.zarr"}, tmp_path)
+
+
+def test_arrays_are_read_from_s3_and_reach_workers_through_it(tmp_path, monkeypatch):
+    one, bucket = array(2, band=["a", "b"]).rename("any"), tmp_path / "bucket"
+    one.to_zarr(bucket / "a.zarr", consolidated=False)
+    for engine in "h5netcdf", "scipy":
+        one.to_netcdf(bucket / f"{engine}.nc", engine=engine)
+    with serve(tmp_path) as server:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", server.url)
+        for path in one, *(f"s3://bucket/{name}" for name in ("a.zarr", "h5netcdf.nc", "scipy.nc")):
+            layer = {"source": "raster", "path": path}
+            bands, values = read(layer, tmp_path, output="s3://bucket/out")
+            assert bands == ("a", "b")
+            np.testing.assert_array_equal(values, one)
 
 
 @pytest.mark.parametrize("kind", ["memory", "zarr", "h5netcdf", "scipy"])
@@ -80,9 +119,11 @@ def test_dates_are_scenes_with_a_year_and_a_mask(kind, tmp_path):
     series = array(4, dims=["time"], time=DAYS)
     cloud = (series % 3 == 0).astype("int8")
     path = scenes = xr.Dataset({"red": series, "cloud": cloud}).isel(y=np.s_[::-1])
-    if kind == "zarr":
+    if kind == "memory":
+        path = scenes.assign_coords(time=DAYS.tz_localize("UTC"))
+    elif kind == "zarr":
         scenes.to_zarr(path := tmp_path / "s.zarr", consolidated=False)
-    elif kind != "memory":
+    else:
         scenes.to_netcdf(path := tmp_path / "s.nc", engine=kind)
     layer = {"source": "raster", "path": path, "mask": {"asset": "cloud", "keep": 0}}
     bands, values = read(layer, tmp_path, year=2020)
@@ -153,6 +194,11 @@ def test_other_sources_take_them_too(tmp_path):
 def test_an_array_with_no_clear_place_is_refused(given, message, tmp_path):
     with pytest.raises(InputError, match=message):
         study_of(given, tmp_path)
+
+
+def test_an_array_is_no_outline(tmp_path):
+    with pytest.raises(InputError, match="forest: give a GeoDataFrame"):
+        study_of(array(), tmp_path, forest=array() > 0)
 
 
 def test_plots_forest_and_zones_need_no_file(tmp_path):

@@ -50,6 +50,14 @@ def test_a_run_gives_the_result_that_it_gives_on_disk_in_few_requests(first, pla
     assert requests.total() <= 300, requests
 
 
+def test_its_maps_and_predictions_are_those_on_disk(first, plain_result):
+    folder, result, _ = first
+    stored = plain_result.maps
+    assert result.maps.equals(stored)
+    found = result.predict(tiny.write_study(folder, output=OUTPUT).cube(progress=False))
+    assert found.where(stored.notnull()).equals(stored)
+
+
 def test_a_rerun_and_the_commands_beside_it_cost_a_few_requests(s3, first):
     folder, result, _ = first
     study = tiny.write_study(folder, output=OUTPUT)

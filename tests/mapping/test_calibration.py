@@ -7,6 +7,7 @@ from sklearn.calibration import calibration_curve
 from sklearn.linear_model import LogisticRegression
 
 from ogfcloud import InputError
+from ogfcloud.core.map_model import Calibration
 from ogfcloud.mapping.calibration import Platt, cross_calibrate, reliability
 
 
@@ -78,3 +79,11 @@ def test_a_folds_labels_do_not_reach_its_probabilities():
     folds = np.arange(300) % 3
     flipped = cross_calibrate(scores, np.where(folds == 0, 1 - labels, labels), folds)
     assert (flipped == cross_calibrate(scores, labels, folds))[folds == 0].all()
+
+
+@pytest.mark.parametrize(("rule", "passing"), [(0.1, 20), (0.5, 10), (0.9, 0)])
+def test_scores_of_exactly_0_and_1_are_classed_by_their_probabilities(rule, passing):
+    scores, labels = np.repeat(np.float32([0, 1]), 10), np.repeat([0, 1, 0, 1], [7, 3, 3, 7])
+    curve = Calibration.fit(scores, labels).for_ground(scores, np.ones(20), np.full(3, 0.5), rule)
+    assert (scores >= curve.threshold).sum() == passing
+    assert (curve.probability(scores) >= curve.probability_threshold).sum() == passing

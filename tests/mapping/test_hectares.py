@@ -167,3 +167,9 @@ def test_random_labels_give_under_twice_the_binomial_range_even_with_weak_scores
     low, _, high = np.transpose(found)
     assert ((low < 0) & (high > 0)).sum() >= 9
     assert np.median(high - low) < 2 * 2 * 1.96 * np.sqrt(0.04 * 0.96 / 800)
+
+
+def test_labels_in_one_fold_leave_the_ground_far_from_them_open():
+    forest = Forest()
+    low, best, high = forest.estimate(forest.folds == 1).total_ha
+    assert low < min(best, forest.truth) <= max(best, forest.truth) < high

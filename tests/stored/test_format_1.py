@@ -15,8 +15,17 @@ import numpy as np
 import pandas as pd
 import pytest
 import rasterio
+import xarray as xr
 
-from ogfcloud import Applicability, InputError, Result, Study, design_survey, estimate_survey
+from ogfcloud import (
+    Applicability,
+    InputError,
+    Result,
+    Study,
+    compare,
+    design_survey,
+    estimate_survey,
+)
 from ogfcloud.engine.formats import FORMAT
 from ogfcloud.models.registry import MODELS
 from ogfcloud.report.tables import csv_path
@@ -123,6 +132,13 @@ def test_each_family_of_saved_model_gives_its_scores(folder, name):
     scores = kind.from_bytes(file.read_bytes()).score(rows_for(kind, stored["patches"]))
     assert np.ptp(stored[name]) > 0.3
     np.testing.assert_allclose(scores, stored[name], atol=1e-5)
+
+
+def test_its_model_predicts_its_maps_and_it_can_be_compared(study):
+    result = study.latest()
+    stored, found = result.maps, result.predict(study.cube(progress=False))
+    xr.testing.assert_allclose(found.where(stored.notnull()), stored, atol=1e-5)
+    assert compare(result, result).hectares.loc["classified_ha"].tolist() == [378, 378, 0]
 
 
 def test_the_survey_gives_its_estimate(study):
