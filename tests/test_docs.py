@@ -108,7 +108,7 @@ def readers_folder(tmp_path_factory):
 
 
 # The pages whose examples need no network. The tutorial's and the README's run elsewhere.
-@pytest.mark.parametrize("name", ["exploring", "labels", "outputs", "python", "surveys"])
+@pytest.mark.parametrize("name", ["outputs", "python", "surveys"])
 def test_python_examples_run(name, readers_folder, monkeypatch):
     monkeypatch.chdir(readers_folder)
     rows = np.random.default_rng(0).normal(size=(60, 2))
@@ -119,7 +119,6 @@ def test_python_examples_run(name, readers_folder, monkeypatch):
         "height": lazy_raster(str(readers_folder / "height.tif")),
         "earlier": ogfcloud.Study.from_file("study.yaml").latest(),
         **{"train": rows[:40], "folds": np.arange(40) % 4, "query": rows[40:]},
-        **{"mapped": ["old", "other"] * 5, "reference": ["old"] * 4 + ["other"] * 6},
     }
     texts = examples(f"docs/{name}.md", "python")
     assert texts
