@@ -226,7 +226,7 @@ class _Cells:
 def _assess(
     aoa: Applicability, cells: _Cells, *blocks: np.ndarray, block_info: Any = None
 ) -> np.ndarray:
-    of_pixels: tuple[np.ndarray, ...] = ()
+    of_pixels: tuple[Any, ...] = ()
     if cells.halo:
         _, (top, _), (left, _) = block_info[None]["array-location"]
         values, of_pixels = cells.of(np.vstack(blocks), top, left, [*map(int, aoa.categorical)])
