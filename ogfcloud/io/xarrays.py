@@ -65,7 +65,14 @@ def geobox_of(array: xr.DataArray, what: str) -> GeoBox:
             f'{what} has no CRS. Give it one, as in `array.odc.assign_crs("EPSG:3035")`.'
         )
     (top, down), (left, across) = (_edge_and_step(array[dim], what) for dim in (y, x))
-    return GeoBox((array.sizes[y], array.sizes[x]), Affine(across, 0, left, 0, down, top), crs)
+    transform = Affine(across, 0, left, 0, down, top)
+    if isinstance(own := array.attrs.get("transform"), Affine):
+        # By default, stackstac's coordinates are the upper left corners of its pixels.
+        steps = ~own @ transform
+        halves = np.isclose(np.mod([steps.c, steps.f], 1), 0.5)
+        if np.allclose(np.abs([steps.a, steps.e]), 1) and halves.all():
+            transform = Affine.translation(own.a / 2, own.e / 2) @ transform
+    return GeoBox((array.sizes[y], array.sizes[x]), transform, crs)
 
 
 def band_labels(array: xr.DataArray, band: Hashable | None) -> list[str | None]:

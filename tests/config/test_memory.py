@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 import rioxarray
 import xarray as xr
+from affine import Affine
 from odc.geo.xr import xr_coords
 
 from ogfcloud import InputError, Study, compare
@@ -18,6 +19,7 @@ from ogfcloud.commands.package import pack
 from ogfcloud.core.parcel_inputs import ParcelInputs
 from ogfcloud.cube.items import TileItems, copy_to_store
 from ogfcloud.grid import Grid
+from ogfcloud.io.xarrays import geobox_of
 from tests import tiny
 from tests.servers import serve
 
@@ -194,6 +196,14 @@ def test_other_sources_take_them_too(tmp_path):
 def test_an_array_with_no_clear_place_is_refused(given, message, tmp_path):
     with pytest.raises(InputError, match=message):
         study_of(given, tmp_path)
+
+
+@pytest.mark.parametrize("shift", [0, 5])
+def test_stackstacs_corners_and_its_centres_give_the_same_place(shift):
+    transform = Affine(10, 0, 500, 0, -10, 900)
+    coords = {"y": 880 - shift - 10 * np.arange(3), "x": 510 + shift + 10 * np.arange(4)}
+    array = xr.DataArray(np.ones((3, 4)), coords, attrs={"crs": tiny.CRS, "transform": transform})
+    assert geobox_of(array, "array").transform == Affine(10, 0, 510, 0, -10, 880)
 
 
 def test_an_array_is_no_outline(tmp_path):
