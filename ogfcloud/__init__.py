@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from ogfcloud.survey.estimators import estimate_area
     from ogfcloud.validation.folds import SpatialFolds
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Applicability",
     "InputError",
