@@ -208,7 +208,7 @@ def test_the_webhook_hears_of_each_confirmed_loss_once_and_stays_secret(folder, 
     [
         ({"watch": None}, "has no `watch`"),
         ({"year": None}, "`watch` needs `year`"),
-        ({"year": 2019}, "no forest to watch in 2019, of which it has 0 days"),
+        ({"year": 2019}, "no item in the study area from 2019-01-01 to 2019-12-31"),
         ({"watch": {"layer": "s3"}}, "watch.layer: there is no 's3'"),
         ({"watch": {"layer": "s2", "webhook": "UNSET_HOOK"}}, "set the environment variable"),
         ({"watch": {"layer": "s2", "webhook": "https://h/x"}}, "the address is a secret[^/]*$"),

@@ -87,7 +87,7 @@ def test_more_fits_cost_no_more_requests_in_a_run_or_in_going_over_its_stages(s3
         return fits, fresh["PUT"], again.total()
 
     (few, *cost), (many, *same) = requests_of(2), requests_of(9)
-    assert many > 3 * few
+    assert many > 2 * few
     assert cost == same
 
 

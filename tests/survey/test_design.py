@@ -10,7 +10,7 @@ import shapely
 from ogfcloud import InputError, design_survey, estimate_survey
 from ogfcloud.survey import frame
 from tests import tiny
-from tests.survey.field import units_at, visit
+from tests.survey.field import parcels_at, visit
 
 
 @pytest.fixture
@@ -43,7 +43,7 @@ def test_the_strata_are_the_mapped_ground(survey, plain_result):
 
 def test_the_three_files_hold_the_same_sites_in_the_parcels_named(survey):
     sheet = pd.read_csv(survey.sheet, dtype={"parcel_id": str})
-    assert units_at(sheet)["name"].tolist() == sheet["parcel_id"].tolist()
+    assert parcels_at(sheet)["name"].tolist() == sheet["parcel_id"].tolist()
     for name, layer, column in [
         ("sites.gpkg", "sites", "site"),
         ("sites.gpx", "waypoints", "name"),
