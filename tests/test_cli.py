@@ -30,12 +30,8 @@ def test_plan_writes_nothing_and_bounds_the_fits_that_run_makes(tmp_path, call):
     assert not (tmp_path / "out").exists()
     code, out, _ = call("run", file, "--workers", 2)
     assert (code, out.split()[-1]) == (0, study.latest().report)
-    fits = [
-        f
-        for name in ("score_trial", "score_fold", "train_model")
-        for f in tmp_path.glob(f"out/cache/{name}/*")
-    ]
-    assert len(fits) <= sum(study.plan().fits.values()) <= 1.5 * len(fits)
+    tasks = sum(tiny.computed(study)[stage] for stage in ("validate", "model"))
+    assert tasks <= sum(study.plan().fits.values()) <= 2 * tasks
     status = json.loads(call("status", file, "--json")[1])
     assert status["state"] == "finished"
     assert status["stages"]["validate"]["done"] == status["stages"]["validate"]["total"] > 0

@@ -23,6 +23,7 @@ ROUTINE = (
     "area replicates drew blocks",
     "Fitted on a GPU",
     "The mapped model sees texture",
+    "The mapped model sees single pixels",
     "The model is not reusable",
     "Columns in both the map and the table",
     "which went to the smaller ones",

@@ -103,7 +103,8 @@ def test_a_cached_rerun_of_a_gpu_study_seeks_a_gpu_only_for_work_that_is_left(
         cached.delattr("ogfcloud.core.run.connect")
         assert {study.run(where, progress=False).id for where in ("local", "gateway")} == {first.id}
 
-    shutil.rmtree(tmp_path / "out/cache/score_fold")
+    for folder in ("finished", "score_fold"):
+        shutil.rmtree(tmp_path / "out/cache" / folder)
     with monkeypatch.context() as laptop:
         laptop.setattr(stage, "gpu_obstacle", lambda library: "there is no GPU")
         with pytest.raises(InputError, match="made on a GPU"):

@@ -38,7 +38,7 @@ def test_a_plain_script_that_is_killed_resumes_to_the_same_result(tmp_path, plai
     script = tmp_path / "script.py"
     script.write_text("import ogfcloud\nprint(ogfcloud.Study.from_file('study.yaml').run())\n")
     with subprocess.Popen([sys.executable, script], cwd=tmp_path, stderr=subprocess.DEVNULL) as run:
-        wait_for(lambda: list(tmp_path.glob("out/cache/score_trial/*.ogf")))
+        wait_for(lambda: list(tmp_path.glob("out/cache/score_fold/*.ogf")))
         run.kill()
     assert study.status()["state"] == "interrupted"
     assert not (tmp_path / "out/latest.json").exists()

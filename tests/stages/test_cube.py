@@ -72,7 +72,7 @@ def test_scenes_that_are_left_out_stay_named_and_rebuild_nothing(tmp_path):
     assert planned[1].startswith("Layer s2 in 2020: There is no scene in 2020-01, ")
     assert build(study)[1].notes == planned
     catalog(tmp_path, items)
-    assert build(study)[1].notes == planned
+    assert build(study)[1].notes == planned[1:]  # a local catalogue is read anew
 
 
 def test_a_plan_and_a_result_carry_the_notes_of_a_search(tmp_path):

@@ -32,7 +32,7 @@ def test_a_study_skips_its_stages_until_any_file_that_it_names_changes(folder, m
 
     write_zones("north", "south")
     study = tiny.write_study(folder, zones={"halves": {"path": "zones.gpkg", "column": "name"}})
-    monkeypatch.setattr(ParcelInputs, "fingerprints", {})  # as if nobody had thought of this file
+    monkeypatch.setattr(ParcelInputs, "fingerprints", {"area": ""})  # as if it had no zones
     first = study.run(progress=False)
     with monkeypatch.context() as without_stages:
         without_stages.delattr("ogfcloud.study.run_pipeline")

@@ -85,13 +85,13 @@ def test_the_weaker_of_two_correlated_bands_is_pruned(result):
 
 
 def test_pruning_sees_no_held_out_sample(tmp_path, monkeypatch):
-    seen, prune = [], presences.prune
+    seen, prune = [], presences.decorrelate
 
     def watched(rows, labels, folds, *more, **options):
         seen.append(tuple(np.unique(folds)))
         return prune(rows, labels, folds, *more, **options)
 
-    monkeypatch.setattr(presences, "prune", watched)
+    monkeypatch.setattr(presences, "decorrelate", watched)
     write_study(tmp_path, models="logistic").run(until="validate", progress=False)
     assert sorted(seen) == sorted([(1, 2), (1, 3), (2, 3)] * 2)
 
