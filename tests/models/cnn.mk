@@ -3,7 +3,7 @@
 
 test-cnn: .venv/.cnn
 	$(BIN)/pytest -q tests/models/test_cnn.py tests/mapping/test_device_search.py \
-		tests/stages/test_cnn.py tests/stages/test_devices.py tests/stored \
+		tests/stages/test_cnn.py tests/core/test_devices.py tests/stored \
 		ogfcloud/models/network.py ogfcloud/mapping/device_search.py
 
 .venv/.cnn: .venv/.tools
