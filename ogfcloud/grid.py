@@ -91,6 +91,15 @@ class Grid:
         """The area of one cell."""
         return self.resolution_m**2 / 10_000
 
+    def cells_in(self, area_ha: float) -> int:
+        """The fewest cells, and at least one, that cover so many hectares."""
+        return max(math.ceil(round(area_ha / self.cell_ha, 6)), 1)
+
+    def corner(self, tile: Tile) -> tuple[int, int]:
+        """The row and column of a tile's first cell."""
+        rows, columns = self.window(tile)
+        return rows.start, columns.start
+
     def window(self, tile: Tile) -> tuple[slice, slice]:
         """The rows and columns of a tile."""
         (row, column), (height, width), size = tile, self.geobox.shape, self.tile_size

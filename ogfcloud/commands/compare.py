@@ -11,6 +11,7 @@ import xarray as xr
 from ogfcloud.engine.keys import digest
 from ogfcloud.errors import InputError
 from ogfcloud.io.xarrays import geobox_of
+from ogfcloud.report.tables import of_mapped
 from ogfcloud.result import Result
 from ogfcloud.validation.jackknife import assign_zones, difference_interval, leave_out_zones
 
@@ -112,10 +113,9 @@ def _skill(a: Result, b: Result) -> tuple[list[tuple], list[str]]:
 
 def _held_out(result: Result) -> Any:
     """The mapped model's scores, with their labels' shapes."""
-    summary, table = result.summary, result.held_out.dropna(subset="score")
-    mapped = (table["feature_set"] == summary["feature_set"]) & (table["model"] == summary["model"])
+    table = of_mapped(result, "held_out").dropna(subset="score")
     name = table.columns[0]
-    scores = table.loc[mapped, [name, "label", "buffer_km", "score"]]
+    scores = table[[name, "label", "buffer_km", "score"]]
     found = result.labels[[name, "geometry"]].merge(scores, on=name).sort_values(name)
     return found.assign(id=found[name].astype(str))
 

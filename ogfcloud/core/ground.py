@@ -8,9 +8,11 @@ import numpy as np
 from odc.geo.geobox import GeoBox
 
 from ogfcloud.core.run import Run
+from ogfcloud.cube.shapes import pixel_owners
 from ogfcloud.engine.records import Ref
 from ogfcloud.engine.store import Store
 from ogfcloud.grid import Tile
+from ogfcloud.parcels.pixels import centre_pixels
 
 
 @dataclass(frozen=True)
@@ -109,12 +111,17 @@ def mean_of(sums: np.ndarray, pixels: np.ndarray) -> np.ndarray:
     return sums / np.where(pixels, pixels, np.nan)
 
 
-def assessed_at(
-    store: Store, assessed: Overlapping, geobox: GeoBox, wanted: np.ndarray
-) -> np.ndarray:
-    """The dissimilarity and the applicability at a mask of a tile's pixels; NaN if unknown."""
+def mapped_in(
+    store: Store, shapes: Ref[np.ndarray], geobox: GeoBox, mapped: np.ndarray
+) -> GroundTile:
+    """A mask of a tile's pixels, with the stored shapes that hold their centres as its units."""
+    return GroundTile.of(np.where(mapped, pixel_owners(store, shapes, geobox, centre_pixels), -1))
+
+
+def assessed_at(store: Store, assessed: Overlapping, geobox: GeoBox) -> np.ndarray:
+    """The (y, x) dissimilarity and applicability of a tile's pixels; NaN if unknown."""
     y, x = geobox.coordinates["y"].values, geobox.coordinates["x"].values
-    values = np.full((2, *wanted.shape), np.nan, np.float32)
+    values = np.full((2, *geobox.shape), np.nan, np.float32)
     for window, ref in assessed:
         at = window.transform
         rows, columns = ((y - at.f) // at.e).astype(int), ((x - at.c) // at.a).astype(int)
@@ -123,4 +130,4 @@ def assessed_at(
             tile = ref.load(store, "dissimilarity", "applicable")
             for plane, found in zip(values, (tile.dissimilarity, tile.applicable), strict=True):
                 plane[np.ix_(down, across)] = found[np.ix_(rows[down], columns[across])]
-    return values[:, wanted]
+    return values

@@ -6,8 +6,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from ogfcloud.core.ground import GroundTile, ScoredTile, UnitSums, add_up
-from ogfcloud.cube.shapes import pixel_owners
+from ogfcloud.core.ground import GroundTile, ScoredTile, UnitSums, add_up, mapped_in
 from ogfcloud.cube.table import PixelTable
 from ogfcloud.cube.tiles import CubeTile
 from ogfcloud.engine.records import Ref, load_shared
@@ -16,7 +15,6 @@ from ogfcloud.engine.tasks import task
 from ogfcloud.grid import centres_of
 from ogfcloud.mapping.calibration import tally
 from ogfcloud.mapping.hectares import Hectares, estimate_hectares
-from ogfcloud.parcels.pixels import centre_pixels
 
 _FEWEST_ON_THE_GROUND = 10
 """With fewer labels of a class on the mapped ground, those beside it are compared too."""
@@ -99,9 +97,7 @@ def sample_pixels(
     """Sample the pixels that lie in none of some shapes, alike for any tiling and any seed."""
     owners, scores = stored.load(store).owners, scored.load(store, "scores").scores
     mapped = owners >= 0
-    labels = GroundTile.of(
-        np.where(mapped, pixel_owners(store, shapes, tile.geobox, centre_pixels), -1)
-    )
+    labels = mapped_in(store, shapes, tile.geobox, mapped)
     drawn = tile.draw(np.where(labels.owners < 0, owners, -1), load_shared(store, chances))
     rows = [batch for _, batch in tile.batches(store, drawn)]
     return PixelSample(

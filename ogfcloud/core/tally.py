@@ -1,6 +1,5 @@
 """From raw scores to classes, hectares, zones and patches, in one pass over the tiles."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -92,12 +91,11 @@ def tally_ground(
         parcels,
         Shapes.put(run.store, *inputs.labelled_shapes),
         [Zoning.put(run.store, zones) for zones in inputs.zones.values()],
-        max(math.ceil(round(run.config.map.min_patch_ha / grid.cell_ha, 6)), 1),
+        grid.cells_in(run.config.map.min_patch_ha),
     )
-    corners = {tile: tuple(span.start for span in grid.window(tile)) for tile in tiles}
     classed = run.compute_keyed(
         {
-            t: class_tile(*refs, grid.tile_geobox(t), corners[t], assessed[t], counting)
+            t: class_tile(*refs, grid.tile_geobox(t), grid.corner(t), assessed[t], counting)
             for t, refs in tiles.items()
         }
     )
@@ -204,7 +202,8 @@ def class_tile(
     mapped, old = ~np.isnan(scores), scores >= counting.pixel.threshold
     ground = stored.load(store) if stored else GroundTile.of(mapped - np.int8(1))
     probability, labels = counting.pixel.probability(scores), counting.labels.plane(store, geobox)
-    dissimilarity, applicable = assessed_at(store, assessed, geobox, mapped)
+    dissimilarities, applies = assessed_at(store, assessed, geobox)
+    dissimilarity, applicable = dissimilarities[mapped], applies[mapped]
     classified, shares = _shares(
         store, counting, scores[mapped], ground.owners[mapped], labels[mapped]
     )
@@ -221,8 +220,6 @@ def class_tile(
     for name in ("mapped", "best", "classified"):
         totals[f"{name} outside"] = each[name][applicable == 0].sum(dtype=float)
     sheets = [[sheet.plane(store, geobox) for sheet in one.sheets] for one in counting.zonings]
-    applies = np.full(mapped.shape, np.nan, np.float32)
-    applies[mapped] = applicable
     pieces = find_patches(old, corner, probability, applies, labels, sheets, counting.min_cells)
     return ClassedTile(
         **vars(pieces),

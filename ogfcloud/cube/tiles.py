@@ -148,10 +148,9 @@ class Cube:
 
     def tile(self, tile: Tile, layers: Iterable[str]) -> CubeTile:
         """The address of some layers in one tile."""
-        rows, columns = self.grid.window(tile)
         return CubeTile(
             self.grid.tile_geobox(tile),
-            (rows.start, columns.start),
+            self.grid.corner(tile),
             tuple(self.layers[name] for name in layers),
             {name: records[tile] for name, records in self.records.items()},
         )

@@ -1,4 +1,4 @@
-"""Writes that go on behind the computing."""
+"""Small jobs, such as writes, that go on behind the computing."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -8,14 +8,14 @@ from ogfcloud.engine.store import STORE_ERRORS
 
 
 @contextmanager
-def repeated(write: Callable[[], None], every_s: float) -> Iterator[None]:
+def repeated(job: Callable[[], None], every_s: float) -> Iterator[None]:
     """Call a function now and then during the block. What fails is left to its next turn."""
     ended = threading.Event()
 
     def repeat() -> None:
         while not ended.wait(every_s):
             with suppress(*STORE_ERRORS):
-                write()
+                job()
 
     thread = threading.Thread(target=repeat, daemon=True)
     thread.start()

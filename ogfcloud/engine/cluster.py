@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import threading
 import uuid
 import warnings
 from collections.abc import Callable, Iterable, Iterator
@@ -20,6 +19,7 @@ from distributed.deploy import Cluster
 from distributed.system import MEMORY_LIMIT
 from threadpoolctl import threadpool_limits
 
+from ogfcloud.engine.behind import repeated
 from ogfcloud.engine.gateway import gateway_cluster
 from ogfcloud.engine.kubernetes import kubernetes_cluster
 from ogfcloud.engine.records import free_memory
@@ -153,19 +153,13 @@ def _join(address: Cluster | str) -> Client:
 @contextmanager
 def _kept_awake(client: Client) -> Iterator[None]:
     """Send a trivial task now and then, so that a cluster is idle only when its driver is gone."""
-    ended = threading.Event()
 
     def nudge() -> None:
-        while not ended.wait(NUDGE_S) and client.status == "running":
+        if client.status == "running":
             fire_and_forget(client.submit(int, pure=False))
 
-    thread = threading.Thread(target=nudge, daemon=True)
-    thread.start()
-    try:
+    with repeated(nudge, NUDGE_S):
         yield
-    finally:
-        ended.set()
-        thread.join()
 
 
 def _check_workers(client: Client, store: Store, packages: Iterable[str]) -> None:

@@ -4,14 +4,12 @@ Losses come from the alerts wherever the study has scenes. Two years' scores are
 instrument: a model need not score felled ground low, and they wander where nothing happened.
 """
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
 import geopandas as gpd
 import numpy as np
 import pandas as pd
-import shapely
 from odc.geo.geobox import GeoBox
 
 from ogfcloud.config.blocks import WatchSettings
@@ -24,6 +22,7 @@ from ogfcloud.engine.records import Ref
 from ogfcloud.engine.store import Store
 from ogfcloud.engine.tasks import task
 from ogfcloud.mapping.patches import Pieces, find_pieces, inner_points, join_pieces
+from ogfcloud.parcels.overlaps import shared_ground
 from ogfcloud.report.words import words
 from ogfcloud.result import Result
 from ogfcloud.sources.sentinel2 import Sentinel2
@@ -70,13 +69,13 @@ def compare(
         return Outputs(baseline.summary, [note])
     grid, then, ground = mapped.grid, earlier.summary["year"], mapped.ground
     before = inputs_of(run, then) if then != run.config.year else None
-    min_cells = max(math.ceil(round(run.config.map.min_patch_ha / grid.cell_ha, 6)), 1)
+    min_cells = grid.cells_in(run.config.map.min_patch_ha)
     tiles = run.compute_keyed(
         {
             tile: subtract_tile(
                 (ref, ground.tiles[tile]),
                 grid.tile_geobox(tile),
-                (grid.window(tile)[0].start, grid.window(tile)[1].start),
+                grid.corner(tile),
                 (probability_file(earlier), earlier.summary["pixel_threshold"]),
                 radar_layers(run, before, model.layers, tile) if before else [],
                 min_cells,
@@ -218,10 +217,9 @@ def _declined_parcels(
 
 def _overlap(parcels: gpd.GeoDataFrame, alerts: gpd.GeoDataFrame) -> pd.DataFrame:
     """Each parcel's hectares under the alerts, and the day on which the first of them was seen."""
-    ours, theirs = alerts.sindex.query(parcels.geometry, "intersects")
-    shared = shapely.intersection(parcels.geometry.array[ours], alerts.geometry.array[theirs])
+    ours, theirs, shared_m2 = shared_ground(parcels.geometry.to_numpy(), alerts.geometry.to_numpy())
     columns = {
-        "lost_ha": shapely.area(shared) / 10_000,
+        "lost_ha": shared_m2 / 10_000,
         "first_seen": alerts["first_seen"].array[theirs],
     }
     met = pd.DataFrame(columns, parcels.index[ours]).query("lost_ha > 0")

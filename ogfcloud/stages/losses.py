@@ -40,7 +40,7 @@ def find_losses(
 ) -> gpd.GeoDataFrame:
     """The patches of each cohort: confirmed ones first, and then by what they took."""
     grid, mapped = state.grid, probability_file(result) if result else None
-    min_cells = max(int(np.ceil(round(min_patch_ha / grid.cell_ha, 6))), 1)
+    min_cells = grid.cells_in(min_patch_ha)
     wanted = [(cohort, tile) for tile, record in records.items() for cohort in record.cohorts]
     wanted = wanted or [(1, grid.tiles[0])]  # for the columns of a table with no rows
     pieces = run.gather(

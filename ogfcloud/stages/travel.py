@@ -6,17 +6,15 @@ import shapely
 from odc.geo.geobox import GeoBox
 
 from ogfcloud.core.fitting import Candidate
-from ogfcloud.core.ground import GroundTile, ScoredTile, UnitSums, add_up, mean_of
+from ogfcloud.core.ground import ScoredTile, UnitSums, add_up, mapped_in, mean_of
 from ogfcloud.core.map_model import MapCalibration
 from ogfcloud.core.parcel_inputs import ParcelInputs
 from ogfcloud.core.run import Run
 from ogfcloud.core.stage import Outputs
-from ogfcloud.cube.shapes import pixel_owners
 from ogfcloud.engine.records import Ref, put
 from ogfcloud.engine.store import Store
 from ogfcloud.engine.tasks import task
 from ogfcloud.parcels.overlaps import SLIVER_M2, shared_ground
-from ogfcloud.parcels.pixels import centre_pixels
 from ogfcloud.stages.map import Map
 from ogfcloud.stages.parcels import describe_labels
 from ogfcloud.stages.saved import SavedModel
@@ -96,7 +94,6 @@ def sum_labels(
 ) -> UnitSums:
     """For the labels in a tile: their mapped pixels, and the sum of those pixels' scores."""
     scores = scored.load(store, "scores").scores
-    owners = pixel_owners(store, shapes, geobox, centre_pixels)
-    labels = GroundTile.of(np.where(np.isnan(scores), -1, owners))
+    labels = mapped_in(store, shapes, geobox, ~np.isnan(scores))
     pixels = np.flatnonzero(labels.owners >= 0)
     return UnitSums(labels.units, labels.sum(pixels, [np.ones(len(pixels)), scores.take(pixels)]))
