@@ -38,7 +38,7 @@ def write_study(folder, image=None, **changes):
 
 
 def test_cnns_find_texture_and_trees_stay_at_prevalence(tmp_path):
-    result = write_study(tmp_path, models=["xgboost", *CNNS]).run(progress=False)
+    result = write_study(tmp_path, models=["xgboost", *CNNS], context=False).run(progress=False)
     skill = result.metrics.query("metric == 'pr_auc'").set_index("model")["value"]
     assert skill[CNNS].min() > 0.95
     assert skill["xgboost"] == pytest.approx(result.summary["prevalence"], abs=0.1)
