@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from ogfcloud.config.study import Config
-from ogfcloud.engine.formats import was_titled
+from ogfcloud.engine.formats import FILLED_IN, was_titled
 from ogfcloud.engine.store import Store
 from ogfcloud.errors import InputError, some
 from ogfcloud.result import Result
@@ -63,7 +63,5 @@ class Series:
             return True
         if config.is_named or not (title := was_titled(summary)):
             return False
-        return title == config.name.rpartition("/")[2] or config.edits(summary["settings"]) in (
-            [],
-            ["context"],
-        )
+        same_file = title == config.name.rpartition("/")[2]
+        return same_file or FILLED_IN.issuperset(config.edits(summary["settings"]))

@@ -63,6 +63,10 @@ def read_versioned(store: Store, path: str, *, remedy: str = MEND) -> Any:
     return content
 
 
+FILLED_IN = frozenset({"context", "grid.origin_m"})
+"""The settings that format 1 lacks, and that `read_summary` gives other values than the default."""
+
+
 def read_summary(result: Store) -> Any:
     """A result's summary as today's format has it, or None if there is none."""
     summary = read_versioned(result, SUMMARY)

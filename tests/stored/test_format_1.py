@@ -16,6 +16,7 @@ import pandas as pd
 import pytest
 import rasterio
 import xarray as xr
+import yaml
 
 from ogfcloud import (
     Applicability,
@@ -78,6 +79,15 @@ def test_the_parcels_keep_their_values_and_types(study):
     assert parcels["label"].value_counts(dropna=False).to_dict() == {0: 48, 1: 24, pd.NA: 24}
     assert (parcels["label"].dtype, parcels["old_growth"].dtype) == ("Int64", "boolean")
     assert parcels[parcels["old_growth"]].area.sum() == 378 * 10_000
+
+
+def test_a_study_without_a_name_or_a_file_finds_its_result_and_no_other(study, folder):
+    result, file = study.latest(), study.latest().path / "summary.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"name": "study"}))
+    settings = yaml.safe_load((folder / "parcels/study.yaml").read_text())
+    del settings["name"]
+    assert Study.from_dict(settings, folder / "parcels").latest().id == result.id
+    assert Study.from_dict(settings | {"seed": 7}, folder / "parcels").results() == []
 
 
 def test_the_rasters_add_up_to_the_hectares(study):
