@@ -132,10 +132,7 @@ def estimate_pixels(
     order, labels = np.lexsort(places.T), labels[used]  # an order that no tiling changes
     rows = np.vstack([tile.rows for tile in tiles if len(tile.places)])[order]
     sizes, count = np.maximum(labels["area_ha"].to_numpy(), 1), len(rows)
-    bands = pixels.stack(store).rows(first)
-    features = np.vstack(
-        [pixels.take(store, first) if rows.shape[1] > bands.shape[1] else bands, rows]
-    )
+    features = np.vstack([pixels.take(store, first), rows])
     estimate = partial(
         estimate_hectares,
         labels=np.append(labels["label"], np.full(count, np.nan)),
@@ -146,8 +143,8 @@ def estimate_pixels(
         seed=pixels.seed,
     )
     found = [estimate(features)]
-    if found[0].labelling != "random" and rows.shape[1] > bands.shape[1]:
-        found.append(estimate(features[:, : bands.shape[1]]))
+    if found[0].labelling != "random" and pixels.features != pixels.bands:
+        found.append(estimate(features[:, : len(pixels.bands)]))
     low, best, high = np.transpose([one.total_ha for one in found])
     ends = np.clip([[low.min()], [best.mean()], [high.max()]], 0, 1)
     return Hectares(ends, found[0].labelling, np.zeros(1, bool))

@@ -22,13 +22,14 @@ from ogfcloud.core.map_model import Calibration, MapCalibration
 from ogfcloud.core.parcel_inputs import ParcelInputs
 from ogfcloud.core.run import Run
 from ogfcloud.core.stage import Outputs
+from ogfcloud.cube.halo import tile_for
+from ogfcloud.cube.table import PixelTable
 from ogfcloud.cube.tiles import Cube, CubeTile
 from ogfcloud.engine.records import Ref, put
 from ogfcloud.engine.store import Store
 from ogfcloud.engine.tasks import task
 from ogfcloud.mapping.calibration import log_odds, tally
 from ogfcloud.mapping.hectares import regional_margin
-from ogfcloud.models.registry import MODELS
 from ogfcloud.stages.map import Map
 from ogfcloud.stages.model import FittedModel
 from ogfcloud.stages.parcels import ParcelLabels
@@ -116,9 +117,9 @@ def _by_parcel(
     curve: Calibration,
 ) -> Found:
     """Compare the labelled parcels with the others."""
-    pixels = mapped.ground.pixels
+    pixels, columns = mapped.ground.pixels, _columns(labels, model)
     chances = put(run.store, PIXELS_PER_PARCEL / np.maximum(pixels, 1))
-    samples = run.compute(sample_tile(*tile, chances) for tile in _tiles(cube, model, mapped))
+    samples = run.compute(sample_tile(*tile, chances) for tile in _tiles(cube, columns, mapped))
     table = _table(inputs, labels, pixels * mapped.grid.cell_ha)
     table["log_odds"] = curve.slope * log_odds(mapped.scores)
     (found,) = run.gather([estimate_parcels(put(run.store, table), samples)])
@@ -141,7 +142,8 @@ def _by_pixel(
     (shapes, classes), pixels = inputs.labelled_shapes, mapped.ground.pixels
     stored, cell_ha = put(run.store, shapes), mapped.grid.cell_ha
     chances = put(run.store, np.full(len(pixels), PIXELS / pixels.sum()))
-    samples = run.compute(sample_pixels(*t, chances, stored) for t in _tiles(cube, model, mapped))
+    columns = _columns(labels, model)
+    samples = run.compute(sample_pixels(*t, chances, stored) for t in _tiles(cube, columns, mapped))
     tiles = run.load(samples, "units", "sums", "scores", "counts", "unlabelled", "places")
     (labelled,) = add_up(tiles, 1, len(shapes))
     rest, labelling = np.zeros(3), "complete"
@@ -149,8 +151,7 @@ def _by_pixel(
         table = _table(inputs, labels, pd.Series(labelled, inputs.labelled)).iloc[
             labels.samples.index
         ]
-        estimating = estimate_pixels(model.finals[0].fit.table, put(run.store, table), samples)
-        (found,) = run.gather([estimating])
+        (found,) = run.gather([estimate_pixels(columns, put(run.store, table), samples)])
         rest, labelling = found.total_ha, found.labelling
     elif labelled.sum() < pixels.sum():
         rest = np.array([0, classes @ labelled / labelled.sum(), 1])
@@ -160,13 +161,18 @@ def _by_pixel(
     return Found(total_ha, labelling, _joined(tiles), np.empty((0, len(pixels))), unlabelled)
 
 
+def _columns(labels: ParcelLabels, model: FittedModel) -> PixelTable:
+    """The mapped bands and their context, whatever the model sees, since a seed can change that."""
+    training, (final,) = labels.training, model.finals
+    return training.around.widen(training.tables[final.split.candidate.feature_set], halo=0)
+
+
 def _tiles(
-    cube: Cube, model: FittedModel, mapped: Map
+    cube: Cube, columns: PixelTable, mapped: Map
 ) -> Iterator[tuple[CubeTile, Ref[GroundTile], Ref[ScoredTile]]]:
-    """With the columns that the model reads, or the plain bands if it reads patches."""
+    layers = tuple(layer.name for layer in columns.layers)
     for tile, ground in mapped.ground.tiles.items():
-        imagery = cube.tile(tile, model.layers) if MODELS[model.kind].halo else mapped.imagery[tile]
-        yield imagery, ground, mapped.tiles[tile]
+        yield tile_for(cube, tile, layers, columns.surroundings), ground, mapped.tiles[tile]
 
 
 def _joined(tiles: Sequence[TileSample]) -> tuple[np.ndarray, np.ndarray]:

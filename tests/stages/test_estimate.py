@@ -5,6 +5,7 @@ import pytest
 
 from ogfcloud import InputError
 from ogfcloud.report.headline import LABELLINGS, as_text
+from ogfcloud.stages.model import NO_CONTEXT
 from tests import tiny
 
 ENDS = ("_low", "", "_high")
@@ -61,6 +62,18 @@ def test_a_labelled_parcel_counts_as_labelled_and_lowers_the_precision_if_it_is_
     assert best == pytest.approx(classed["old_growth_ha"].sum() / result.summary["classified_ha"])
     assert low < best < high < 1
     assert best == pytest.approx(tiny.make_parcels()["old"][classed.index].mean(), abs=0.1)
+
+
+def test_the_estimate_is_the_same_whether_or_not_the_search_keeps_context(
+    folder, result, monkeypatch
+):
+    kept = NO_CONTEXT not in result.summary["notes"]
+    monkeypatch.setattr("ogfcloud.core.tuning.clearly_ranks_better", lambda *_: not kept)
+    outputs = tiny.run_stages(write_study(folder), "hectares")[1]
+    assert (NO_CONTEXT in outputs.notes) == kept
+    assert [outputs.summary[f"old_growth_ha{end}"] for end in ENDS] == pytest.approx(
+        hectares(result)
+    )
 
 
 @pytest.mark.parametrize("rule", ["estimate", 0.8])
