@@ -15,6 +15,8 @@ from ogfcloud.report.alerts import headline
 from ogfcloud.report.notebook import MapView
 
 FOLDER, PATCHES, PAGE = "alerts", "alerts.gpkg", "alerts.html"
+FILES = [SUMMARY, PATCHES, PAGE, "alerts.csv", "first_seen.tif", "confirmed.tif"]
+"""All that a folder of alerts holds."""
 
 
 class Alerts:

@@ -2,8 +2,9 @@
 
 import logging
 import re
+from pathlib import PurePosixPath
 
-from ogfcloud.commands.alerts import AlertSeries
+from ogfcloud.commands.alerts import FILES, AlertSeries
 from ogfcloud.core.series import PUBLISHED, Series
 from ogfcloud.engine.formats import RESULTS, SUMMARY, cached_parts, is_old_record
 from ogfcloud.engine.lease import Lease, was_ever_held
@@ -11,13 +12,14 @@ from ogfcloud.engine.records import SUFFIX
 from ogfcloud.engine.store import Store
 from ogfcloud.errors import InputError, some
 from ogfcloud.io.files import is_local
-from ogfcloud.report.catalog import added_files
+from ogfcloud.report.catalog import written_files
 from ogfcloud.result import Result
 
 _KEY = "[0-9a-f]{32}"
 _OUR_CACHE = re.compile(
     rf"cache/(\w+/{_KEY}\{SUFFIX}$|(cube|inputs|submitted)/([\w-]+-)?{_KEY}(\.json$|(?=/)))"
 )
+_LEFT_BY_A_GIS = ("", ".aux.xml", ".ovr", "-shm", "-wal")
 
 log = logging.getLogger(__name__)
 
@@ -36,12 +38,14 @@ def prune(series: Series, keep: int, *, cache: bool) -> list[str]:
         old = (old - _in_use(series.latest(), results)) | _unfinished(store)
         if series.config.watch and (ranking := series.before_losses()):
             old.discard(ranking.id)
-        old -= _added_to(store, [result for result in results if result.id in old])
-        folders = [f"{RESULTS}/{folder}" for folder in sorted(old)]
-        alerts = AlertSeries(series.config)
-        if len(versions := alerts.folders()) > keep:
-            alerts.keep(versions[-keep:])
-            folders += versions[:-keep]
+        alerts, whole = AlertSeries(series.config), [one for one in results if one.id in old]
+        versions, listed = alerts.folders(), store.at_once(written_files, whole)
+        written = {f"{RESULTS}/{one.id}": files for one, files in zip(whole, listed, strict=True)}
+        spared = _added_to(store, written | dict.fromkeys(versions[:-keep], FILES))
+        folders = [f"{RESULTS}/{folder}" for folder in sorted(old)] + versions[:-keep]
+        folders = [folder for folder in folders if folder not in spared]
+        if len(versions) > keep:
+            alerts.keep([folder for folder in versions if folder not in folders])
         # The summaries go first, so that no part is taken for the whole.
         store.delete(f"{folder}/{SUMMARY}" for folder in folders)
         store.at_once(store.remove, folders)
@@ -62,13 +66,17 @@ def _in_use(latest: Result | None, results: list[Result]) -> set[str]:
     return kept
 
 
-def _added_to(store: Store, results: list[Result]) -> set[str]:
-    """The results in whose folders the user has saved files, which may draw on the rest."""
+def _added_to(store: Store, written: dict[str, list[str]]) -> set[str]:
+    """The folders in which the user has saved files, which may draw on the rest.
+
+    Hidden files do not count, nor those that a GIS leaves beside a map that it shows.
+    """
     spared = set()
-    for result, files in zip(results, store.at_once(added_files, results), strict=True):
-        if files:
-            log.warning("%s stays, because it holds your own %s.", result.path, some(files))
-            spared.add(result.id)
+    for folder, files in zip(written, store.at_once(store.files, written), strict=True):
+        known = {name + ending for name in written[folder] for ending in _LEFT_BY_A_GIS}
+        if added := [f for f in files if f not in known and PurePosixPath(f).name[0] != "."]:
+            log.warning("%s stays, because it holds your own %s.", store.url(folder), some(added))
+            spared.add(folder)
     return spared
 
 

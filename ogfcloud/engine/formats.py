@@ -35,6 +35,12 @@ _TASKS_OF_FORMAT_1 = """
     score_sample score_tile score_trial subtract_tile sum_applicability sum_existing sum_scores
     trace_bands train_model
 """
+_FILES_OF_FORMAT_1 = r"""
+    ((region_)?(probability|old_growth)|dissimilarity|applicable|likelihood|change)\.(tif|qml)
+    |(parcels|samples)\.(gpkg|qml)|(report|map)\.html|(summary|catalog|item)\.json|metrics\.csv
+    |model/(model(-\d+)?\.\w+|applicability\.npz|replicates\.json)
+    |figures/\w+\.csv|inputs/[\w-]+\.json|components/[\w-]+\.tif
+"""
 
 
 class NotOursError(InputError):
@@ -116,6 +122,13 @@ def was_titled(summary: dict[str, Any]) -> str | None:
 def cached_parts(result: Store, summary: dict[str, Any]) -> list[str]:
     """The files in its output's cache that a result needs. Only one of format 1 has any."""
     return result.read_json(f"model/{_INDEX}") or [] if summary["format"] == 1 else []
+
+
+def files_of_format_1(result: Store, summary: dict[str, Any]) -> list[str]:
+    """Those of a result's files that a release of format 1 wrote, which kept no list of them."""
+    tables = "|".join(map(re.escape, summary["tables"]))
+    ours = re.compile(rf"{_FILES_OF_FORMAT_1}|tables/({tables})\.(csv|parquet)", re.VERBOSE)
+    return list(filter(ours.fullmatch, result.files("")))
 
 
 def is_old_record(path: str) -> bool:

@@ -11,7 +11,7 @@ from odc.geo.geom import Geometry
 from pystac import MediaType
 from rasterio.warp import transform_bounds
 
-from ogfcloud.engine.formats import SUMMARY
+from ogfcloud.engine.formats import SUMMARY, files_of_format_1
 from ogfcloud.engine.store import Store
 from ogfcloud.report.tables import csv_path
 from ogfcloud.report.words import words
@@ -81,17 +81,11 @@ def write_catalog(result: Result) -> None:
         (result.path / path).write_text(json.dumps(content, indent=2), encoding="utf-8")
 
 
-def added_files(result: Result) -> list[str]:
-    """The files that were put in a result's folder after its catalogue listed its contents.
-
-    Hidden ones do not count, nor those that a GIS leaves beside a map that it shows.
-    """
+def written_files(result: Result) -> list[str]:
+    """The files that a result's folder held when it was published."""
     store = Store(str(result.path))
-    ours = tuple((store.read_json(_ITEM) or {}).get("properties", {}).get(_CONTENTS, ()))
-    leftovers = ("", ".aux.xml", ".ovr", "-shm", "-wal")
-    known = {name + ending for name in ours for ending in leftovers}
-    files = store.files("") if ours else []
-    return [file for file in files if file not in known and not Path(file).name.startswith(".")]
+    listed = (store.read_json(_ITEM) or {}).get("properties", {}).get(_CONTENTS)
+    return listed or files_of_format_1(store, result.summary)
 
 
 def _link(relation: str, path: str, media_type: str) -> dict[str, str]:

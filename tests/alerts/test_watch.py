@@ -90,7 +90,10 @@ def test_scene_by_scene_reads_each_once_and_gives_the_same(folder, at_once):
     files = {file: file.stat().st_mtime_ns for file in (folder / "out").rglob("*")}
     assert study.watch(progress=False).path == alerts.path
     assert {file: file.stat().st_mtime_ns for file in (folder / "out").rglob("*")} == files
+    (mine := min(folder.glob("out/alerts/*/")) / "visited.csv").write_text("rank")
     study.prune(1)
+    mine.unlink()
+    assert study.prune(1) == [str(mine.parent)]
     assert [path for path in (folder / "out/alerts").iterdir() if path.is_dir()] == [alerts.path]
 
 

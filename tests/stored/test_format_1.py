@@ -28,6 +28,8 @@ from ogfcloud import (
     estimate_survey,
 )
 from ogfcloud.engine.formats import FORMAT
+from ogfcloud.engine.lease import Lease
+from ogfcloud.engine.store import Store
 from ogfcloud.models.registry import MODELS
 from ogfcloud.report.tables import csv_path
 from tests.stored.write import rows_for
@@ -88,6 +90,18 @@ def test_a_study_without_a_name_or_a_file_finds_its_result_and_no_other(study, f
     del settings["name"]
     assert Study.from_dict(settings, folder / "parcels").latest().id == result.id
     assert Study.from_dict(settings | {"seed": 7}, folder / "parcels").results() == []
+
+
+@pytest.mark.parametrize("kind", ["parcels", "presences"])
+def test_prune_spares_a_result_only_for_a_file_that_the_user_put_there(folder, kind):
+    study = Study.from_file(folder / kind / "study.yaml")
+    path = study.latest().path
+    old = [shutil.copytree(path, path.with_name(f"202{k}{path.name[4:]}")) for k in range(3)]
+    (old[0] / "tables/mine.csv").write_text("rank")
+    (old[1] / "clipped.tif").write_text("")
+    with Lease(Store(study.config.output)):  # the archive has none
+        pass
+    assert study.prune(1) == [str(old[2])]
 
 
 def test_the_rasters_add_up_to_the_hectares(study):
