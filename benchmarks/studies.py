@@ -73,7 +73,7 @@ def measure(study: Study, client: Client | None = None) -> Timing:
     plan, planning_s = clock(study.plan)
     planned = plan.memory_bytes if client else plan.local_memory_bytes
     print(
-        f"Planned in {planning_s:.1f} s: {plan.core_seconds:,.0f} core-seconds, "
+        f"Planned in {planning_s:.1f} s: {sum(plan.fits.values()):,} fits, "
         f"{planned / 1e9:.2f} GB{' a worker' if client else ''}",
         flush=True,
     )

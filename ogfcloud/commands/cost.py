@@ -1,9 +1,5 @@
-"""The bytes, memory and time that a run needs, from the sizes of its inputs.
+"""The fits, bytes and memory that a run needs, from the sizes of its inputs."""
 
-The rates were measured on one core of the machine that docs/performance.md names, with local files.
-"""
-
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -22,29 +18,17 @@ from ogfcloud.cube.items import LayerItems
 from ogfcloud.features.context import most_columns
 from ogfcloud.grid import Grid
 from ogfcloud.io.scenes import PLANES
-from ogfcloud.models.boosting import FAST_TREES, PAPER_TREES
 from ogfcloud.pipeline import StudyInputs
 from ogfcloud.sources.alphaearth import SPOOL_BYTES, AlphaEarth
 from ogfcloud.sources.base import Layout
 from ogfcloud.sources.composite import REMOTE_READERS, STACK_BYTES, Composite
-from ogfcloud.stages.area import MODELS_PER_TASK, SAMPLE_PIXELS
-from ogfcloud.validation.search import Rung, Strategy
+from ogfcloud.validation.search import Strategy
 
 LIBRARIES_BYTES = 650e6
 _BATCH_BYTES = 1e9
 _MAP_BYTES = 11  # a pixel's probability and class, in task records and in COGs
 _SAMPLING_BYTES = 10  # a cell of a presence-only study
 _DIFFICULTY_TASKS = 3
-_START_S = 4.0
-_TASK_S = 0.012
-_READ_S = 12e-9  # a byte of imagery
-_DECODE_S = 6e-9  # a band of a pixel, from the cube to the scorer's bins
-_CONTEXT_S = 10e-9  # a column of a pixel
-_SCORE_S = 1.3e-9  # a pixel through a tree
-_BIN_S = 45e-9  # a band of a training row
-_GROW_S, _GROW_BAND_S = 25e-9, 1e-9  # a training row in a tree, and more for each band
-_TREE_S, _TREE_BAND_S = 1.5e-4, 1e-5  # a tree, whatever its rows
-_PAIR_S = 2.5e-10  # a cell of the AOA against a distinct training row
 
 
 def pixel_bytes(layout: Layout) -> int:
@@ -73,11 +57,6 @@ class Cost(ABC):
     @abstractmethod
     def memory_bytes(self, threads: int) -> float:
         """The peak of a process that runs this many tasks at once."""
-
-    @property
-    def core_seconds(self) -> float | None:
-        """None for models whose speed has not been measured."""
-        return None
 
     @property
     def _table_bytes(self) -> float:
@@ -233,41 +212,6 @@ class ParcelCost(Cost):
         task = max(fit, self._tile_bytes + max(scenes))
         return shared + threads * (task + bool(halo) * _BATCH_BYTES)
 
-    @property
-    def core_seconds(self) -> float | None:
-        inputs, config = self.inputs, self.inputs.config
-        if set(config.models) != {"xgboost"} or config.recipes or config.device == "cuda":
-            return None
-        strategy, folds, wide = self._strategy, self._folds, self._features(self._mapped)
-        outer, full = (folds - 1) / folds, strategy.rungs[-1]
-        seconds = _START_S + self.read_bytes * _READ_S
-        for layers in config.sets.values():
-            bands = self._features(layers)
-            searches = self._search_s(
-                strategy, bands, (folds - 2) / folds, self._inner_fits(strategy)
-            )
-            refits = folds * len({0, *config.validation.buffers_km}) + sum(
-                self._analysis_fits.values()
-            ) / len(config.sets)
-            seconds += searches + refits * self._fit_s(full, bands, outer)
-        final = strategy_without(strategy, NO_FOLD)
-        seconds += self._search_s(final, wide, outer, np.multiply(final.candidates(), folds))
-        # A winner has, on the whole, half of the most trees.
-        maps = 1 + config.map.area_replicates
-        seconds += (folds + maps) * self._fit_s(full, wide, outer) / 2
-        mapped = _cells(inputs.grid)
-        if inputs.parcels:
-            shapes = self._in_area(inputs.parcels.frame.geometry.to_numpy())
-            mapped = shapely.area(shapes).sum() / inputs.grid.resolution_m**2
-        scored = mapped + min(mapped, SAMPLE_PIXELS) * maps
-        scored += _cells(inputs.region_grid) * config.aoa.map
-        seconds += scored * (wide * _DECODE_S + self._trees * _SCORE_S) / 2
-        readings = 1 + math.ceil(config.map.area_replicates / MODELS_PER_TASK)
-        surrounded = _cells(inputs.grid) * readings + _cells(inputs.region_grid) * config.aoa.map
-        seconds += surrounded * self.context_columns(self._mapped) * _CONTEXT_S
-        searched = _cells(inputs.aoa_grid) + self._distinct_rows
-        return seconds + searched * self._distinct_rows * _PAIR_S * min(self._widest / 40, 1)
-
     @cached_property
     def _strategy(self) -> Strategy:
         return strategy_of(self.inputs.config, len(self.inputs.imaged))
@@ -291,24 +235,6 @@ class ParcelCost(Cost):
         size = SearchSize(self._folds, int(self._inner_fits(self._strategy).sum()))
         fits = {name: one.fits(config, size) for name, one in config.analyses.chosen.items()}
         return {name: count for name, count in fits.items() if count}
-
-    def _search_s(self, strategy: Strategy, bands: int, share: float, fits: np.ndarray) -> float:
-        return float(fits @ [self._fit_s(rung, bands, share) for rung in strategy.rungs])
-
-    def _fit_s(self, rung: Rung, bands: int, share: float) -> float:
-        """One fit on a share of the parcels, which then scores the others."""
-        rows, trees = self._rows(rung.pixels) * share, self._trees * rung.share
-        scored = self._rows(rung.scored_pixels or np.inf) * (1 - share)
-        tree_s = rows * (_GROW_S + bands * _GROW_BAND_S) + _TREE_S + bands * _TREE_BAND_S
-        score_s = scored * (bands * _DECODE_S + trees * _SCORE_S)
-        return _TASK_S + rows * bands * _BIN_S + trees * tree_s + score_s
-
-    @cached_property
-    def _trees(self) -> float:
-        settings = self.inputs.config.validation
-        if settings.search == "fast":
-            return settings.max_trees or FAST_TREES
-        return 0.55 * (settings.max_trees or PAPER_TREES)  # the middle of the range
 
     @cached_property
     def _pixels(self) -> np.ndarray:

@@ -52,8 +52,6 @@ class Plan:
     """The peak of a run on all cores of this machine."""
     scratch_bytes: float
     """The most that a worker with one thread keeps in the temporary folder."""
-    core_seconds: float | None
-    """Without waiting for downloads. None for models whose speed has not been measured."""
     notes: list[str]
 
     def __repr__(self) -> str:
@@ -81,7 +79,6 @@ class Plan:
             "Memory": f"about {_size(self.memory_bytes)} a worker, or "
             f"{_size(self.local_memory_bytes)} on this machine's {CPU_COUNT} cores",
             "Scratch": f"up to {_size(self.scratch_bytes)} a worker, in the temporary folder",
-            "Time": _duration(self.core_seconds),
         }
 
     def _layers(self) -> pd.DataFrame:
@@ -140,7 +137,6 @@ def make_plan(inputs: StudyInputs, *, worker_gb: float | None) -> Plan:
         memory_bytes=cost.memory_bytes(1),
         local_memory_bytes=cost.memory_bytes(CPU_COUNT),
         scratch_bytes=cost.scratch_bytes(1),
-        core_seconds=cost.core_seconds,
         notes=[*notes, *layer_notes(inputs, found, grid), *_ended(inputs)],
     )
 
@@ -219,11 +215,3 @@ def check_room(
 
 def _size(count: float) -> str:
     return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:,.1f} MB"
-
-
-def _duration(core_seconds: float | None) -> str:
-    if core_seconds is None:
-        return "not estimated for these models"
-    hours = core_seconds / 3600
-    amount = f"{hours:,.1f} core-hours" if hours >= 1 else f"{hours * 60:.1f} core-minutes"
-    return f"about {amount}, plus downloads"

@@ -166,7 +166,7 @@ def test_a_plan_counts_the_context(tmp_path):
     with_it, without = (write_study(tmp_path, context=on).plan() for on in (True, False))
     assert with_it.layers["context"].tolist() == [4, 32, 32]
     assert not without.layers["context"].any()
-    for figure in ("stored_bytes", "memory_bytes", "core_seconds"):
+    for figure in ("stored_bytes", "memory_bytes"):
         assert getattr(with_it, figure) > getattr(without, figure)
 
 
