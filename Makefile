@@ -25,7 +25,7 @@ lint: .venv/.tools
 	$(BIN)/lint-imports
 	$(BIN)/deptry ogfcloud
 
-# SIZE=--quick makes every comparison small.
+# SIZE=--quick makes every comparison small, and SIZE=--all adds those that take hours.
 bench: .venv/.tools
 	$(INSTALL) --editable '.[bench]'
 	$(BIN)/python -m benchmarks $(SIZE)

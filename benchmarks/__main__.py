@@ -1,37 +1,21 @@
-"""Run every comparison, each in a new process: `python -m benchmarks [--quick]`."""
+"""Print each speed beside its goal: `python -m benchmarks [--all] [--quick]`.
+
+`--all` adds the comparisons that take hours, and `--quick` makes each small.
+"""
 
 import subprocess
 import sys
 import time
 
-NAMES = [
-    "paper",
-    "scoring",
-    "predict",
-    "applicability",
-    "carpathians",
-    "searches",
-    "context",
-    "plots",
-    "hectares",
-    "refits",
-    "bootstrap",
-    "autocorrelation",
-    "composite",
-    "windows",
-    "alerts",
-    "ingest",
-    "page",
-    "workers",
-    "whole",
-    "distance",
-    "scale",
-    "apart",
-]
+GOALS = "distance apart scale paper composite ingest scoring applicability windows alerts"
+OTHERS = """
+    predict carpathians searches context plots hectares refits bootstrap autocorrelation page
+    workers whole
+"""
 
-failed = []
-for name in NAMES:
+failed, size = [], ["--quick"] * ("--quick" in sys.argv)
+for name in (GOALS + OTHERS * ("--all" in sys.argv)).split():
     print(f"\n== {name}, from {time.strftime('%X')}", flush=True)
-    if subprocess.run([sys.executable, "-m", f"benchmarks.{name}", *sys.argv[1:]]).returncode:
+    if subprocess.run([sys.executable, "-m", f"benchmarks.{name}", *size]).returncode:
         failed.append(name)
 sys.exit(f"Failed: {', '.join(failed)}" if failed else 0)

@@ -17,7 +17,7 @@ import tempfile
 import threading
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -28,13 +28,13 @@ import dask
 from distributed import Client, Scheduler, Worker
 
 from benchmarks.distance import BUCKET, distant_bucket
+from benchmarks.stand_ins import FITS, act, standing_in
 from benchmarks.studies import landscape_study, timed
 from benchmarks.timing import at_most
 from ogfcloud import Study
 from ogfcloud.demo import Landscape
 from ogfcloud.engine.runner import _Dispatch
 from ogfcloud.engine.store import Store
-from ogfcloud.engine.tasks import Task, task
 from ogfcloud.validation.search import FAST_PIXELS, Rung
 
 SMALL = Landscape(n_parcels=400, n_labelled=200, n_bands=4, resolution_m=100, extent_km=(48, 16))
@@ -53,7 +53,6 @@ TILES_S = {
     "assess_tile": 58,
 }
 """The same for the tasks on tiles. The replicates' is 100 times that of two."""
-FITS = ("score_trial", "score_fold", "train_model")
 _QUIET = {
     "distributed.worker.profile.enabled": False,
     # Each worker would watch the one process that they share.
@@ -116,22 +115,6 @@ def _seconds(tasks: dict[str, tuple[str, str, float]]) -> dict[str, float]:
         at: rate * efforts[at] if name in FITS else TILES_S.get(name, 0) / counts[name]
         for at, (_, name, _) in tasks.items()
     }
-
-
-@task
-def act(store: Store, work: Task, seconds: float, rehearsal: Store) -> object:
-    time.sleep(seconds)
-    if work.function.name in FITS:
-        return work.ref.load(rehearsal)
-    return work.function.function(store, *work.arguments, **work.options)
-
-
-@contextmanager
-def standing_in(other: Callable[[Task], Task]) -> Iterator[None]:
-    """Send workers another task in place of each, whose record goes to the same address."""
-    pack = Task.pack
-    with patch.object(Task, "pack", lambda own: pack(other(own).using(address=own.ref.address))):
-        yield
 
 
 @contextmanager
