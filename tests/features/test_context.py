@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 
 from ogfcloud.features.context import learn_context, most_columns, read_context
 from tests.features.test_windows import slow_moments
+from tests.marks import NO_WARNINGS
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = NO_WARNINGS
 
 _rng = np.random.default_rng(0)
 NARROW = _rng.normal(800, 50, (2, 24, 30))

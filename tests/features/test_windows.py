@@ -6,8 +6,9 @@ from scipy import ndimage
 from scipy.stats import entropy
 
 from ogfcloud.features.windows import MovingWindow
+from tests.marks import NO_WARNINGS
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = NO_WARNINGS
 
 VALUES = np.random.default_rng(0).normal(800, 50, (130, 120))
 VALUES[::7, ::3] = VALUES[20:30, 20:30] = np.nan

@@ -10,8 +10,9 @@ from ogfcloud.errors import InputError
 from ogfcloud.mapping import band_table
 from ogfcloud.mapping.applicability import Applicability, outlier_threshold
 from ogfcloud.threads import limit_cores
+from tests.marks import NO_WARNINGS
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = NO_WARNINGS
 
 
 def frame(length, seed):

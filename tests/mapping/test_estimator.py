@@ -13,6 +13,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from ogfcloud import Applicability, InputError
+from tests.marks import NO_WARNINGS
 
 BANDS = ["red", "nir", "slope"]
 RANDOM = np.random.default_rng(0)
@@ -43,7 +44,7 @@ def test_a_clone_has_the_settings_and_not_the_fit():
     assert clone(aoa).fit(TRAIN).threshold_ == aoa.threshold_
 
 
-@pytest.mark.filterwarnings("error")
+@NO_WARNINGS
 def test_a_pipeline_does_not_take_the_labels_for_folds():
     labels, folds = TRAIN["red"] > 0, np.arange(60) // 20
     pipeline = make_pipeline(StandardScaler(), Applicability())

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
 from ogfcloud.mapping.nearest import NearestRows
+from tests.marks import NO_WARNINGS
 
 
 def steep(random, shape):
@@ -85,7 +86,7 @@ def test_ties_go_to_the_first_row(bands):
     np.testing.assert_array_equal(index, cdist(points, rows, "sqeuclidean").argmin(axis=1))
 
 
-@pytest.mark.filterwarnings("error")
+@NO_WARNINGS
 @pytest.mark.parametrize("bands", [3, 20])
 @pytest.mark.parametrize("fill", [-9999, 1e13, np.finfo(np.float32).min, np.finfo(float).min])
 def test_an_undeclared_fill_value_is_simply_far_away(bands, fill):

@@ -7,13 +7,14 @@ from sklearn.preprocessing import StandardScaler
 
 from ogfcloud.models.logistic import Logistic
 from ogfcloud.models.random_forest import RandomForest
+from tests.marks import NO_WARNINGS
 from tests.tiny import make_parcels, write_study
 
 ROWS = np.random.default_rng(0).normal([0, 5000, 1], [1, 100, 0], (40_000, 3)).astype("float32")
 LABELS = (ROWS[:300, 0] + np.random.default_rng(1).normal(0, 0.5, 300) > 1).astype("int8")
 
 
-@pytest.mark.filterwarnings("error")
+@NO_WARNINGS
 @pytest.mark.parametrize(
     ("kind", "parameters", "rival"),
     [

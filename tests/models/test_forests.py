@@ -8,8 +8,9 @@ from ogfcloud import TreeScorer
 from ogfcloud.errors import InputError
 from ogfcloud.models.boosting import BoostedTrees
 from ogfcloud.models.trees import BaggedTrees
+from tests.marks import NO_WARNINGS
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = NO_WARNINGS
 
 
 def table(n_rows, seed=0):

@@ -10,9 +10,10 @@ from ogfcloud.errors import InputError
 from ogfcloud.presence import sampling
 from ogfcloud.presence.checks import categorise, compare_categories, plot_means, stand_means
 from ogfcloud.validation.jackknife import assign_zones
+from tests.marks import NO_WARNINGS
 from tests.validation.landscapes import gaussian_fields
 
-pytestmark = pytest.mark.filterwarnings("error", "ignore::PendingDeprecationWarning")
+pytestmark = NO_WARNINGS
 
 GEOBOX = GeoBox.from_bbox((0, 0, 1000, 1000), "EPSG:3006", resolution=100)
 MAP = np.random.default_rng(0).random((10, 10))

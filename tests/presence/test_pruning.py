@@ -5,8 +5,9 @@ from imblearn.ensemble import BalancedRandomForestClassifier
 from ogfcloud.errors import InputError
 from ogfcloud.presence import predictors
 from ogfcloud.presence.predictors import decorrelate, forest_of_one_band
+from tests.marks import NO_WARNINGS
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = NO_WARNINGS
 
 RNG = np.random.default_rng(0)
 DRIVER, NOISE, OTHER = RNG.normal(size=(3, 600))

@@ -10,8 +10,9 @@ from scipy.spatial.distance import cdist, pdist
 from ogfcloud.errors import InputError
 from ogfcloud.presence import sampling
 from ogfcloud.presence.sampling import draw_samples, large_patches, spaced_cells
+from tests.marks import NO_WARNINGS
 
-pytestmark = pytest.mark.filterwarnings("error", "ignore::PendingDeprecationWarning")
+pytestmark = NO_WARNINGS
 
 GEOBOX = GeoBox.from_bbox((0, 0, 12_000, 10_000), "EPSG:3006", resolution=100)
 ALL_FOREST = np.ones(GEOBOX.shape, bool)

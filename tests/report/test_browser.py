@@ -25,6 +25,7 @@ from tests.report.kinds import CLASS, FORMULA, KINDS, MARKUP
 
 DESKTOP, PHONE = {"width": 1200, "height": 900}, {"width": 320, "height": 640}
 TO_GRID = pyproj.Transformer.from_crs(4326, tiny.CRS)
+TWO_FRAMES = "new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))"
 CUT_OFF = """[...document.querySelectorAll("td, dd, dt, p, li, label, h1, h3, img, .card")]
     .filter((one) => one.checkVisibility() && one.getBoundingClientRect().right > innerWidth
         || one.matches("td, dd, .card") && one.scrollWidth > one.clientWidth + 1)
@@ -113,6 +114,7 @@ def test_every_kind_works_by_keyboard_and_fits_a_phone_a_desktop_and_paper(page,
     assert page.locator(".key").last.is_visible()
     for size in (DESKTOP, PHONE):
         page.set_viewport_size(size)
+        page.evaluate(TWO_FRAMES)  # in which the map takes its new size
         page.get_by_role("button", name="Whole map").focus()
         page.keyboard.press("Enter")
         page.keyboard.press("Tab")

@@ -15,10 +15,11 @@ from ogfcloud.io.footprints import reproject
 from ogfcloud.sources.alphaearth import AlphaEarth, block_of
 from ogfcloud.sources.embedding import measure_seams, seam_table
 from ogfcloud.sources.tessera import Tessera
+from tests.marks import NO_WARNINGS
 from tests.providers import alphaearth, tessera
 from tests.sources.rasters import centres, frozen
 
-pytestmark = pytest.mark.filterwarnings("error", "ignore::PendingDeprecationWarning")
+pytestmark = NO_WARNINGS
 
 BOUNDS = (23.988, 45.492, 24.012, 45.508)
 AREA = shapely.box(23.995, 45.497, 24.005, 45.503)

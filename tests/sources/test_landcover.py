@@ -9,9 +9,10 @@ from ogfcloud.errors import InputError
 from ogfcloud.io import warp
 from ogfcloud.io.rasters import RasterFile
 from ogfcloud.sources.landcover import LandCover
+from tests.marks import NO_WARNINGS
 from tests.sources.rasters import NORTH, WEST, corner, make_grid, read, read_tiles, write
 
-pytestmark = pytest.mark.filterwarnings("error", "ignore::PendingDeprecationWarning")
+pytestmark = NO_WARNINGS
 
 CODES = np.random.default_rng(0).choice(5, (200, 200), p=[0.1, 0.4, 0.3, 0.1998, 0.0002])
 CODES = CODES.astype("uint8")

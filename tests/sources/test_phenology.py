@@ -7,12 +7,13 @@ import shapely
 from ogfcloud.errors import InputError
 from ogfcloud.grid import Grid
 from ogfcloud.sources.phenology import Phenology
+from tests.marks import NO_WARNINGS
 from tests.providers.hrvpp import BANDS, write_hrvpp
 from tests.providers.sentinel2 import write_year
 from tests.sources.optical import BOUNDS, assert_in_place, flat, position_m, small_grid
 from tests.sources.rasters import catalog, make_grid, read
 
-pytestmark = pytest.mark.filterwarnings("error", "ignore::PendingDeprecationWarning")
+pytestmark = NO_WARNINGS
 
 TRUTH = dict(zip(BANDS, [1.5, 290, 0.3, 0.02, 1.6, 0.1, 0.01, 122, 0.4, 180.5], strict=True))
 

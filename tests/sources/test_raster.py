@@ -11,9 +11,10 @@ from ogfcloud.io.assets import EXTRA_FILES
 from ogfcloud.sources import SOURCES
 from ogfcloud.sources.coordinates import Coordinates
 from ogfcloud.sources.raster import Raster
+from tests.marks import NO_WARNINGS
 from tests.sources.rasters import CRS, centres, corner, make_grid, read, read_tiles, write
 
-pytestmark = pytest.mark.filterwarnings("error", "ignore::PendingDeprecationWarning")
+pytestmark = NO_WARNINGS
 
 NOISE = np.random.default_rng(0).random((40, 40), "float32")
 

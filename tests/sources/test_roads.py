@@ -11,10 +11,11 @@ from ogfcloud.io import lines
 from ogfcloud.pipeline import read_inputs
 from ogfcloud.sources.roads import MAX_DISTANCE_M, Roads
 from tests import tiny
+from tests.marks import NO_WARNINGS
 from tests.providers.geofabrik import write_extract, write_pbf
 from tests.sources.rasters import CRS, NORTH, WEST, centres, make_grid, read, read_tiles
 
-pytestmark = pytest.mark.filterwarnings("error", "ignore::PendingDeprecationWarning")
+pytestmark = NO_WARNINGS
 
 CORNER = np.array([WEST, NORTH])
 ROADS = gpd.GeoDataFrame(

@@ -6,6 +6,7 @@ import pytest
 from ogfcloud.errors import InputError
 from ogfcloud.io.bands import Band
 from ogfcloud.sources.sentinel1 import Sentinel1
+from tests.marks import NO_WARNINGS
 from tests.providers.planetary_computer import write_rtc, write_rtc_year
 from tests.sources.optical import (
     BOUNDS,
@@ -18,7 +19,7 @@ from tests.sources.optical import (
 )
 from tests.sources.rasters import catalog, read
 
-pytestmark = pytest.mark.filterwarnings("error", "ignore::PendingDeprecationWarning")
+pytestmark = NO_WARNINGS
 
 
 def source(folder, scenes, **settings):

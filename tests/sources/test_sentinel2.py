@@ -10,6 +10,7 @@ from ogfcloud.io.bands import Band
 from ogfcloud.sources import composite
 from ogfcloud.sources.base import NOTES
 from ogfcloud.sources.sentinel2 import Sentinel2
+from tests.marks import NO_WARNINGS
 from tests.providers.sentinel2 import write_scene, write_year
 from tests.sources.optical import (
     BOUNDS,
@@ -22,7 +23,7 @@ from tests.sources.optical import (
 )
 from tests.sources.rasters import catalog, frozen, read
 
-pytestmark = pytest.mark.filterwarnings("error", "ignore::PendingDeprecationWarning")
+pytestmark = NO_WARNINGS
 
 FOREST = flat(red=0.03, nir=0.3)
 DOUBTFUL = {"layout": "legacy", "baseline": "04.00", "flag": False}

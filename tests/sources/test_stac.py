@@ -12,9 +12,10 @@ from ogfcloud.grid import Grid
 from ogfcloud.io.stac import declared_band, find_band
 from ogfcloud.sources import composite
 from ogfcloud.sources.stac import Stac
+from tests.marks import NO_WARNINGS
 from tests.sources.rasters import catalog, corner, frozen, make_grid, read, scene
 
-pytestmark = pytest.mark.filterwarnings("error", "ignore::PendingDeprecationWarning")
+pytestmark = NO_WARNINGS
 
 CLOUD = {"asset": "cloud", "keep": [0]}
 

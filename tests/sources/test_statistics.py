@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 
 from ogfcloud.sources.statistics import Statistics
+from tests.marks import NO_WARNINGS
 from tests.sources.rasters import corner, make_grid, read, read_tiles, write
 
-pytestmark = pytest.mark.filterwarnings("error", "ignore::PendingDeprecationWarning")
+pytestmark = NO_WARNINGS
 
 RNG = np.random.default_rng(0)
 TYPES = RNG.integers(1, 4, (50, 50), "uint8")

@@ -15,6 +15,7 @@ from ogfcloud.io.footprints import reproject
 from ogfcloud.io.stac import declared_band
 from ogfcloud.sources import terrain
 from ogfcloud.sources.terrain import Terrain
+from tests.marks import NO_WARNINGS
 from tests.providers.dem import write_copernicus, write_fabdem
 from tests.sources.optical import grid_inside
 from tests.sources.rasters import (
@@ -30,7 +31,7 @@ from tests.sources.rasters import (
     write,
 )
 
-pytestmark = pytest.mark.filterwarnings("error", "ignore::PendingDeprecationWarning")
+pytestmark = NO_WARNINGS
 
 CORNER = (23.98, 44.985, 24.02, 45.015)
 HILLS = (1000 + 20 * np.random.default_rng(0).random((40, 40))).astype("float32")

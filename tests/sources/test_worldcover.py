@@ -6,11 +6,12 @@ import shapely
 
 from ogfcloud.errors import InputError, ReadError
 from ogfcloud.sources.worldcover import WorldCover
+from tests.marks import NO_WARNINGS
 from tests.providers.worldcover import BANDS, write_worldcover
 from tests.sources.optical import BOUNDS, assert_in_place, flat, position_m, small_grid
 from tests.sources.rasters import frozen, make_grid, read
 
-pytestmark = pytest.mark.filterwarnings("error", "ignore::PendingDeprecationWarning")
+pytestmark = NO_WARNINGS
 
 TRUTH = dict(
     zip(BANDS, [0.03, 0.05, 0.02, 0.3, 0.84, 0.6, 0.2, -8, -14, -6, 0.16, 0.08], strict=True)

@@ -10,8 +10,9 @@ from ogfcloud.validation.jackknife import (
     leave_out_zones,
     skill_intervals,
 )
+from tests.marks import NO_WARNINGS
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = NO_WARNINGS
 
 
 def test_intervals_hold_the_truth_when_errors_are_correlated_beyond_a_block():

@@ -3,8 +3,9 @@ import pytest
 from sklearn import metrics
 
 from ogfcloud.validation.metrics import PRESENCE_METRICS, compute_metrics, resampled_metrics
+from tests.marks import NO_WARNINGS
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = NO_WARNINGS
 
 RNG = np.random.default_rng(0)
 SCORES = RNG.random(300).round(1)

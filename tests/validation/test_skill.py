@@ -7,8 +7,9 @@ from scipy.stats import binomtest
 
 from ogfcloud.validation.bootstrap import bootstrap_intervals, draw_blocks
 from ogfcloud.validation.jackknife import skill_intervals
+from tests.marks import NO_WARNINGS
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = NO_WARNINGS
 
 ZONES = np.arange(600) % 6 + 1
 LABELS = np.arange(600) < 180

@@ -251,7 +251,7 @@
 
   const locate = (point) => (readout.textContent = positionAt(ground.net, point));
   locate(map.getCenter());
-  map.on("mousemove", ({ latlng }) => locate(latlng)).on("moveend mouseout", () => locate(map.getCenter()));
+  map.on("mousemove", ({ latlng }) => locate(latlng)).on("moveend resize mouseout", () => locate(map.getCenter()));
   // The wheel scrolls the page until the reader turns to the map.
   map.on("focus", () => map.scrollWheelZoom.enable()).on("blur", () => map.scrollWheelZoom.disable());
   map.on("click", ({ latlng }) => inspect(latlng, CLICK_PIXELS));
