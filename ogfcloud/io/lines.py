@@ -1,7 +1,6 @@
 """Excerpts: the lines of large files around one area, cut out once and then read by bounds."""
 
 import atexit
-import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
@@ -24,8 +23,8 @@ from ogfcloud.io.shapes import box_in
 
 _GEOFABRIK_LAYERS = ("gis_osm_roads_free", "gis_osm_roads_free_1")
 _SQUARE_M = 150_000  # of an indexed file, read at once
+_WAYS = 2**16  # made into shapes at once
 _BAND = "band"
-_BLOCK_SIZE = re.compile(rb"\x18([\x80-\xff]*[\x00-\x7f])\Z")  # ends a block's header
 
 _on_this_machine: dict[str, Path] = {}
 _making = Lock()
@@ -56,25 +55,15 @@ def _ways(location: str, crs: str, bounds: Bounds) -> Iterator[gpd.GeoDataFrame]
     box = box_in(pyproj.CRS(DEGREES), None, crs, bounds)
     chosen = {"layer": "lines", "columns": ["highway"], "where": "highway IS NOT NULL", "bbox": box}
     with on_disk(location) as path:
-        _require_whole(path)
         extent = pyogrio.read_info(path, layer="lines")["total_bounds"]
         if extent is not None and not shapely.box(*extent).intersects(shapely.box(*box)):
             return
-        with pyogrio.open_arrow(path, **chosen, use_pyarrow=True) as (_, batches):
-            for batch in batches:
-                frame = gpd.GeoDataFrame.from_arrow(batch).set_crs(DEGREES, allow_override=True)
-                yield frame.rename(columns={"highway": "fclass"})
-
-
-def _require_whole(pbf: Path) -> None:
-    """Follow a file's chain of blocks. GDAL ends without an error where a download broke off."""
-    with pbf.open("rb") as file:
-        while length := int.from_bytes(file.read(4)):
-            if not (size := _BLOCK_SIZE.search(file.read(min(length, 2**16)))):
-                break
-            file.seek(sum((byte & 127) << 7 * k for k, byte in enumerate(size[1])), 1)
-        if length or file.tell() != pbf.stat().st_size:
-            raise OSError("it is cut short, or is no PBF file of OpenStreetMap")
+        # Not as a stream of Arrow, which just ends where the file is damaged or the disk full.
+        _, _, shapes, [classes] = pyogrio.raw.read(path, **chosen)
+    for start in range(0, len(shapes), _WAYS):
+        part = slice(start, start + _WAYS)
+        lines = shapely.from_wkb(shapes[part])
+        yield gpd.GeoDataFrame({"fclass": classes[part]}, geometry=lines, crs=DEGREES)
 
 
 def _rows(

@@ -102,9 +102,10 @@ def test_a_pbf_file_gives_the_distances_to_its_highways_alone(tmp_path):
     assert "ODbL" in layout.attribution
 
 
-def test_a_pbf_file_that_is_cut_short_is_refused(tmp_path):
+@pytest.mark.parametrize("ending", [b"", bytes(20)])
+def test_a_pbf_file_that_is_cut_short_or_damaged_is_refused(tmp_path, ending):
     path = write_pbf(tmp_path / "roads.osm.pbf", ROADS.geometry, TAGS)
-    path.write_bytes(path.read_bytes()[:-20])
+    path.write_bytes(path.read_bytes()[:-20] + ending)
     with pytest.raises(InputError, match=r"Cannot read .*roads\.osm\.pbf"):
         Roads(path=path).search(make_grid(), None)
 
