@@ -18,6 +18,7 @@ from ogfcloud.presets import PRESETS
 WEST, SOUTH = 5_454_000, 2_604_200  # in the Făgăraș Mountains
 GEOFABRIK = "https://download.geofabrik.de/europe"
 FABDEM = "https://data.bris.ac.uk/datasets/s5hqmjcdj8yo2ibzi9b4ew3sn"
+GISCO = "https://gisco-services.ec.europa.eu/distribution/v2/countries/gpkg"
 
 
 def shrink(preset, folder):
@@ -40,6 +41,9 @@ def shrink(preset, folder):
             names.insert(0, "romania-latest.osm.pbf")  # so that this format is read too
         addresses += [f"{host}/{name}" for name in names]
         layer["path"] = names[0]
+    for zones in settings.get("zones", {}).values():
+        zones["path"] = Path(zones["path"]).name
+        addresses.append(f"{GISCO}/{zones['path']}")
     return Study.from_dict(settings, folder), addresses
 
 

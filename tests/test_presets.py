@@ -63,7 +63,10 @@ def test_the_live_workflow_can_shrink_every_preset_that_has_a_provider(tmp_path,
     for name in names:
         study, addresses = live.shrink(name, tmp_path)
         assert len(study.labels()) == 25
-        assert len(addresses) == {"carpathians": 10, "fagaras": 2, "monitoring": 0}[name]
+        assert len(addresses) == {"carpathians": 11, "fagaras": 2, "monitoring": 0}[name]
+        files = {file for file in study.config.locations("output") if "://" not in file}
+        fetched = {str(tmp_path / Path(address).name) for address in addresses}
+        assert files - fetched == {str(tmp_path / "parcels.gpkg")}
 
 
 def test_macos_is_told_of_libomp_and_tested_with_it():
