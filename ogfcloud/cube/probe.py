@@ -41,7 +41,8 @@ def probe(found: LayerItems, places: np.ndarray) -> Probe:
     notes = [*faults, *_expiring(found)]
     if not len(rows):
         if found.layout.share_band:  # in a mask, missing pixels have a meaning
-            return Probe(pd.DataFrame(), notes)
+            bare = f"It shows no forest at any of the {tried} places that were tried."
+            return Probe(pd.DataFrame(), [*notes, bare])
         causes = " ".join(faults) or "Check its files, and any `nodata`, `scale` or cloud mask."
         raise InputError(f"it is empty at all {tried} places that were tried. {causes}")
     sample = dict(zip(found.layout.bands, rows.T, strict=True))

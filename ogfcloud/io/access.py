@@ -1,6 +1,7 @@
 """Why an address cannot be read, as far as the address and the refusal tell."""
 
 import re
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from urllib.parse import parse_qsl, urlsplit
 
@@ -10,6 +11,8 @@ from ogfcloud.errors import InputError
 
 _REFUSED = re.compile(r"(HTTP|:) (40[13]|409)\b|Access ?Denied|Forbidden|Permission denied")
 _UNTRUSTED = re.compile(r"certificate (problem|verif)|(self.signed|issuer) certificate")
+# Catalogues and tokens are fetched by requests, which heeds only the second.
+_WEB_AUTHORITIES = "both SSL_CERT_FILE and REQUESTS_CA_BUNDLE"
 _OTHER_CLOUDS = {
     ("gs", "gcs"): "https://storage.googleapis.com/BUCKET/PATH",
     ("az", "abfs", "abfss"): "https://ACCOUNT.blob.core.windows.net/CONTAINER/PATH",
@@ -17,16 +20,21 @@ _OTHER_CLOUDS = {
 
 
 def require_readable_scheme(location: str) -> None:
-    """Refuse a kind of address that nothing here can open."""
+    """Refuse a kind of address that nothing here can open.
+
+    Other clouds are refused even where fsspec has their packages, as on many hubs: GDAL would lack
+    their keys, and a file would be read whole to learn whether it has changed.
+    """
     scheme, mark, _ = location.partition("://")
-    try:
-        fsspec.get_filesystem_class(scheme if mark else "file")
-    except (ImportError, ValueError):
-        web = next((url for names, url in _OTHER_CLOUDS.items() if scheme in names), "https://")
-        raise InputError(
-            f"{scheme}:// addresses cannot be read. Give a path, s3://, or the file's {web} "
-            "address, signed if it is private."
-        ) from None
+    web = next((url for names, url in _OTHER_CLOUDS.items() if mark and scheme in names), None)
+    if not web:
+        with suppress(ImportError, ValueError):
+            fsspec.get_filesystem_class(scheme if mark else "file")
+            return
+    raise InputError(
+        f"{scheme}:// addresses cannot be read. Give a path, s3://, or the file's "
+        f"{web or 'https://'} address, signed if it is private."
+    )
 
 
 def expiry(address: str) -> datetime | None:
@@ -60,8 +68,10 @@ def refusal(address: str, reason: str) -> str | None:
     if re.search(r"ExpiredToken|token has expired", reason):
         return "The temporary keys have expired. Renew them, and run again."
     if _UNTRUSTED.search(reason):
-        variable = "AWS_CA_BUNDLE" if address.startswith("s3://") else "SSL_CERT_FILE"
-        return f"The server's certificate is not trusted. Name its authority in {variable}."
+        variables = "AWS_CA_BUNDLE" if address.startswith("s3://") else _WEB_AUTHORITIES
+        return f"The server's certificate is not trusted. Name its authority in {variables}."
+    if "Unable to locate credentials" in reason:
+        return "Set AWS_ACCESS_KEY_ID and its secret, or give a public file's https:// address."
     if (end := expiry(address)) and end < datetime.now(UTC):
         return f"Its signature expired at {end:%Y-%m-%d %H:%M} UTC. Sign the address anew."
     if address.startswith("s3://") and "Bad Request" in reason:  # all that a HEAD request is told

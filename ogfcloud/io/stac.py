@@ -16,6 +16,7 @@ from pystac_client.stac_api_io import StacApiIO
 
 from ogfcloud.errors import InputError, NoImageryError, ReadError, redact, some, suggest
 from ogfcloud.grid import Grid
+from ogfcloud.io.access import refusal
 from ogfcloud.io.array_files import scene_items
 from ogfcloud.io.bands import Band
 from ogfcloud.io.files import is_array_file, is_local, normalise
@@ -146,7 +147,9 @@ class _Reader(StacApiIO):
             return again(super().request, href, *args, **kwargs)
         except APIError as error:
             reason = f"HTTP {status}" if (status := http_status(error)) else "no answer"
-        raise ReadError(f"Cannot read {href}: {reason}. Check the address, or try again later.")
+            remedy = refusal(href, reason if status else str(error))
+        remedy = remedy or "Check the address, or try again later."
+        raise ReadError(f"Cannot read {href}: {reason}. {remedy}")
 
     def load(self, href: str) -> Json:
         try:

@@ -19,17 +19,18 @@ class _Quantity:
     """The largest offset that providers use. Any greater error must be one of scale."""
 
 
-_RED, _NIR = r"(s2_)?red", r"(s2_)?nir(08)?"
+# Planetary Computer and ESA's own files know Sentinel-2's bands only by their codes.
+_RED, _NIR = r"(s2_)?red|b04", r"(s2_)?nir(08)?|b08|b8a"
+_LIGHT = rf"{_RED}|{_NIR}|(s2_)?(coastal|blue|green|rededge\d|nir\d*|swir\w*)"
 _QUANTITIES = (
-    _Quantity(
-        "reflectance", r"(s2_)?(coastal|blue|green|red(edge\d)?|nir\d*|swir\w*)", -0.01, 1.2, 0.3
-    ),
+    _Quantity("reflectance", _LIGHT, -0.01, 1.2, 0.3),
     _Quantity("NDVI", r"ndvi(_p\d\d)?", -1, 1, 1.1),
     _Quantity("backscatter in dB", r"(s1_)?(vv|vh)", -40, 10, 50),
     _Quantity("elevation in metres", "elevation_m", -450, 8850),
     _Quantity("slope in degrees", "slope_deg", 0, 60),
 )
 _DARKEST_NIR = 0.001  # even of deep water
+_TREE_LINE_M = 5200  # the highest on Earth
 _BRIGHTEST_SHADE = 0.1  # the darkest red among green plants is far below this
 
 
@@ -61,5 +62,7 @@ def doubtful(sample: Mapping[str, np.ndarray]) -> Iterator[str]:
                 f"The darkest plants reflect {darkest:.2f} of red light, and forest about 0.03. "
                 "The offset is probably wrong: the files may hold one that is not declared."
             )
+    if "elevation_m" in sample and (height := np.median(sample["elevation_m"])) > _TREE_LINE_M:
+        yield f"elevation_m is about {height:,.0f}, where no forest grows. Check `scale`."
     if not any(values.any() for values in sample.values()):
         yield "Every value that was sampled is 0. If that stands for missing data, set `nodata`."

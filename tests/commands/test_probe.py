@@ -10,7 +10,9 @@ from rasterio.warp import transform_bounds
 from ogfcloud import InputError
 from ogfcloud.cube.probe import probe
 from ogfcloud.io import remote
+from ogfcloud.io.access import require_readable_scheme
 from ogfcloud.pipeline import read_inputs
+from ogfcloud.sources.plausible import doubtful, impossible
 from tests import tiny
 from tests.providers.sentinel2 import write_scene
 from tests.servers import serve
@@ -72,6 +74,24 @@ def test_a_users_reflectance_gets_a_note_until_it_is_decoded(tmp_path, settings,
     assert [cause in note for note in notes] == ([True] if cause else [])
 
 
+def test_gentle_hills_in_decimetres_lie_above_all_forest():
+    assert "no forest grows" in next(doubtful({"elevation_m": np.array([6950])}))
+    assert not any(doubtful({"elevation_m": np.array([4500])}))
+
+
+def test_an_empty_forest_mask_is_noted(tmp_path):
+    tiny.write_raster(tmp_path / "mask.tif", np.full((64, 96), np.nan, "float32"))
+    layers = {"mask": {"source": "raster", "path": "mask.tif"}}
+    [note] = tiny.write_study(tmp_path, layers=layers, aoa={"forest": "mask"}).plan().notes
+    assert note.startswith("Layer mask: It shows no forest")
+
+
+def test_sentinel_2s_bands_are_also_known_by_their_codes():
+    stored = {"B04": np.array([1300]), "B08": np.array([4000])}
+    assert next(impossible(stored)).startswith("B04 is about 1.3e+03, and reflectance")
+    assert "offset" in next(doubtful({band: dn / 1e4 for band, dn in stored.items()}))
+
+
 @pytest.mark.parametrize(
     ("values", "cause"),
     [
@@ -111,6 +131,16 @@ def test_a_refusal_has_its_cause_and_no_secret(tmp_path, server, query, cause, a
     assert "secret" not in str(refusal.value)
 
 
+@pytest.mark.parametrize(
+    ("query", "cause"), [("se=2024-05-01&sig=secret", "expired at 2024"), ("", "the permission")]
+)
+def test_a_catalogues_refusal_has_its_cause_too(tmp_path, server, query, cause):
+    server.fail("catalog", 403)
+    with pytest.raises(InputError, match=f"layers.new: .*{cause}") as refusal:
+        plan_with(tmp_path, source="sentinel2", catalog=f"{server.url}/catalog.json?{query}")
+    assert "secret" not in str(refusal.value)
+
+
 def test_a_signature_that_may_not_outlast_the_run_is_noted(tmp_path, server):
     end = datetime.now(UTC) + timedelta(hours=2)
     path = f"{server.url}/height.tif?Expires={end.timestamp():.0f}&Signature=secret"
@@ -126,6 +156,12 @@ def test_other_clouds_are_refused_with_the_address_to_use(tmp_path, scheme, reme
         tiny.write_study(tmp_path, parcels={"path": f"{scheme}://bucket/parcels.gpkg"})
     with pytest.raises(InputError, match=remedy):
         remote.version(f"{scheme}://bucket/an-asset.tif")
+
+
+def test_another_cloud_is_refused_also_where_its_package_is_installed(monkeypatch):
+    monkeypatch.setattr("fsspec.get_filesystem_class", lambda scheme: object)
+    with pytest.raises(InputError, match="gs:// addresses cannot be read"):
+        require_readable_scheme("gs://bucket/an-asset.tif")
 
 
 def test_a_layer_is_sampled_all_over_where_there_are_no_labels(tmp_path):
