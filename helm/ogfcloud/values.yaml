@@ -37,7 +37,8 @@ driver:
   cpus: 2
   memory: 8Gi
   # Room on the node's disk for a job's local files, and for the largest road file, unzipped.
-  scratch: 12Gi
+  # GKE Autopilot allows no more than this.
+  scratch: 10Gi
   # A run that takes longer is stopped. Running it again resumes it.
   deadlineHours: 72
   nodeSelector: {}

@@ -7,7 +7,14 @@ from ogfcloud.commands.package import pack
 from ogfcloud.core.inputs import Inputs
 from ogfcloud.core.series import Series
 from ogfcloud.engine.keys import digest
-from ogfcloud.engine.kubernetes import POD_WAIT_S, Release, obstacle, require_shared, wait_until
+from ogfcloud.engine.kubernetes import (
+    POD_WAIT_S,
+    Release,
+    job_obstacle,
+    obstacle,
+    require_shared,
+    wait_until,
+)
 from ogfcloud.engine.lease import require_free
 from ogfcloud.engine.progress import read_status
 from ogfcloud.engine.storage_errors import explained
@@ -99,10 +106,9 @@ class Job:
         status = job.get("status", {})
         if status.get("jobStatus") == "Successful":
             return "finished", ""
-        # The operator makes a job's pod only once.
-        return (
-            ("failed", "its pod was deleted") if "jobRunnerPodName" in status else ("pending", "")
-        )
+        if "jobRunnerPodName" in status:  # the operator makes a job's pod only once
+            return "failed", "its pod was deleted"
+        return "pending", job_obstacle(job)
 
     def _describe(self, state: str, reason: str) -> str:
         status = read_status(self._store, self._series.config.name)

@@ -1,5 +1,6 @@
 """Clusters and jobs on Kubernetes, copied from the template that the Helm chart installs."""
 
+import json
 import logging
 import os
 import time
@@ -24,6 +25,7 @@ POD_WAIT_S = 600
 
 _DASK = "kubernetes.dask.org/v1"
 _DASK_KINDS = ("DaskCluster", "DaskJob", "DaskWorkerGroup")
+_JOB_ATTEMPTS = "kopf.zalando.org/daskjob_create_components"
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _log = logging.getLogger(__name__)
 
@@ -117,6 +119,9 @@ class Release:
         """Wait until a new cluster owns its workers. Deleted sooner, it would leave them behind."""
 
         def taken_up() -> bool:
+            if (job := self.get("DaskJob", cluster)) and (reason := job_obstacle(job)):
+                _log.warning("The job is waiting, as %s", reason)
+                return True
             workers = self.get("DaskWorkerGroup", f"{cluster}-default")
             return workers is not None and "ownerReferences" in workers["metadata"]
 
@@ -195,6 +200,14 @@ def obstacle(pod: Manifest) -> str:
             return "it ran out of memory, so raise its `memory` in the chart"
         if lines:
             return lines[-1].removeprefix("Error: ").partition(" preemption: ")[0].rstrip(".")
+    return ""
+
+
+def job_obstacle(job: Manifest) -> str:
+    """Why the operator has failed to make a job's pod, such as a quota, if it has."""
+    for key, text in job["metadata"].get("annotations", {}).items():
+        if key.startswith(_JOB_ATTEMPTS) and (message := json.loads(text).get("message")):
+            return f"the operator could not make its pod, and tries each minute: {message}"
     return ""
 
 

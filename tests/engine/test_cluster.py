@@ -1,13 +1,15 @@
+import json
 import sys
 import threading
 import time
+from types import SimpleNamespace
 
 import dask.config
 import pytest
 from distributed import LocalCluster
 
 from ogfcloud import InputError
-from ogfcloud.engine import cluster
+from ogfcloud.engine import cluster, kubernetes
 from ogfcloud.engine.progress import Progress
 from ogfcloud.engine.store import Store
 from tests import tiny
@@ -49,6 +51,17 @@ def test_kubernetes_refuses_a_local_output_at_once(tmp_path):
     for attempt in (study.submit, lambda: study.run("kubernetes", progress=False)):
         with pytest.raises(InputError, match="Pods cannot see"):
             attempt()
+
+
+def test_a_job_whose_pod_is_forbidden_says_so_at_once(caplog):
+    """On a real server, that refusal also upsets the operator, which the service tests share."""
+    key = "kopf.zalando.org/daskjob_create_components.status.jobStatus"
+    attempt = json.dumps({"retries": 1, "message": 'pods "a-runner" is forbidden: exceeded quota'})
+    job = {"metadata": {"annotations": {key: attempt}}}
+    kubernetes.Release.wait_for_operator(SimpleNamespace(get=lambda *_: job), "a")
+    assert "could not make its pod" in caplog.text
+    assert "exceeded quota" in caplog.text
+    assert not kubernetes.job_obstacle({"metadata": {"annotations": {key: '{"success":true}'}}})
 
 
 def test_a_worker_with_another_version_is_refused(theirs, tmp_path, monkeypatch):

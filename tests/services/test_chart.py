@@ -35,7 +35,7 @@ def test_only_workers_ask_for_gpus_and_all_pods_have_limits_and_the_packages_ver
     assert "--resources=GPU=1" in containers[0]["args"]
     assert all({"cpu", "memory"} <= one.keys() for one in limits)
     assert containers[0]["resources"]["requests"]["ephemeral-storage"] == "10Gi"
-    assert containers[2]["resources"]["requests"]["ephemeral-storage"] == "12Gi"
+    assert containers[2]["resources"]["requests"]["ephemeral-storage"] == "10Gi"
     assert {container["image"] for container in containers} == {f"image:{ogfcloud.__version__}"}
 
 
