@@ -44,15 +44,18 @@ _INTERNAL = {"Result.all", "Result.latest", "Study.from_submission"}
 
 def study_file() -> str:
     """The page of the settings."""
-    parts = [INTRODUCTION, *_tables("", Config)]
+    shown: dict[type[Settings], str] = {}
+    parts = [INTRODUCTION, "## Top level\n", *_tables("", Config, shown)]
     for name, source in SOURCES.used(()).items():
-        parts += _tables(f"layers.NAME (source: {name})", source)
-    parts += _tables("", VectorFile, title="A vector file")
+        key = f"layers.NAME (source: {name})"
+        parts += [f"## `{key}`\n", *_tables(key, source, shown)]
+    parts += ["## A vector file\n", *_tables("", VectorFile, shown)]
     return "\n".join(parts)
 
 
-def _tables(key: str, settings: type[Settings], title: str = "Top level") -> Iterator[str]:
-    rows, blocks = ["| Key | Default | Meaning |", "|---|---|---|"], {}
+def _tables(key: str, settings: type[Settings], shown: dict[type[Settings], str]) -> Iterator[str]:
+    """A block's table, then those of the blocks in it. `shown` has the key of each so far."""
+    rows, blocks = [], {}
     for name, field in settings.model_fields.items():
         if name == "source" or not field.repr:
             continue
@@ -62,12 +65,20 @@ def _tables(key: str, settings: type[Settings], title: str = "Top level") -> Ite
         meaning = about or (inner[0].__doc__ if inner else "") or ""
         if VectorFile in inner:
             inner, meaning = [], f"{meaning} It takes the keys of [a vector file](#a-vector-file)."
-        meaning = _one_line(meaning) + _choices(field, about)
+        elif inner and inner[0] in shown:
+            same = shown[inner[0]]
+            inner, meaning = [], f"{meaning} Its keys are those of `{same}`."
+        meaning = _one_line(meaning) + _choices(field, about) + _most(field)
         rows.append(f"| `{name}` | {_default(field)} | {meaning} |")
-        blocks |= {f"{key}.{name}".lstrip("."): block for block in inner}
-    yield f"## {f'`{key}`' if key else title}\n\n" + "\n".join(rows) + "\n"
-    for inner_key, block in blocks.items():
-        yield from _tables(inner_key, block)
+        blocks |= {f"{key}.{name}".lstrip("."): inner} if inner else {}
+    head = ["| Key | Default | Meaning |", "|---|---|---|"]
+    yield "\n".join([*head, *rows] if rows else ["It has no keys."]) + "\n"
+    for inner_key, forms in blocks.items():
+        yield f"## `{inner_key}`\n"
+        for form in forms:
+            shown[form] = inner_key
+            yield from [f"{form.__doc__}\n"] * (len(forms) > 1)
+            yield from _tables(inner_key, form, shown)
 
 
 def _docstring(settings: type[Settings], key: str) -> str:
@@ -105,7 +116,13 @@ def _default(field: FieldInfo) -> str:
         return "required"
     if isinstance(field.default, Settings) or field.default in (None, (), {}, ""):
         return ""
-    return f"`{json.dumps(field.default, default=str).replace(chr(34), '')}`"
+    text = json.dumps(field.default, default=str).replace('"', "")
+    return f"`{text}`" if len(text) < 100 else "As described"
+
+
+def _most(field: FieldInfo) -> str:
+    limits = [one.le for one in field.metadata if getattr(one, "le", 0) > 1]
+    return f" At most {limits[0]:{',' if limits[0] >= 10_000 else ''}}." if limits else ""
 
 
 def _choices(field: FieldInfo, about: str) -> str:

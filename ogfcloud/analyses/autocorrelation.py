@@ -49,7 +49,12 @@ _KEYS = ["group", "variable"]
 
 
 class Autocorrelation(Analysis):
-    """Variograms and Moran's I of labels, predictors and residuals."""
+    """Variograms and Moran's I of labels, predictors and held-out residuals.
+
+    They are measured on all training parcels, or on 5,000 pixels. Variograms have 40 bins of up to
+    1 km, and Moran's I has 999 permutations. An embedding, or any layer of 32 bands or more, also
+    gives its five leading components.
+    """
 
     slow = True
     title = "Autocorrelation"

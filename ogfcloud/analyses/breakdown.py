@@ -29,7 +29,7 @@ _TERRAIN = {"elevation": ("elevation_m", " m"), "slope": ("slope_deg", "°")}
 
 
 class Breakdown(Analysis):
-    """Skill by fold, and by forest type, elevation and slope."""
+    """Skill by fold, by `forest_type`, and by thirds of a terrain layer's elevation and slope."""
 
     title = "Folds and strata"
     follows = "Curves"

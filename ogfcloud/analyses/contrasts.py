@@ -24,7 +24,13 @@ Pair = tuple[Candidate, Candidate]
 
 
 class Contrasts(Analysis):
-    """Paired differences between feature sets and between models."""
+    """Paired differences in PR-AUC between feature sets and between models.
+
+    Each has an interval and a t-test from the jackknife, and an interval for how much a buffer
+    changes it. The baseline is the first feature set without coordinates, so list it first. Holm's
+    correction applies at each buffer within four families: other sets against the baseline, those
+    sets among themselves, the baseline against coordinates, and each model against the first.
+    """
 
     title = "Contrasts"
     follows = "Skill"

@@ -41,7 +41,7 @@ from ogfcloud.validation.jackknife import jackknife_skill
 MOST_CASES = 2000
 """Of each group. A share of that many is right to about 2 points."""
 DI_BINS = 5
-_GROUPS = {"mapped": "The mapped ground", "region": "The AOA's area"}
+_GROUPS = {"mapped": "Unlabelled ground", "region": "The AOA's area"}
 _WORTH_SAYING = 0.01
 _CLEARLY = 1.1
 """By this factor the map's median distance must exceed every test's for a note to say so."""
@@ -49,7 +49,13 @@ _MEASURES = {"distance_km": ("in space", " km"), "dissimilarity": ("in features 
 
 
 class Difficulty(Analysis):
-    """Whether the validation is as hard as the map, with skill by DI and local point density."""
+    """Whether the tested parcels lie as far from their training data as the mapped ground does.
+
+    Up to 2,000 cases of each are compared by Wasserstein's distance, in kilometres and in the DI
+    of single pixels. It also gives skill by DI, and the local point density: the training pixels
+    within the DI's threshold, as in the R package CAST. Pixels of one parcel are alike, so that
+    count overstates the evidence.
+    """
 
     title = "Is the validation as hard as the map?"
     follows = "Skill"

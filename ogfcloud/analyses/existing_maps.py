@@ -36,7 +36,7 @@ from ogfcloud.report.blocks import Block, Table, Text
 from ogfcloud.report.numbers import buffer, count, estimate, hectares, percent, score
 from ogfcloud.report.sections.skill import OTHER_METRICS
 from ogfcloud.report.tables import csv_path, of_mapped
-from ogfcloud.report.words import Words, words
+from ogfcloud.report.words import Words, renamed, words
 from ogfcloud.result import Result
 from ogfcloud.stages.ground import ground_in
 from ogfcloud.stages.hectares import ClassedMap
@@ -56,7 +56,9 @@ class ExistingMaps(Analysis):
     follows = "Curves"
 
     existing_maps: dict[str, ExistingMap] = Field({})
-    """Other maps to score on the same parcels, by names of your choice."""
+    """Other maps to score on the same parcels, by names of your choice. A parcel gets the mean of
+    the pixels that tested your models. Rasters are read by nearest neighbour and polygons by pixel
+    centre, and missing data counts as 0."""
 
     def files(self) -> list[str]:
         maps = self.existing_maps.values()
@@ -264,7 +266,7 @@ def _areas(result: Result, maps: pd.DataFrame) -> Table:
 def _agreement(rows: pd.DataFrame, said: Words) -> Table:
     cells = {
         "Map": rows["map"],
-        "Among": rows["group"].str.replace("old-growth", said.name),
+        "Among": rows["group"].apply(renamed, name=said.name),
         "Parcels": rows["parcels"].map(count),
         "Same class": rows["agreement"].map(percent),
         f"{said.title} in ours": rows["share_in_ours"].map(percent),

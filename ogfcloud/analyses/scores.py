@@ -65,7 +65,11 @@ class Overlap(_OfScores):
 
 
 class Reliability(_OfScores):
-    """Reliability curves, with the expected and maximum calibration error."""
+    """The mapped model's reliability curves, with the expected and maximum calibration error.
+
+    Each fold is calibrated on the others. The hyper-parameters were chosen on all folds, so the
+    errors can be a little optimistic. They hold at the labels' prevalence, near training parcels.
+    """
 
     def run(
         self, run: Run, labels: ParcelLabels, validation: Validation, model: FittedModel

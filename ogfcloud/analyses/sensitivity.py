@@ -59,7 +59,7 @@ class LeaveOneFoldOut(_Sensitivity):
 
 
 class PixelWeighting(_Sensitivity):
-    """Refit with classes, and with classes by forest type, weighted equally."""
+    """Refit with classes, and with classes by forest type, weighted equally: two fits a fold."""
 
     slow = True
 
@@ -93,7 +93,7 @@ class PixelWeighting(_Sensitivity):
 
 
 class TrainingSeeds(_Sensitivity):
-    """Refit with four more seeds."""
+    """Refit with four more seeds, at no buffer and at the narrowest: eight fits a fold."""
 
     slow = True
 
@@ -129,7 +129,7 @@ class TrainingSeeds(_Sensitivity):
 
 
 class BlockCount(_Sensitivity):
-    """Intervals from 6 to 30 bootstrap blocks."""
+    """The paper's intervals of skill, which are percentiles from 6 to 30 bootstrap blocks."""
 
     slow = True
 
@@ -216,4 +216,4 @@ def _leaders(rows: pd.DataFrame) -> str:
     same = [one == best[km, first] for (km, variant), one in best.items() if variant != first]
     if scores.shape[1] < 2 or not same:
         return ""
-    return f" The best of the first column stays best in {sum(same)} of {len(same)} cases."
+    return f" The leader under “{first}” still leads in {sum(same)} of {len(same)} other cases."

@@ -19,7 +19,7 @@ from ogfcloud.mapping.summaries import applicable_cells, hectares_by_type
 from ogfcloud.report.blocks import Block, Table
 from ogfcloud.report.numbers import hectares, percent, share_bar
 from ogfcloud.report.tables import csv_path
-from ogfcloud.report.words import Words, words
+from ogfcloud.report.words import Words, renamed, words
 from ogfcloud.result import Result
 from ogfcloud.stages.aoa import Aoa
 from ogfcloud.stages.cube import build_layers
@@ -103,12 +103,9 @@ def count_tile(
 def _applicable(rows: pd.DataFrame, said: Words) -> Table:
     """Shares only: hectares outside would be taken for the summary's, which are of other ground."""
     total = rows["inside_ha"] + rows["outside_ha"] + rows["unassessed_ha"]
-    groups = rows["group"].replace(
-        dict(zip(("Not old-growth", "Old-growth"), said.classes, strict=True))
-    )
     cells = {
         "By": rows["by"].map(_GROUPINGS),
-        "Group": groups.where(rows["by"] != "all", ""),
+        "Group": rows["group"].apply(renamed, name=said.name).where(rows["by"] != "all", ""),
         "Hectares": total.map(hectares),
         "No data": (rows["unassessed_ha"] / total).map(percent),
         "Inside the AOA": (rows["inside_ha"] / total).map(share_bar),

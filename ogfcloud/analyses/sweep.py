@@ -37,7 +37,11 @@ _COLLAPSED = 0.2
 
 
 class Sweep(Analysis):
-    """Refit at each of `sweep_km`, beside controls."""
+    """Refit the first model on each feature set at each of `sweep_km`, without tuning again.
+
+    One control drops as many parcels at random, and another sees only coordinates. It takes up to
+    two fits for each distance, fold and feature set.
+    """
 
     slow = True
     title = "Buffer sweep"

@@ -32,7 +32,7 @@ class GridSettings(Settings):
     """The pixels that all layers are brought onto."""
 
     crs: str
-    """A projected CRS in metres, such as EPSG:3035."""
+    """A projected CRS in metres, such as EPSG:3035. It may distort area or distance by 2%."""
     resolution_m: float = Field(gt=0)
     """The side of a pixel."""
     origin_m: tuple[float, float] | None = Field(None, exclude_if=lambda origin: origin is None)
@@ -59,7 +59,8 @@ class ValidationSettings(Settings):
     buffers_km: Several[Buffer] = (0.0, 10.0)
     """Distances from the held-out fold within which training parcels are dropped. 0 always runs.
 
-    `auto` stands for a distance that is chosen from the labels before any model is scored.
+    `auto` stands for a distance that is chosen from the labels before any model is scored, and
+    may stand beside numbers. A buffer may be 1,000 km.
     """
     search: SearchName = "fast"
     """`fast` is successive halving; `paper` is the study's Algorithm 1, which costs far more."""
@@ -117,11 +118,13 @@ class AoaSettings(Settings):
     area: VectorPath | None = None
     """A vector file with the ground to assess. Default: the study's area."""
     resolution_m: float | None = Field(None, gt=0)
-    """Default: the study's own resolution up to 2 million pixels, else 100 m."""
+    """Default: the study's own resolution up to 2 million pixels, else 100 m. A coarser one may
+    leave 5% of the training pixels without data."""
     threshold: Literal["whisker", "fence"] = "whisker"
     """`whisker` is the paper's rule and `fence` is that of CAST."""
     forest: str | None = None
-    """A layer of forest shares from 0 to 1, for the forest in this area. Default: `forest`."""
+    """A layer of forest shares from 0 to 1, for the forest in this area. The analysis `summaries`
+    counts it by elevation and by the nearest training pixel's label. Default: `forest`."""
     map: bool = False
     """Also map all `forest` in this area, parcels or not, at the study's own resolution."""
 

@@ -66,7 +66,8 @@ class VectorFile(File):
     layer: str | None = None
     """The layer to read, if the file holds several."""
     encoding: Encoding | None = _option()
-    """The code page of text that is not in Unicode, such as cp1250, if the file names none."""
+    """The code page of text that is not in Unicode, such as cp1250, if the file names none. A
+    shapefile without a `.cpg` file is otherwise read as UTF-8."""
     crs: Crs | None = _option()
     """The CRS of the coordinates, if the file declares none or a wrong one."""
 
@@ -92,7 +93,9 @@ class PointFile(VectorFile):
     """Points or polygons in any vector format, or a CSV file or spreadsheet with coordinates."""
 
     x: str | None = _option()
-    """A table's column of longitude or easting. Default: one with such a name."""
+    """A table's column of longitude or easting. Default: one with a name like `lon` or
+    `Easting`. A column of WKT serves too. Without `crs`, places are WGS 84 degrees, such as
+    `45.51`, `45,51` or `45°30'36"N`."""
     y: str | None = _option()
     """A table's column of latitude or northing."""
     sheet: str | None = _option()

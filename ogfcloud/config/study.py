@@ -79,12 +79,13 @@ class Config(Identity):
     simulated: bool = False
     """Marks every result as made from simulated data."""
     positive_class: str = Field(POSITIVE_CLASS, min_length=1)
-    """What pages and headlines call the positive labels, such as `natural forest`."""
+    """What pages, headlines and surveys call the positive labels, such as `natural forest`. Files,
+    columns and keys keep the name `old_growth`."""
     grid: GridSettings
     area: VectorPath | None = None
     """A vector file with the ground to map. Default: the box around the parcels or the `forest`
     file, less any gap of over 20 km; or else the ground that the raster files share; or else the
-    box around the labels."""
+    box around the labels. With `presences`, it is their regions, or else the sites' box."""
     max_missing: float = Field(0.05, ge=0, le=1)
     """The share of an explicit area that a catalogue's layer may lack before the run stops."""
     parcels: ParcelSettings | None = None
@@ -95,7 +96,8 @@ class Config(Identity):
     )
     """The imagery, by names of your choice."""
     forest: str | VectorPath | None = None
-    """The ground to map: a layer of forest shares from 0 to 1, or a vector file. Default: all."""
+    """The ground to map: a vector file, or a layer of forest shares from 0 to 1, in which half or
+    more counts as forest. Default: all."""
     zones: dict[str, Zones] = Field({})
     """Counties, owners or protected areas to give the hectares for, by names of your choice."""
     from_result: Location | None = None

@@ -21,7 +21,8 @@ class AttributeSettings(File):
     """A CSV file or spreadsheet with more columns for the parcels, joined by id."""
 
     id: str | None = None
-    """The column with the parcels' ids. Default: the same name as `parcels.id`."""
+    """The column with the ids. Default: the one named as the map's `id` is. Titles above its
+    header are skipped, and 7 finds 007 unless the map has both."""
     sheet: str | None = None
     """The sheet to read, if several have that column."""
     encoding: Encoding = "cp1252"
@@ -34,7 +35,8 @@ class LabelSettings(Settings):
     column: str
     """The column with the labels."""
     positive: Several[Value] = Field(min_length=1)
-    """The values that mean old-growth. Case and stray spaces are ignored."""
+    """The values that mean old-growth. Case, stray spaces and a final full stop are ignored. `1`,
+    `1.0`, `01`, `true` and `yes` are one value, as are `0`, `false` and `no`."""
     negative: Several[Value] = Field(min_length=1)
     """The values that mean not old-growth. Values in neither list give no label."""
 
@@ -70,19 +72,20 @@ class RuleSettings(Settings):
     """Labels worked out from stand ages and a map of virgin forest."""
 
     age: str | None = None
-    """The parcels' column of stand ages, in years."""
+    """The parcels' column of stand ages, written like `120`, `120,5` or `120 years`."""
     age_year: int | None = None
     """The year in which those ages were recorded. Needed to weigh them against `plans`."""
     unknown_ages: Several[Value] = ()
     """Codes for an unknown age, such as 999. Zero, negative numbers and words always are."""
     plans: Several[PlanSettings] = ()
-    """Management plans with more ages. The record nearest the study's year is used."""
+    """Management plans with more ages. The record nearest the study's year is used, or on a tie
+    the earlier."""
     virgin_forest: VectorFile | None = None
     """Polygons of confirmed virgin forest. Without them, age alone decides."""
     disturbance_flag: FlagSettings | None = None
     """Remarks that bar a parcel from being old-growth."""
     exclude: ExcludeSettings | None = None
-    """Rows to drop."""
+    """Rows that are no forest parcels. They are dropped after overlaps are removed."""
     old_min_age: float = Field(80, gt=0)
     """A parcel known to be younger than this is never old-growth."""
     young_max_age: float = Field(80, ge=1)
@@ -125,7 +128,7 @@ class ClipSettings(Settings):
     road_buffer_m: float = Field(10, gt=0)
     """The width cut out on each side of a road."""
     disturbance: DisturbanceSettings | None = None
-    """A raster of past disturbance."""
+    """A raster of past disturbance, in any of its bands. It must reach every clipped parcel."""
     classes: Literal["both", "positive"] = "both"
     """Which parcels are clipped. `positive` is the paper's, but lets roads reveal the label."""
 
@@ -145,11 +148,13 @@ class LabelledFile(VectorFile):
     id: str | None = None
     """The column that names each row. Default: the row number, from 1."""
     attributes: AttributeSettings | None = None
-    """A CSV file or spreadsheet with more columns."""
+    """A CSV file or spreadsheet with more columns, joined by `id`. They replace the map's columns
+    of the same name. Having both spare rows and missing ones stops the run, since a spreadsheet
+    may have turned the ids into dates."""
     label: LabelSettings | None = None
     """Labels from a column."""
     fold: str | None = None
-    """A column with your own cross-validation folds."""
+    """A column with your own cross-validation folds. Every labelled row needs one."""
     forest_type: str | None = None
     """A column by which results are broken down."""
     clip: ClipSettings | None = None
@@ -197,14 +202,15 @@ class ZoneFile(VectorFile):
     """Polygons for which hectares are given."""
 
     column: str | None = None
-    """The column that names the zones. Default: each polygon is one, named by its row."""
+    """The column that names the zones, of which there may be 200,000. Default: each polygon is
+    one, named by its row."""
 
 
 class ZoneColumn(Settings):
-    """Groups of parcels for which hectares are given."""
+    """Groups of parcels for which hectares are given, where there is no `path`."""
 
     column: str
-    """A column of the parcels, where no `path` is given. Each of its values is a zone."""
+    """A column of the parcels. Each of its values is a zone."""
 
 
 def _parse_zones(block: Any, info: ValidationInfo) -> ZoneFile | ZoneColumn:

@@ -36,7 +36,8 @@ class Check(PointFile):
     """Stands (polygons) or plots (points) whose category is known from the ground."""
 
     column: str
-    """The column with the category, or with a number that `breaks` divides."""
+    """The column with the category, of which there may be 20, or with a number that `breaks`
+    divides. A category that lies in one place cannot be tested."""
     order: Several[str] = ()
     """The categories to compare, from the least valuable up. Default: all, sorted."""
     breaks: Several[float] = ()
@@ -55,13 +56,14 @@ class SetOptions(Settings):
     """How one feature set is modelled."""
 
     by_region: bool = True
-    """False fits one model for all regions."""
+    """False fits one model for all regions: the global model of Bubnicki et al."""
     prune: bool = True
-    """False keeps bands that are correlated."""
+    """False keeps bands that are correlated: their full model."""
     windows: bool = True
-    """False leaves out the bands of moving windows."""
+    """False leaves out the bands of moving windows: without `prune`, their one-scale model."""
     bands: Several[str] = ()
-    """Use only these, each written as LAYER:BAND. Default: all of the set's layers."""
+    """Use only these, each written as LAYER:BAND: without `prune`, their baseline. Default: all of
+    the set's layers."""
 
 
 class PresenceSettings(PointFile):
@@ -83,7 +85,8 @@ class PresenceSettings(PointFile):
     sets: dict[str, SetOptions] = Field({})
     """Options for feature sets, by their names."""
     checks: dict[str, Check] = Field({})
-    """Outside data to compare the map with, by names of your choice."""
+    """Outside stands or plots to compare the map with, by names of your choice. A stand needs 10
+    mapped cells, and a plot is the mean of its cell and four neighbours."""
 
     @property
     def forest_layer(self) -> str:

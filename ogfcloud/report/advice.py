@@ -79,4 +79,4 @@ def steps(result: "Result") -> Iterator[str]:
         return
     if summary.get("patches"):
         yield "Visit the best-ranked patches, first any with no label. patches.gpx is for a GPS."
-    yield "Check the hectares with a field survey. `ogfcloud survey design` chooses its sites."
+    yield 'Check the hectares with a field survey. "ogfcloud survey design" chooses its sites.'

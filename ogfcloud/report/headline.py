@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ogfcloud.engine.formats import SUMMARY
 from ogfcloud.report.advice import caveats, routine_notes, steps
 from ogfcloud.report.blocks import Card
-from ogfcloud.report.numbers import MISSING, area, count, estimate, hectares, percent, score
+from ogfcloud.report.numbers import MISSING, about, area, count, estimate, hectares, percent, score
 from ogfcloud.report.tables import csv_path
 from ogfcloud.report.words import Words, words
 
@@ -59,6 +59,14 @@ def answer(result: "Result") -> str:
     found = f"{area(summary['old_growth_ha'])} {mapped} are {name}."
     ends = _range(summary)
     return f"About {found} The real area may be anywhere from {ends}." if ends else found
+
+
+def doubt(result: "Result") -> str:
+    """Where the map does not apply, in a sentence, for a page without the cards."""
+    if "applicable_ha" not in result.summary:
+        return ""
+    card = _applicability(result.summary, words(result))
+    return f"{card.line}."
 
 
 def cards(result: "Result") -> Iterator[Card]:
@@ -131,8 +139,8 @@ def _classified(summary: dict[str, Any], said: Words) -> Card:
         detail = f"{count(summary['parcels_old_growth'])} of {count(summary['parcels'])} parcels"
     if (precision := summary["map_precision"]) is not None:
         low, high = summary["map_precision_low"], summary["map_precision_high"]
-        ends = f" ({percent(low)} to {percent(high)})" if low is not None and low < high else ""
-        remark += f" About {percent(precision)} of it{ends} is really {said.name}."
+        ends = f" ({about(low)} to {about(high)})" if low is not None and low < high else ""
+        remark += f" About {about(precision)} of it{ends} is really {said.name}."
     counts = {
         "patches": "Connected patches",
         "parcels_unmapped": "Parcels that are not mapped",
@@ -166,15 +174,16 @@ def _skill_on_squares(summary: dict[str, Any]) -> Card:
 
 
 def _test(heading: str, scores: list[dict], chance: float, remark: str) -> Card:
-    """A score at each buffer, beside what guessing would get. The widest buffer's comes first."""
+    """A score at each buffer, beside what guessing would get. The widest buffer's leads."""
     tests = {
         f"{one['buffer_km']:g} km or more away" if one["buffer_km"] else "At any distance": one
         for one in scores
         if one["value"] is not None
     }
     rows = {name: estimate(one["value"], one["low"], one["high"]) for name, one in tests.items()}
-    figure = score([*tests.values()][-1]["value"])
-    detail = f"guessing scores {score(chance)}, and a perfect map 1"
+    name, widest = [*tests.items()][-1]
+    figure = score(widest["value"])
+    detail = f"{name.lower()}; guessing scores {score(chance)}, and a perfect map 1"
     text = "Distances are from the labels that it learnt from. Brackets are 95% intervals."
     return Card(heading, figure, detail, rows, text, [csv_path("metrics")], remark, _HOW_SURE)
 

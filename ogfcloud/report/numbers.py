@@ -55,6 +55,15 @@ def percent(share: float) -> str:
     return f"{100 * share:.1f}".removesuffix(".0") + "%"
 
 
+def about(share: float) -> str:
+    """An estimated share, to a whole percent.
+
+    >>> [about(share) for share in (0.568, 0.004, 0.996)]
+    ['57%', '0.4%', '99.6%']
+    """
+    return percent(round(share, 2) if 0.01 < share < 0.99 else share)
+
+
 def score(value: float) -> str:
     """A number from 0 to 1.
 

@@ -18,7 +18,7 @@ from ogfcloud.config.analyses import ANALYSES
 from ogfcloud.report import styles
 from ogfcloud.report.advice import caveats
 from ogfcloud.report.blocks import Block, Explorer
-from ogfcloud.report.headline import answer
+from ogfcloud.report.headline import answer, doubt
 from ogfcloud.report.sections import BRIEF, METHODS
 from ogfcloud.report.words import words
 from ogfcloud.result import MAP, Result
@@ -66,7 +66,7 @@ def write_report(result: Result) -> None:
         else f"Map of {words(result).name}",
         "brief": {title: runs for title, runs in sections.items() if title not in methods},
         "methods": {title: runs for title, runs in sections.items() if title in methods},
-        "answer": answer(result),
+        "answer": f"{answer(result)} {doubt(result)}",
         "caveats": caveats(result),
         "image_host": f"{tiles.scheme}://{tiles.netloc}",
         "scripts": [_asset("leaflet/leaflet.js"), "\n".join(map(_asset, _SCRIPTS))],

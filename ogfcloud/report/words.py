@@ -1,5 +1,6 @@
 """What a study calls the things that it maps and is tested on."""
 
+import re
 from typing import TYPE_CHECKING, NamedTuple
 
 from ogfcloud.config.base import POSITIVE_CLASS
@@ -32,6 +33,16 @@ class Words(NamedTuple):
     def units(self) -> str:
         """The head of a column that counts labels."""
         return f"{self.unit.capitalize()}s"
+
+
+def renamed(text: str, name: str) -> str:
+    """One of our own texts about old-growth, for a study whose `positive_class` is `name`.
+
+    >>> renamed("Old-growth, or not old-growth", "natural forest")
+    'Natural forest, or not natural forest'
+    """
+    names = {POSITIVE_CLASS: name, POSITIVE_CLASS.capitalize(): Words(name, "").title}
+    return re.sub("|".join(names), lambda found: names[found[0]], text)
 
 
 def words(result: "Result") -> Words:

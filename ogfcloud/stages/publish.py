@@ -18,6 +18,7 @@ from ogfcloud.io.cog import draft_folder, write_cog
 from ogfcloud.report.catalog import write_catalog
 from ogfcloud.report.page import write_report, write_styles
 from ogfcloud.report.tables import csv_path, to_csv
+from ogfcloud.report.words import renamed
 from ogfcloud.result import Result, UnfinishedError
 
 _UNFINISHED = "cache/publishing.json"
@@ -82,7 +83,7 @@ def _write_maps(run: Run, outputs: Outputs, folder: Path) -> None:
             raster.values.grid,
             raster.values.planes(run.store),
             dtype=raster.dtype,
-            description=raster.description,
+            description=renamed(raster.description, run.config.positive_class),
             tags=raster.tags | tags,
         )
         run.progress.advance()

@@ -12,8 +12,8 @@ from ogfcloud.io.sheets import read_sheet
 from ogfcloud.survey.record import Survey
 
 _ANSWERS = {
-    **dict.fromkeys(["yes", "y", "true", "1", "1.0", "1,0", "old growth"], 1.0),
-    **dict.fromkeys(["no", "n", "false", "0", "0.0", "0,0", "not old growth"], 0.0),
+    **dict.fromkeys(["yes", "y", "true", "1", "1.0", "1,0"], 1.0),
+    **dict.fromkeys(["no", "n", "false", "0", "0.0", "0,0"], 0.0),
     **dict.fromkeys(["", "?", "na", "n/a", "#n/a", "nan", "null", "unknown"], np.nan),
     **dict.fromkeys(["not visited", "unvisited", "inaccessible"], np.nan),
 }
@@ -27,11 +27,14 @@ _ONLY_THE_SAMPLE = (
 
 
 def read_answers(
-    location: str, surveys: dict[str, Survey], *, sheet: str | None = None
+    location: str, surveys: dict[str, Survey], *, name: str, sheet: str | None = None
 ) -> tuple[Survey, pd.Series]:
-    """Find a sheet's survey, and give each of its sites 1, 0, or NaN if it was not visited."""
+    """Find a sheet's survey, and give each of its sites 1, 0, or NaN if it was not visited.
+
+    The positive class's `name` counts as yes.
+    """
     rows = _read(location, sheet)
-    rows["answer"] = _answers(rows["old_growth"], location)
+    rows["answer"] = _answers(rows["old_growth"], name, location)
     # A row without an answer changes nothing, be it a footnote or another crew's site.
     rows = rows[rows["answer"].notna()]
     if rows.empty:
@@ -73,16 +76,16 @@ def _words(text: str) -> str:
     return plain_text(_DASHES.sub(" ", text.removeprefix("'")))
 
 
-def _answers(cells: pd.Series, location: str) -> pd.Series:
-    words = cells.map(_words)
+def _answers(cells: pd.Series, name: str, location: str) -> pd.Series:
+    words, known = cells.map(_words), {_words(name): 1.0, _words(f"not {name}"): 0.0} | _ANSWERS
     # Without its dash, -1 would pass for 1.
-    unclear = ~words.isin(_ANSWERS) | cells.str.match(rf"'?{_DASHES.pattern}\s*\d")
+    unclear = ~words.isin(known) | cells.str.match(rf"'?{_DASHES.pattern}\s*\d")
     if unclear.any():
         raise InputError(
             f"{location}: old_growth is unclear in {_cite(cells[unclear])}. Write yes or no, or "
             "leave it blank for a site that was not visited."
         )
-    return words.map(_ANSWERS)
+    return words.map(known)
 
 
 def _identify(

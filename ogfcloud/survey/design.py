@@ -14,6 +14,7 @@ from ogfcloud.errors import InputError
 from ogfcloud.io.crs import DEGREES, transformer
 from ogfcloud.io.vectors import to_bytes, to_gpx
 from ogfcloud.report.tables import to_csv
+from ogfcloud.report.words import words
 from ogfcloud.result import Result
 from ogfcloud.survey.frame import open_frame
 from ogfcloud.survey.record import (
@@ -88,7 +89,7 @@ def design_survey(
                 store,
                 _ranking_files(name, rank_parcels(result.parcels.drop(drawn["unit"].unique()))),
             )
-        keep(store, _survey_files(name, table, record))
+        keep(store, _survey_files(name, table, record | {"positive_class": words(result).name}))
     return Survey(store, name)
 
 

@@ -12,6 +12,7 @@ from ogfcloud.engine.keys import digest
 from ogfcloud.engine.storage_errors import explained
 from ogfcloud.errors import InputError, some
 from ogfcloud.report.tables import to_csv
+from ogfcloud.report.words import renamed, words
 from ogfcloud.result import Result
 from ogfcloud.survey.answers import read_answers
 from ogfcloud.survey.estimators import assisted_counts, estimate_counts
@@ -45,21 +46,25 @@ class Estimate:
     def __str__(self) -> str:
         old, summary = self.classes.loc[OLD], self.summary
         simulated = ", in simulated data" if summary["simulated"] else ""
+        kind = summary["positive_class"]
         lines = [
-            f"Old-growth: {old['area']:,.0f} ha (95% interval {old['low']:,.0f} to "
-            f"{old['high']:,.0f}){simulated}",
+            f"{renamed('Old-growth', kind)}: {old['area']:,.0f} ha (95% interval "
+            f"{old['low']:,.0f} to {old['high']:,.0f}){simulated}",
             f"Sites visited: {summary['sites_visited']:,} of {summary['sites']:,}",
             f"The map {summary['result']} shows {summary['mapped_old_growth_ha']:,.0f} ha",
         ]
         for name, title in _ACCURACIES.items():
             value, low, high = old[[name, f"{name}_low", f"{name}_high"]]
             figure = "unknown" if np.isnan(value) else f"{value:.0%} ({low:.0%} to {high:.0%})"
-            lines.append(f"  {title}: {figure}")
-        for zone in () if self.zones is None else self.zones.head(_ZONES_SHOWN).itertuples():
+            lines.append(f"  {renamed(title, kind)}: {figure}")
+        zones = pd.DataFrame() if self.zones is None else self.zones.query("forest_ha > 0")
+        for zone in zones.head(_ZONES_SHOWN).itertuples():
             lines.append(
                 f"{zone.zoning}, {zone.zone}: {zone.old_growth_ha:,.0f} ha "
                 f"({zone.old_growth_ha_low:,.0f} to {zone.old_growth_ha_high:,.0f})"
             )
+        if len(zones) > _ZONES_SHOWN:
+            lines.append(f"zones.csv has {len(zones) - _ZONES_SHOWN:,} more zones.")
         notes = [f"Note: {note}" for note in summary["notes"]]
         return "\n".join([*lines, *notes, f"Saved: {self.path}"])
 
@@ -85,6 +90,7 @@ def estimate_survey(
         Where the survey is kept. Default: the output that holds the result.
     """
     store = output_of(result, output)
+    kind = words(result).name
     with explained(store):
         surveys = find_surveys(store, result)
         if not surveys:
@@ -95,12 +101,12 @@ def estimate_survey(
         if path is None and len(surveys) > 1:
             raise InputError(f"{store.root} holds the surveys {some(surveys)}. Name the sheet.")
         location = str(path or next(iter(surveys.values())).sheet)
-        survey, answers = read_answers(location, surveys, sheet=sheet)
+        survey, answers = read_answers(location, surveys, name=kind, sheet=sheet)
         mapped, about_map, notes = _judged_map(survey, result)
         sites = survey.sites.assign(found=answers, mapped=mapped)
-        _check_visits(sites, location)
+        _check_visits(sites, kind, location)
         classes = estimate_sites(sites, survey.strata, interval=survey.record["interval"])
-        summary = _summarise(survey, sites, classes) | about_map
+        summary = _summarise(survey, sites, classes, kind) | about_map
         summary["notes"] += notes
         files = {
             "classes.csv": to_csv(classes.reset_index()),
@@ -137,13 +143,14 @@ def _counts(sites: pd.DataFrame, strata: pd.DataFrame) -> np.ndarray:
     return counts
 
 
-def _check_visits(sites: pd.DataFrame, location: str) -> None:
+def _check_visits(sites: pd.DataFrame, kind: str, location: str) -> None:
     visits = sites.groupby("stratum")["found"].agg(["count", "size"])
     if len(few := visits[2 * visits["count"] < visits["size"]]):
         counts = some(f"{name} ({seen} of {drawn})" for name, seen, drawn in few.itertuples())
         raise InputError(
-            f"{location} answers for under half of the sites in the strata {counts}. The sites "
-            "that are easy to reach are no probability sample. Visit more of them."
+            f"{location} answers for under half of the sites in the strata "
+            f"{renamed(counts, kind)}. The sites that are easy to reach are no probability "
+            "sample. Visit more of them."
         )
 
 
@@ -178,7 +185,9 @@ def _judged_map(survey: Survey, result: Result) -> tuple[pd.Series, dict[str, An
     return mapped, {"result": name, "mapped_old_growth_ha": hectares}, notes
 
 
-def _summarise(survey: Survey, sites: pd.DataFrame, classes: pd.DataFrame) -> dict[str, Any]:
+def _summarise(
+    survey: Survey, sites: pd.DataFrame, classes: pd.DataFrame, kind: str
+) -> dict[str, Any]:
     areas, old, notes = survey.strata["area_ha"], classes.loc[OLD], []
     unvisited = sites["found"].isna().groupby(sites["stratum"]).sum()
     filled = (sites.assign(found=sites["found"].fillna(answer)) for answer in (0, 1))
@@ -186,16 +195,17 @@ def _summarise(survey: Survey, sites: pd.DataFrame, classes: pd.DataFrame) -> di
         estimate_sites(one, survey.strata, interval="normal")["area"][OLD] for one in filled
     )
     if unvisited.any():
-        counts = some(f"{name} {count:,}" for name, count in unvisited.items())
+        counts = some(f"{n:,} in {renamed(name, kind)}" for name, n in unvisited.items() if n)
         notes.append(
             f"Sites not visited: {unvisited.sum():,} ({counts}). They are taken to be like the "
-            f"others in their stratum. If none of them is old-growth, the estimate is {least:,.0f} "
+            f"others in their stratum. If none of them is {kind}, the estimate is {least:,.0f} "
             f"ha; if all are, {most:,.0f} ha."
         )
     return {
         "format": FORMAT,
         "survey": survey.id,
         "simulated": survey.record["simulated"],
+        "positive_class": kind,
         "surveyed_ha": areas.sum(),
         "old_growth_ha": old["area"],
         "old_growth_ha_low": old["low"],

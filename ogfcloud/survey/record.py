@@ -8,10 +8,12 @@ from typing import Any
 import geopandas as gpd
 import pandas as pd
 
+from ogfcloud.config.base import POSITIVE_CLASS
 from ogfcloud.engine.formats import RESULTS, read_survey
 from ogfcloud.engine.store import Store
 from ogfcloud.errors import InputError
 from ogfcloud.io.files import is_local
+from ogfcloud.report.words import renamed
 from ogfcloud.result import Result
 
 SURVEYS, RANKINGS = "surveys", "rankings"
@@ -55,9 +57,12 @@ class Survey:
         margin, margin_ha = self.record["margin"], self.record["margin_ha"]
         lines = [f"Survey {self.id}: {len(self.sites):,} sites, for ±{100 * margin:.3g}%"]
         lines[0] += f", or about ±{margin_ha:,.0f} ha" if margin_ha else ""
+        name = self.record.get("positive_class", POSITIVE_CLASS)
         for row in self.strata.itertuples():
-            lines.append(f"  {row.Index:<14}{row.area_ha:>12,.0f} ha{row.sites:>7,} sites")
+            stratum = renamed(row.Index, name).ljust(len(name) + 4)
+            lines.append(f"  {stratum}{row.area_ha:>12,.0f} ha{row.sites:>7,} sites")
         lines += [f"Sites: {self.path}", f"Fill in: {self.sheet}"]
+        lines.append(f"  Under old_growth, write yes where the stand is {name}, and else no.")
         if self.store.exists(ranking := f"{RANKINGS}/{self.id}.gpkg"):
             lines.append(f"Parcels to label for training, not survey: {self.store.url(ranking)}")
         return "\n".join(lines)

@@ -12,9 +12,12 @@ from bs4 import BeautifulSoup
 from matplotlib.image import imread
 
 import ogfcloud
+from ogfcloud.parcels.zones import OUTSIDE
 from ogfcloud.report.advice import GRAVE, ROUTINE
 from ogfcloud.report.headline import as_text
 from ogfcloud.report.page import write_report
+from ogfcloud.report.sections import maps, places
+from ogfcloud.report.sections.summary import opening as summary_blocks
 from ogfcloud.result import Result
 from tests.report.kinds import CLASS, KINDS
 
@@ -75,7 +78,7 @@ def test_it_opens_with_hectares_skill_and_applicability(folder):
         "2,053 ha Range: 1,442 to 2,723 ha The labels look like clear cases only",
         "Mapped 9,000 ha Unmapped (no data) 12.3 ha",
         "About 40% of it (25% to 60%) is really old-growth",
-        "0.56 guessing scores 0.06",
+        "0.56 2 km or more away; guessing scores 0.06",
         "At any distance 0.62 (0.41 to 0.80) 2 km or more away 0.56 Distances",
         "900 ha 10% of the mapped ground",
         "Read before using this map Mind the gap. What to check next Label some of the ground",
@@ -154,6 +157,61 @@ def test_the_brief_comes_in_its_order_with_the_regions_figures_and_each_zones(re
     for name, title in [("zones", "counties"), ("region_zones", "counties, in the wider region")]:
         west = result.table(name).query("zoning == 'counties' and zone == 'West'").iloc[0]
         assert f"West {west.forest_ha:.0f} {west.old_growth_ha:.0f} " in words(tables[title])
+
+
+def test_a_named_class_is_in_the_rasters_and_in_a_survey(result_of, tmp_path):
+    result = result_of("plots")
+    survey = ogfcloud.design_survey(result, sites=30, output=tmp_path)
+    answers = [None, CLASS.upper(), *[f"not {CLASS}"] * 28]
+    pd.read_csv(survey.sheet).assign(old_growth=answers).to_csv(survey.sheet, index=False)
+    estimate = ogfcloud.estimate_survey(result, output=tmp_path)
+    assert pd.read_csv(f"{estimate.path}/sites.csv")["found"].agg(["count", "sum"]).tolist() == [
+        29,
+        1,
+    ]
+    assets = json.loads(result.read("item.json"))["assets"]
+    for text in (
+        str(survey),
+        str(estimate),
+        *(assets[n]["title"] for n in ("probability", "old_growth")),
+    ):
+        assert CLASS in text
+        assert "old-growth" not in text.lower()
+
+
+@pytest.mark.parametrize(
+    ("names", "where"),
+    [(["1", OUTSIDE], "outside every zone"), (["1", "2"], "in Zone 2"), (["A", "B"], "in B")],
+)
+def test_the_zone_that_is_named_first_holds_the_most(folder, names, where):
+    rows = pd.DataFrame(
+        {"zoning": "parks", "zone": names, "forest_ha": 400, "old_growth_ha": [8, 280]}
+    )
+    rows.to_parquet(folder / "tables/zones.parquet")
+    result = Result(folder)
+    result.summary["tables"] = ["zones"]
+    assert (
+        f"By “parks”, the largest part is {where}: about 280 ha."
+        in next(summary_blocks(result)).text
+    )
+
+
+def test_the_patches_to_visit_are_on_paper_however_low_they_rank(tiny_result):
+    result = Result(tiny_result.path)
+    result.patches = result.patches.assign(
+        labelled=lambda rows: rows["rank"] < 31, applicable_share=1
+    )
+    ranked, unlabelled, _ = places.stands(result)
+    assert unlabelled.cells["Rank"].tolist() == ["31", "32"]
+    numbered = [*map(str, range(1, 11)), "31", "32"]
+    assert [mark[1] for mark in ranked.drawing["marks"]] == numbered
+    assert [mark[0] for mark in maps.still(result).marks] == numbered
+
+
+def test_the_map_alone_says_where_it_does_not_apply(result_of):
+    result = result_of("region")
+    outside = result.summary["mapped_not_applicable_ha"]
+    assert f"does not apply: {outside:.1f} ha" in words(prose(result, "map.html").header)
 
 
 def test_withheld_hectares_are_given_nowhere(result_of):

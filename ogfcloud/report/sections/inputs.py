@@ -7,12 +7,11 @@ import pandas as pd
 import yaml
 from matplotlib.ticker import MaxNLocator
 
-from ogfcloud.config.base import POSITIVE_CLASS
 from ogfcloud.report.blocks import Bar, Block, Listing, Picture, Table, Text
 from ogfcloud.report.numbers import area, count, hectares, percent
 from ogfcloud.report.pictures import BLUE, INK, PALE, chart, to_png
 from ogfcloud.report.tables import csv_path, save_csv
-from ogfcloud.report.words import words
+from ogfcloud.report.words import renamed, words
 from ogfcloud.result import Result
 
 
@@ -86,7 +85,7 @@ def labels(result: Result) -> Iterator[Block]:
     cells = {
         "Value or rule": table["value"],
         words(result).units: table["count"].map(count),
-        "Read as": table["read_as"].str.replace(POSITIVE_CLASS, words(result).name),
+        "Read as": table["read_as"].apply(renamed, name=words(result).name),
     }
     caption = (
         f"{count(summary['parcels_labelled'])} rows have a label. The audit file gives the reason "

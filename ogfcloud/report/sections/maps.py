@@ -28,7 +28,8 @@ from ogfcloud.report.words import words
 from ogfcloud.result import Result
 
 MARKED = 10
-"""So many of the best patches are numbered on the maps."""
+"""So many of the best patches are listed on paper and numbered on the maps, with any to visit."""
+_TO_VISIT, _MOST_NAMED = 5, 12
 _PARCELS = "parcels.gpkg"
 _DOT_PIXELS = 2.5
 _LOST: dict[str, tuple[str, Callable[[Any], str]]] = {
@@ -42,6 +43,24 @@ _LOST: dict[str, tuple[str, Callable[[Any], str]]] = {
     "probability": ("Probability now", plain),
     "left_aoa": ("Left the area of applicability", lambda left: "yes" if left else "no"),
 }
+
+
+def to_visit(result: Result) -> pd.DataFrame:
+    """The best patches that have no label, among those to which the map mostly applies."""
+    if not (result.summary.get("patches") and result.summary["model_applies"]):
+        return pd.DataFrame()
+    # The share may be unknown.
+    return result.patches.query("~labelled & ~(applicable_share <= 0.5)").head(_TO_VISIT)
+
+
+def marked(result: Result) -> gpd.GeoDataFrame:
+    """The patches whose ranks are written on the maps."""
+    return result.patches.loc[result.patches.index[:MARKED].union(to_visit(result).index)]
+
+
+def zone_name(zone: str) -> str:
+    """A name that cannot be taken for a patch's rank."""
+    return f"Zone {zone}" if zone.isdecimal() else zone
 
 
 def still(result: Result) -> Picture:
@@ -60,9 +79,13 @@ def still(result: Result) -> Picture:
     if "zones" in result.tables:
         zoning, zones = next(iter(result.vector("zones").groupby("zoning", sort=False)))
         png = paint_outlines(png, zones.geometry.to_numpy(), styles.ZONE, view)
-        legend[f"Borders of {zoning}"] = styles.ZONE
+        legend[f"Borders: {zoning}"] = styles.ZONE
+        if zones["zone"].nunique() <= _MOST_NAMED:
+            largest = zones.loc[zones.area.groupby(zones["zone"]).idxmax()]
+            named = largest.set_index("zone").geometry.rename(zone_name)
     if result.summary.get("patches"):
-        named = result.patches.head(MARKED).set_index("rank").geometry
+        ranked = marked(result).set_index("rank").geometry
+        named = pd.concat([named, ranked]) if len(named) else ranked
         caption += " Numbers are the ranks of the best patches."
     seen = named.make_valid().clip_by_rect(view.left, view.bottom, view.right, view.top)
     points = seen[~seen.is_empty].representative_point()

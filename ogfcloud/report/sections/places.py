@@ -1,6 +1,7 @@
 """Patches, parcels, zones, plots and known sites: what the map says of each, and their tables."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import geopandas as gpd
@@ -14,7 +15,7 @@ from ogfcloud.report.advice import OVERLAP
 from ogfcloud.report.blocks import Block, Places, Text
 from ogfcloud.report.numbers import area, count, difference, hectares, percent, score
 from ogfcloud.report.outlines import outlines
-from ogfcloud.report.sections.maps import MARKED
+from ogfcloud.report.sections.maps import MARKED, marked, to_visit, zone_name
 from ogfcloud.report.tables import csv_path, of_mapped
 from ogfcloud.report.words import words
 from ogfcloud.result import DRIVER, Result
@@ -34,7 +35,12 @@ def stands(result: Result) -> Iterator[Block]:
     if result.summary.get("patches") == 0:
         yield Text(f"The map has no patch of {words(result).name} that is large enough to list.")
     if result.summary.get("patches"):
-        yield _patches(result, result.patches, "patches", "Patches", "Patch")
+        yield _patches(result, result.patches, "patches", "Patches", "Patch", marked(result))
+        # Large patches lead, and most hold a label, so a printed page might show none to visit.
+        if len(new := to_visit(result)) and new["rank"].max() > MARKED:
+            title = "The best patches with no label, where the map applies"
+            places = _patches(result, new.reset_index(drop=True), "patches", title, "Patch")
+            yield replace(places, kind="", legend={}, filters={}, caption="", files=())
     if result.has_parcels:
         yield _parcels(result)
     if result.summary.get("region_patches"):
@@ -42,13 +48,18 @@ def stands(result: Result) -> Iterator[Block]:
         yield _patches(result, found, "region_patches", "Patches in the region", "Region's patch")
 
 
-def _patches(result: Result, found: gpd.GeoDataFrame, file: str, title: str, noun: str) -> Places:
-    name, zonings = (
-        words(result).name,
-        found.columns.difference([*PATCH_COLUMNS, "geometry"], False),
-    )
+def _patches(
+    result: Result,
+    found: gpd.GeoDataFrame,
+    file: str,
+    title: str,
+    noun: str,
+    numbered: gpd.GeoDataFrame | None = None,
+) -> Places:
+    name, threshold = words(result).name, score(result.summary["pixel_threshold"])
+    zonings = found.columns.difference([*PATCH_COLUMNS, "geometry"], False)
     old, other = found["labelled_old_ha"] > 0, found["labelled_other_ha"] > 0
-    kinds = ["Some of each class", f"Some {name}", f"Some not {name}"]
+    kinds = ["Some of each class", f"Some {name}", "Some other forest"]
     labels = np.select([old & other, old, other], kinds, "No label")
     facts: list[Fact] = [
         ("Rank", "rank", str),
@@ -60,19 +71,20 @@ def _patches(result: Result, found: gpd.GeoDataFrame, file: str, title: str, nou
         *_POSITION,
     ]
     cells = _cells(found.assign(labelled=labels), facts)
-    best = found.head(MARKED if file == "patches" else 0)
+    ranks = None if numbered is None else numbered["rank"].astype(str)
     return Places(
         title,
         "patch" if file == "patches" else "wider patch",
         [f"{noun} {rank}" for rank in found["rank"].tolist()],
         cells,
-        _drawing(result, found, best["rank"].astype(str)) | {"colour": styles.PATCH},
+        _drawing(result, found, ranks) | {"colour": styles.PATCH},
         {title: styles.PATCH},
         listed=list(cells),
         filters=_filters(~found["labelled"], found["applicable_share"]),
         files=[f"{file}.{ending}" for ending in ("csv", "gpkg", "gpx")],
-        caption=f"A patch is connected pixels that are classed as {name}. They are ranked by how "
-        "much of it each is expected to hold where the map applies, and labels are believed.",
+        caption=f"A patch is connected pixels that are classed as {name}, from a probability of "
+        f"{threshold}. They are ranked by how much of it each is expected to hold where the map "
+        "applies, and labels are believed.",
     )
 
 
@@ -117,8 +129,9 @@ def _parcels(result: Result) -> Places:
         listed=[*listed, *["Reference label"] * own, "Latitude", "Longitude"],
         filters=_filters(parcels["label"].isna() if own else None, parcels["applicable_share"]),
         files=["parcels.gpkg"],
-        caption=f"Those classed as {said.name} come first, ranked as the patches are. A parcel's "
-        "figures are of its mapped hectares, which are those with data.",
+        caption=f"Those classed as {said.name}, from a probability of "
+        f"{score(result.summary['parcel_threshold'])}, come first, ranked as the patches are. A "
+        "parcel's figures are of its mapped hectares, which are its pixels with data.",
     )
 
 
@@ -182,7 +195,7 @@ def _zoning(
     table: str,
     caption: str,
 ) -> Places:
-    names = cells.iloc[:, 0].sort_index()
+    names = cells.iloc[:, 0].sort_index().map(zone_name)
     drawn = table != "region_zones" and not rows.is_empty.all()
     drawing = _drawing(result, rows, names[~rows.is_empty].head(_MOST_NAMED))
     return Places(

@@ -9,6 +9,7 @@ from ogfcloud.report.advice import GRAVE, advice, routine_notes
 from ogfcloud.report.blocks import Block, Lead, Notes, Text
 from ogfcloud.report.headline import answer, cards
 from ogfcloud.report.numbers import area, position
+from ogfcloud.report.sections.maps import to_visit, zone_name
 from ogfcloud.report.tables import save_csv
 from ogfcloud.result import Result
 
@@ -29,14 +30,13 @@ def _where(result: Result) -> Iterator[str]:
     if not result.summary.get("model_applies"):
         return
     if "zones" in result.tables:
-        zones = result.table("zones")
-        zones = zones[(zones["zoning"] == zones["zoning"].iloc[0]) & (zones["zone"] != OUTSIDE)]
-        if len(zones) > 1 and zones["old_growth_ha"].max() > 0:
-            top = zones.loc[zones["old_growth_ha"].idxmax()]
-            most = area(top["old_growth_ha"])
-            yield f"Among the {top['zoning']}, {top['zone']} has the highest estimate: {most}."
-    worth_a_visit = "~labelled & ~(applicable_share <= 0.5)"  # the share may be unknown
-    if result.summary.get("patches") and len(new := result.patches.query(worth_a_visit)):
+        zoning, rows = next(iter(result.table("zones").groupby("zoning", sort=False)))
+        found = rows.query("forest_ha > 0").set_index("zone")["old_growth_ha"]
+        if len(found) > 1 and found.max() > 0:
+            top = found.idxmax()
+            where = "outside every zone" if top == OUTSIDE else f"in {zone_name(str(top))}"
+            yield f"By “{zoning}”, the largest part is {where}: about {area(found[top])}."
+    if len(new := to_visit(result)):
         best = new.iloc[0]
         yield (
             f"Where the map applies, the best patch with no label is number {best['rank']}, of "

@@ -180,7 +180,7 @@
 
   function find() {
     const asked = form.elements.find.value.trim();
-    for (const name of [`Parcel ${asked}`, `Plot ${asked}`, asked, `Patch ${asked}`]) {
+    for (const name of [`Parcel ${asked}`, `Plot ${asked}`, asked, `Patch ${asked}`, `Zone ${asked}`]) {
       for (const same of [(one) => one === name, (one) => one.toLowerCase() === name.toLowerCase()]) {
         for (const places of all) {
           const n = places.names.findIndex(same);

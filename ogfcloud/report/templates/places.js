@@ -167,7 +167,7 @@ function list(places, jump) {
     head.replaceChildren(Object.assign(element("button", "", head.textContent), { onclick: () => sort(k) }));
   });
   form.elements.least.parentElement.hidden = !areas;
-  form.hidden = order.length <= 3;
+  form.hidden = order.length <= 5;
   form.oninput = show;
   more.onclick = () => {
     const next = shown;
