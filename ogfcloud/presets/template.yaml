@@ -3,6 +3,7 @@
 name: my-forest
 output: out                        # a folder, or s3://bucket/prefix
 # year: 2020                       # needed by dated sources
+# positive_class: natural forest   # if your labels are of something other than old-growth
 
 grid:
   crs: EPSG:3035                   # projected, in metres: this suits Europe, as does a UTM zone

@@ -160,7 +160,7 @@ def _ranked_forest(summary: dict[str, Any]) -> Card:
     }
     remark = "A higher value is more like the known sites. 0.8 does not mean eight cells in ten."
     figure, files = area(summary["mapped_forest_ha"]), ["likelihood.tif", "samples.gpkg"]
-    return Card("Forest ranked", figure, "from 0 to 1", rows, "", files, remark, _HOW_MUCH)
+    return Card("Forest ranked", figure, "from 0 to 1", rows, "", files, remark, "What is mapped?")
 
 
 def _skill(summary: dict[str, Any], said: Words) -> Card:
@@ -183,7 +183,8 @@ def _test(heading: str, scores: list[dict], chance: float, remark: str) -> Card:
     rows = {name: estimate(one["value"], one["low"], one["high"]) for name, one in tests.items()}
     name, widest = [*tests.items()][-1]
     figure = score(widest["value"])
-    detail = f"{name.lower()}; guessing scores {score(chance)}, and a perfect map 1"
+    which = f"{name}; " * (len(tests) > 1)
+    detail = f"{which}guessing scores {score(chance)}, and a perfect map 1"
     text = "Distances are from the labels that it learnt from. Brackets are 95% intervals."
     return Card(heading, figure, detail, rows, text, [csv_path("metrics")], remark, _HOW_SURE)
 

@@ -208,6 +208,12 @@ def test_the_patches_to_visit_are_on_paper_however_low_they_rank(tiny_result):
     assert [mark[0] for mark in maps.still(result).marks] == numbered
 
 
+def test_a_parcel_that_declined_is_given_with_its_position(result_of):
+    result = result_of("update")
+    (place,) = result.parcels.query("parcel_id == '006'").centroid.to_crs(4326)
+    assert f"006 {place.y:.5f} {place.x:.5f} 9.0" in words(section(prose(result), "Change"))
+
+
 def test_the_map_alone_says_where_it_does_not_apply(result_of):
     result = result_of("region")
     outside = result.summary["mapped_not_applicable_ha"]

@@ -11,6 +11,7 @@ import pyproj
 import shapely
 from matplotlib.colors import ListedColormap
 
+from ogfcloud.mapping.patches import inner_points
 from ogfcloud.report import styles
 from ogfcloud.report.blocks import Block, Picture, Table, Text
 from ogfcloud.report.numbers import count, plain, position, score
@@ -131,6 +132,9 @@ def change(result: Result) -> Iterator[Block]:
         f"{count(len(lost))}, of {count(summary['declined_ha'])} ha."
     )
     if len(lost):
+        if "latitude" not in lost:
+            shapes = result.parcels.set_index("parcel_id").loc[lost["parcel_id"]]
+            lost = lost.assign(**inner_points(shapes).set_axis(lost.index))
         cells = {head: lost[key].map(show) for key, (head, show) in _LOST.items() if key in lost}
         caption = (
             "This is a reason to look, not proof of felling: storms, beetles and bad imagery "
