@@ -7,7 +7,7 @@ import subprocess
 import sys
 import time
 
-GOALS = "distance apart scale paper composite ingest scoring applicability windows alerts"
+GOALS = "paper distance apart composite ingest scoring applicability windows alerts scale"
 OTHERS = """
     predict carpathians searches context plots hectares refits bootstrap autocorrelation page
     workers whole

@@ -186,13 +186,12 @@ class ParcelCost(Cost):
         nested = self._inner_fits(strategy).sum() + folds * len({0, *config.validation.buffers_km})
         trying = 2 * folds * bool(self.inputs.context_layers)  # with and without context
         nested += trying * (folds - 1)
+        final = strategy_without(strategy, NO_FOLD).candidates()
         return {
             "validate": len(config.sets) * len(config.models) * int(nested),
             **self._analysis_fits,
-            "model": (sum(strategy_without(strategy, NO_FOLD).candidates()) + 1) * folds
-            + 1
-            + trying,
-            "area": config.map.area_replicates,
+            "model": (sum(final) + 1) * folds + 1 + trying,
+            "area": config.map.area_replicates + 1,
         }
 
     def memory_bytes(self, threads: int) -> float:

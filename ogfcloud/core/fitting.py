@@ -242,7 +242,7 @@ def score_trial(
     return _score(store, _train(store, fit), fit.table, test, pixels, stops)[0]
 
 
-@kept_in_memory(80)
+@kept_in_memory(110)
 def load_model(store: Store, model: Ref[StoredModel], recipe: Recipe | None = None) -> Model:
     """A stored model, ready to score."""
     stored = model.load(store)

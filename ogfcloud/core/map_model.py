@@ -171,6 +171,7 @@ class Replicates:
     """What redrawn blocks of labels lead to: for each draw, a model and a parcel threshold."""
 
     models: list[Ref[StoredModel]]
+    """If there are draws, the first is one more: a like fit on all labels, to compare them with."""
     thresholds: list[float]
 
 

@@ -118,9 +118,9 @@ class Search:
         return Tuning(self.table, parameters, trials, best.value, best.threshold)
 
     def try_one(self) -> np.ndarray:
-        """The first candidate's scores of `inner_labels`, on the pixels of the second round."""
-        rung = self._strategy.rungs[:2][-1]
-        return self._search(replace(self._strategy, trials=1, pixels=rung.pixels), False)[0].scores
+        """The first candidate's scores of `inner_labels`, as the second round would fit it."""
+        once = replace(self._strategy, trials=1, only=self._strategy.rungs[:2][-1])
+        return self._search(once, False)[0].scores
 
     @property
     def inner_labels(self) -> np.ndarray:
@@ -146,7 +146,7 @@ class Search:
     @cached_property
     def _inner(self) -> list[int]:
         folds = (fold for fold in self._training.fold_names if fold != self._outer)
-        return [fold for fold in folds if self._training.can_train(self._trained(fold))]
+        return [one for one in folds if self._training.can_train(self._without(self._outer, one))]
 
     @property
     def _seed(self) -> int:
@@ -156,18 +156,27 @@ class Search:
             return seed
         return int(np.random.SeedSequence([seed, self._outer]).generate_state(1)[0])
 
-    def _trained(self, inner: int) -> np.ndarray:
-        return ~np.isin(self._training.folds, [self._outer, inner])
+    def _without(self, *folds: int) -> np.ndarray:
+        return ~np.isin(self._training.folds, folds)
 
-    def _tested(self, inner: int) -> np.ndarray:
+    def _trained(self, request: Request) -> np.ndarray:
+        """The final model's rough rounds leave out folds in pairs, to reuse validation's fits."""
+        if self._outer == NO_FOLD and request.rung.share < 1:
+            folds = [*self._training.fold_names, 1]
+            paired = self._without(request.fold, folds[folds.index(request.fold) ^ 1])
+            if self._training.can_train(paired):
+                return paired
+        return self._without(self._outer, request.fold)
+
+    def _tested(self, request: Request) -> np.ndarray:
         """Under `fast` a fit scores both folds that it lacks, so their two searches share it."""
         shared = self._strategy.name == "fast"
-        return ~self._trained(inner) if shared else self._training.folds == inner
+        return ~self._trained(request) if shared else self._training.folds == request.fold
 
     def _score(self, requests: list[Request]) -> list[np.ndarray]:
         found = self._run.gather(map(self._task, requests))
         return [
-            scores[:, self._training.folds[self._tested(request.fold)] == request.fold]
+            scores[:, self._training.folds[self._tested(request)] == request.fold]
             for request, scores in zip(requests, found, strict=True)
         ]
 
@@ -179,9 +188,9 @@ class Search:
             self.table,
             self._candidate.model,
             self._kind.shorten(request.parameters, rung.share, rescale=True),
-            self._trained(inner),
+            self._trained(request),
             (inner,) if outer == NO_FOLD else (outer, request.trial, inner),
         )
-        fit, test = replace(fit, pixels=rung.pixels), self._tested(inner)
+        fit, test = replace(fit, pixels=rung.pixels), self._tested(request)
         trial = score_trial(fit, test, rung.scored_pixels, self._strategy.stops)
         return trial.using(effort=rung.effort, gpu=fit.gpu)

@@ -161,11 +161,11 @@ def to_json(value: Any) -> bytes:
 
 
 def pack_replicates(models: Iterable[bytes], thresholds: list[float], notes: list[str]) -> bytes:
-    """The content of `REPLICATES`: each refit's model by its number, and an index."""
+    """The content of `REPLICATES`: an index, the baseline as 0, and each refit by its number."""
     content = io.BytesIO()
     index = to_json({"thresholds": thresholds, "notes": notes})
     with zipfile.ZipFile(content, "w") as archive:
-        for name, member in chain([(_INDEX, index)], enumerate(models, start=1)):
+        for name, member in chain([(_INDEX, index)], enumerate(models)):
             # A bare ZipInfo has no time of writing, so equal refits give an equal file.
             archive.writestr(zipfile.ZipInfo(str(name)), member, zipfile.ZIP_DEFLATED, 1)
     return content.getvalue()
@@ -175,7 +175,7 @@ def unpack_replicates(content: bytes) -> tuple[Iterable[bytes], list[float], lis
     """What `pack_replicates` was given."""
     archive = zipfile.ZipFile(io.BytesIO(content))
     index = json.loads(archive.read(_INDEX))
-    models = (archive.read(str(number + 1)) for number in range(len(index["thresholds"])))
+    models = (archive.read(name) for name in archive.namelist() if name != _INDEX)
     return models, index["thresholds"], index["notes"]
 
 
@@ -192,7 +192,9 @@ def _replicates_of_format_1(result: Store, summary: dict[str, Any]) -> bytes:
             "deleted with the cache. Retraining restores it."
         )
         return pack_replicates([], [], [gone])
-    models = (zipfile.ZipFile(io.BytesIO(record)).read("model.bin") for record in records)
+    card = result.read_json(CARD)
+    refits = (zipfile.ZipFile(io.BytesIO(record)).read("model.bin") for record in records)
+    models = chain([result.read(f"model/{card['file']}")], refits)
     table = pd.read_parquet(io.BytesIO(result.read("tables/area_replicates.parquet")))
     fixed = (
         "The interval of the hectares holds the threshold fixed, and so may be too narrow. "
@@ -200,5 +202,5 @@ def _replicates_of_format_1(result: Store, summary: dict[str, Any]) -> bytes:
     )
     if "threshold" in table and fixed not in summary["notes"]:
         return pack_replicates(models, table["threshold"].tolist(), [])
-    threshold = result.read_json(CARD)["parcel"]["threshold"]  # the model is one of version 0.1
+    threshold = card["parcel"]["threshold"]  # the model is one of version 0.1
     return pack_replicates(models, [threshold] * len(addresses), [fixed])

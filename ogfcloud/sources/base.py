@@ -116,8 +116,10 @@ class Patch:
     def checksum(self) -> int:
         """A number that tells these predictors from others. Missing pixels have no part in it."""
         valid, checksum = self.valid(), 0
+        whole = valid.all()
         for plane in [*self.values, *([] if self.scale is None else [self.scale])]:
-            checksum = zlib.crc32(np.where(valid, plane, 0).ravel().data, checksum)
+            own = plane if whole else np.where(valid, plane, 0)
+            checksum = zlib.crc32(own.ravel().data, checksum)
         return zlib.crc32(valid.ravel().data, checksum)
 
 

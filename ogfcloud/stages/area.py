@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
 
-from ogfcloud.core.fitting import StoredModel
+from ogfcloud.core.fitting import Fit, StoredModel, strategy_of
 from ogfcloud.core.ground import GroundTile, UnitSums, add_up, mean_of
 from ogfcloud.core.map_model import MapCalibration, MapModel, Replicates, Scorer, score_batches
 from ogfcloud.core.run import Run
@@ -24,10 +24,12 @@ from ogfcloud.stages.parcels import ParcelLabels
 from ogfcloud.validation.bootstrap import draw_blocks, interval
 from ogfcloud.validation.metrics import midway_threshold
 
-MODELS_PER_TASK = 67
+MODELS_PER_TASK = 101
 """Each reading of a tile serves this many replicates."""
 SAMPLE_PIXELS, _FEWEST_IN_A_PARCEL = 300_000, 16
 """Replicates score a sample of about so many, which shows how each differs from the map."""
+FULL_FIT_VALUES = 2_000_000
+"""A model that learnt from more rows times columns has replicates of less effort."""
 
 
 def refit_replicates(
@@ -35,19 +37,19 @@ def refit_replicates(
 ) -> tuple[Replicates, Outputs]:
     """Learn from each draw that holds both classes. A block drawn twice weighs double."""
     training, wanted, seed = labels.training, run.config.map.area_replicates, run.config.seed
-    fits, thresholds, notes = [], [], []
+    baseline, fits, thresholds, notes = _baseline(run, model), [], [], []
     balanced = run.config.kind_of(model.finals[0].split.candidate.model).balanced
     for number, counts in enumerate(draw_blocks(int(labels.blocks.max()), wanted, seed=seed)):
         weights = counts[labels.blocks - 1]
         if training.can_train(weights > 0):
-            fits.append(replace(model.finals[0].fit.on(training, weights), stream=(seed, number)))
+            fits.append(replace(baseline.on(training, weights), stream=(seed, number)))
             thresholds.append(_threshold(model, calibration, training.labels, weights, balanced))
     if len(fits) < wanted:
         notes.append(
             f"{wanted - len(fits)} of the {wanted} area replicates drew blocks of one class only, "
             "and were left out of the interval."
         )
-    models = run.compute(fit.keep() for fit in fits)
+    models = run.compute(fit.keep() for fit in ([baseline, *fits] if fits else []))
     packing = (
         {REPLICATES: pack_refits(models, thresholds)} if model.finals[0].stored.reusable else {}
     )
@@ -63,7 +65,7 @@ def map_replicates(
     replicates: Replicates,
 ) -> Outputs:
     """The hectares that each replicate classes, at its own threshold and at the model's."""
-    summary = {"area_replicates": len(replicates.models)}
+    summary = {"area_replicates": len(replicates.thresholds)}
     if not replicates.models or np.isnan(classed.classified_ha):
         return Outputs(summary | {"classified_ha_low": None, "classified_ha_high": None})
     thresholds, hectares = (
@@ -126,6 +128,18 @@ def sum_scores(
     return SampleSums(ground.units, sums, counts)
 
 
+def _baseline(run: Run, model: FittedModel) -> Fit:
+    """The fit on all labels that each replicate repeats on its draw, and is compared with."""
+    (final,) = model.finals
+    fit, training = final.fit, final.split.training
+    if np.minimum(training.pixels, fit.pixels).sum() * len(fit.table.features) <= FULL_FIT_VALUES:
+        return fit
+    rung = strategy_of(run.config, len(training.labels)).halfway
+    kind = run.config.kind_of(final.split.candidate.model)
+    parameters = kind.shorten(fit.parameters, rung.share, rescale=rung.share < 1)
+    return replace(fit, pixels=rung.pixels, parameters=parameters)
+
+
 def _threshold(
     model: FittedModel,
     calibration: MapCalibration,
@@ -152,12 +166,12 @@ def _shifted(cut: float, log_odds_by: np.ndarray) -> np.ndarray:
 def _changes(
     run: Run, model: MapModel, mapped: Map, replicates: Replicates, cuts: np.ndarray | None
 ) -> np.ndarray:
-    """By (replicate, cut, unit), how far a sample's mean lies above the mapped model's."""
+    """By (replicate, cut, unit), how far a sample's mean lies above the baseline's."""
     ground, gpu = mapped.ground, run.devices.scores_on_gpu(model.kind)
     units = len(ground.pixels)
     size = max(SAMPLE_PIXELS / np.count_nonzero(ground.pixels), _FEWEST_IN_A_PARCEL)
     chances = put(run.store, size / np.maximum(ground.pixels, 1))
-    models = [model.scorers[0].model, *replicates.models]
+    models = replicates.models
     scorers = [replace(model.scorers[0], model=ref) for ref in models]
     groups = [slice(at, at + MODELS_PER_TASK) for at in range(0, len(models), MODELS_PER_TASK)]
     # Group by group, so that a worker loads each model once.

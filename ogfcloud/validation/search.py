@@ -18,7 +18,7 @@ from ogfcloud.validation.metrics import average_precision, midway_threshold
 PAPER_PIXELS = 500
 FAST_PIXELS = 64
 _FAST_ROWS, _FEWEST_PIXELS = 50_000, 8
-_KEEP_ONE_IN = 5
+_KEEP_ONE_IN = 8
 
 
 def fast_pixels(labels: int) -> int:
@@ -56,7 +56,7 @@ class Strategy:
     looking at any score, so every outer fold has the same ones and can share their fits.
 
     >>> Strategy("fast", trials=50, pixels=64).candidates()
-    [50, 10, 2]
+    [50, 7, 1]
     """
 
     name: Literal["fast", "paper"]
@@ -65,14 +65,24 @@ class Strategy:
     """Most pixels per parcel in a full fit."""
     paper_stops: tuple[float, ...] = (1.0,)
     """The `stops` of the paper's search, which stops a network early and grows every tree."""
+    only: Rung | None = None
+    """A single round to run in place of the usual ones."""
+
+    @property
+    def halfway(self) -> Rung:
+        """A fit at about a fifth of the cost of a full one. The paper's way has only full ones."""
+        if self.name == "paper":
+            return Rung(self.pixels)
+        pixels = min(16, math.ceil(self.pixels / 2.5))
+        return Rung(pixels, 0.5, 4 * pixels)
 
     @property
     def rungs(self) -> list[Rung]:
         """The rounds, from rough to full."""
         if self.name == "paper" or self.trials == 1:
-            return [Rung(self.pixels)]
-        few, more = min(4, math.ceil(self.pixels / 5)), min(16, math.ceil(self.pixels / 2.5))
-        rough = [Rung(few, 0.25, 4 * few), Rung(more, 0.5, 4 * more)]
+            return [self.only or Rung(self.pixels)]
+        few = min(4, math.ceil(self.pixels / 10))
+        rough = [Rung(few, 0.25, 4 * few), self.halfway]
         full = Rung(self.pixels, scored_pixels=8 * self.pixels)
         return [*rough[: 1 if self.trials <= _KEEP_ONE_IN else 2], full]
 

@@ -53,23 +53,33 @@ def test_each_replicate_has_the_threshold_with_the_best_f1_on_its_own_blocks(val
     assert thresholds.nunique() > 1
 
 
-def test_each_replicates_hectares_are_what_xgboost_maps_at_either_threshold(values, result):
+@pytest.mark.parametrize("large", [False, True])
+def test_each_replicates_hectares_are_what_xgboost_maps_at_either_threshold(
+    study, result, large, monkeypatch
+):
+    if large:
+        monkeypatch.setattr("ogfcloud.stages.area.FULL_FIT_VALUES", 0)
+    values, outputs = tiny.run_stages(study, "hectares")
     mapped, store, rows, owners = values.of(Map), values.of(Run).store, [], []
     for tile, ground in mapped.ground.tiles.items():
         parcels = ground.load(store).owners
         for pixels, bands in mapped.imagery[tile].batches(store, parcels >= 0):
             rows.append(bands)
             owners.append(parcels.take(pixels))
-    table, fixed = result.table("area_replicates"), values.of(MapCalibration).parcel.threshold
-    archive = zipfile.ZipFile(io.BytesIO(result.read("model/replicates.zip")))
+    table, fixed = outputs.tables["area_replicates"], values.of(MapCalibration).parcel.threshold
+    archive = zipfile.ZipFile(io.BytesIO(outputs.files["model/replicates.zip"].load(store)))
+
+    def means_of(model):
+        scores = xgboost.Booster(model_file=bytearray(model)).inplace_predict(np.vstack(rows))
+        return pd.Series(scores).groupby(np.hstack(owners)).mean()
+
+    offset = means_of(result.read("model/model.ubj")) - means_of(archive.read("0"))
+    assert offset.any() == large
     for one in table.itertuples():
-        booster = xgboost.Booster(model_file=bytearray(archive.read(str(one.replicate))))
-        means = (
-            pd.Series(booster.inplace_predict(np.vstack(rows))).groupby(np.hstack(owners)).mean()
-        )
+        means = means_of(archive.read(str(one.replicate))) + offset
         assert one.classified_ha == pytest.approx((means >= one.threshold).sum() * tiny.PARCEL_HA)
         assert one.fixed_threshold_ha == pytest.approx((means >= fixed).sum() * tiny.PARCEL_HA)
-    ends = [result.summary[f"classified_ha_{end}"] for end in ("low", "high")]
+    ends = [outputs.summary[f"classified_ha_{end}"] for end in ("low", "high")]
     assert ends == pytest.approx(np.percentile(table["classified_ha"], [2.5, 97.5]))
 
 

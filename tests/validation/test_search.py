@@ -31,7 +31,7 @@ def test_the_best_candidate_wins(name):
 
 
 def test_fast_fits_few_candidates_in_full_and_paper_fits_all():
-    for name, full_fits in [("fast", 2), ("paper", 30)]:
+    for name, full_fits in [("fast", 1), ("paper", 30)]:
         *_, asked = run(Strategy(name, 30, 64))
         assert sum(request.rung.pixels == 64 for request in asked) == full_fits * len(LABELS)
 
