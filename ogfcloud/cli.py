@@ -125,11 +125,13 @@ def update(study: StudyFile, cluster: Cluster = "local", workers: Workers = None
     """Search for new imagery, and publish a new map and new alerts if there is any."""
     followed = ogfcloud.Study.from_file(study)
     before = followed.alerts()
-    with _resumable():
-        result = followed.update(cluster, workers=workers)
-    alerts = followed.alerts()
-    if news := alerts and (before is None or before.path != alerts.path):
-        typer.echo(alerts)
+    try:
+        with _resumable():
+            result = followed.update(cluster, workers=workers)
+    finally:  # new alerts are shown also when the map is refused
+        alerts = followed.alerts()
+        if news := alerts and (before is None or before.path != alerts.path):
+            typer.echo(alerts)
     if result or not news:
         _show(result, otherwise="Nothing new.")
 

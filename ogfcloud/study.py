@@ -13,7 +13,7 @@ from ogfcloud.commands.package import unpack
 from ogfcloud.commands.plan import Plan, check_room, make_plan
 from ogfcloud.commands.prune import prune
 from ogfcloud.commands.status import status_of
-from ogfcloud.commands.update import find_news, publish_update
+from ogfcloud.commands.update import each_despite_failures, find_news, publish_update
 from ogfcloud.commands.watch import Outlook, publish_alerts, watched_inputs
 from ogfcloud.commands.webhook import announce, webhook_address
 from ogfcloud.config.study import Config, config_from_dict, read_config
@@ -79,7 +79,7 @@ class Study:
         A run that cannot fit on this machine, or in workers of `worker_gb`, is refused.
         """
         with explained(self._store):
-            return make_plan(read_inputs(self.config), worker_gb=worker_gb)
+            return make_plan(watched_inputs(self.config), worker_gb=worker_gb)
 
     def cube(
         self,
@@ -162,20 +162,12 @@ class Study:
         update = partial(self._update_map, client, workers, progress)
         if not self.config.watch:
             return update()
-        if not self.config.makes_map:
+        if self.config.presences or not self.config.makes_map:
             watch()
             return None
-        # A failure of either must not hold up the other.
-        if not self.results():
-            try:
-                return update()
-            finally:
-                watch()  # the first map ranks the alerts
-        try:
-            watch()
-        finally:
-            result = update()
-        return result
+        if self.results():
+            return each_despite_failures(watch, update)[1]
+        return each_despite_failures(update, watch)[0]  # the first map ranks the alerts
 
     def watch(
         self,

@@ -40,6 +40,11 @@ def cohorts(state: np.ndarray) -> np.ndarray:
     return cohort
 
 
+def unseen_after(state: np.ndarray, day: int) -> np.ndarray:
+    """A (y, x) mask of the ground, not known to be lost, that no scene after a day could judge."""
+    return np.isnan(state[CONFIRMED]) & ~(state > day).any(axis=0)
+
+
 def as_numbers(days: np.ndarray) -> np.ndarray:
     """A plane of the state as numbers that read like dates, with 0 where it has none.
 

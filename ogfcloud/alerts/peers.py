@@ -21,7 +21,8 @@ SMALLEST_FALL = 0.1
 _BLOCK_M, _LATTICE_M = 1000, 40
 _NEAR, _WIDE = 3, 21
 """In blocks: the square that shares a place's weather, and one that no single cut can fill."""
-_FEWEST_PEERS = 20
+_FEWEST_PEERS, _FEWEST_SHARE = 20, 1 / 8
+"""So many must stand in view, or in a small wood that share of all that are watched."""
 _STEP = 0.01
 _DEPARTURES = np.arange(-64, 32) * _STEP
 _QUARTILE_TO_SD = 1 / 0.6745
@@ -63,10 +64,13 @@ class Blocks:
         return rows - rows[0], columns - columns[0]
 
     def count(self, scene: np.ndarray, baseline: np.ndarray, day: date) -> np.ndarray:
-        """The (block row, block column, departure) histograms of the window in one scene."""
+        """The (block row, block column, departure) histograms of the window in one scene.
+
+        A last bin counts the watched pixels that this scene cannot judge.
+        """
         step = max(round(_LATTICE_M / self.resolution_m), 1)
         first = tuple(-part.start % step for part in self.window)
-        counts = np.zeros((*self.shape, len(_DEPARTURES)), np.int16)
+        counts = np.zeros((*self.shape, len(_DEPARTURES) + 1), np.int16)
         _count(counts, *self.within, first, step, scene, baseline, week_bit(day))
         return counts
 
@@ -78,7 +82,7 @@ class Blocks:
         square, or where too little stands there, of the wide one. Both are NaN if too little is in
         view. `counted` holds the histograms of this window and of all within `reach`.
         """
-        around = np.zeros((*(self.shape + _WIDE - 1), len(_DEPARTURES)), np.int16)
+        around = np.zeros((*(self.shape + _WIDE - 1), len(_DEPARTURES) + 1), np.int16)
         for other, counts in counted:
             _add(around, counts, *(other.corner - self.corner + _WIDE // 2))
         peers = np.full((2, *self.shape), np.nan, np.float32)
@@ -114,6 +118,8 @@ def _count(
             if not np.isnan(value):
                 place = round((value - _DEPARTURES[0]) / _STEP)
                 counts[rows[y], columns[x], min(max(place, 0), len(_DEPARTURES) - 1)] += 1
+            elif baseline[y, x]["season"]:
+                counts[rows[y], columns[x], -1] += 1
 
 
 @njit(nogil=True, cache=True)
@@ -126,10 +132,11 @@ def _add(around: np.ndarray, counts: np.ndarray, top: int, left: int) -> None:
 @njit(nogil=True, cache=True)
 def _compare(around: np.ndarray, peers: np.ndarray) -> None:
     for y, x in np.ndindex(peers.shape[1:]):
-        near, wide = _square(around, y, x, _NEAR), _square(around, y, x, _WIDE)
+        watched = _square(around, y, x, _WIDE)
+        near, wide = _square(around, y, x, _NEAR)[:-1], watched[:-1]
         standing = _quantile(wide, 0.75) - SMALLEST_FALL - _STEP / 2 < _DEPARTURES
         counts = standing * (near if (near * standing).sum() >= _FEWEST_PEERS else wide)
-        if counts.sum() >= _FEWEST_PEERS:
+        if counts.sum() >= min(_FEWEST_PEERS, max(_FEWEST_SHARE * watched.sum(), 1)):
             spread = _quantile(counts, 0.75) - _quantile(counts, 0.25)
             peers[0, y, x], peers[1, y, x] = _quantile(counts, 0.5), spread / 2 * _QUARTILE_TO_SD
 

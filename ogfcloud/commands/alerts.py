@@ -30,7 +30,7 @@ class Alerts:
     patches : geopandas.GeoDataFrame
         Best first, with the dates `last_standing`, `first_seen` and `confirmed`, which is NaT while
         a loss is provisional, and `area_ha`, `latitude` and `longitude`. With a result also the
-        `probability` of old-growth, `old_growth_ha` and `parcel_id`.
+        `probability` of old-growth, `old_growth_ha`, `classified_ha` and `parcel_id`.
     """
 
     def __init__(self, path: str | Path) -> None:

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 import shapely
 
+from ogfcloud.alerts.spectra import BANDS
 from ogfcloud.analyses.base import SearchSize
 from ogfcloud.core.fitting import NO_FOLD, strategy_of
 from ogfcloud.core.inputs import Inputs
@@ -22,12 +23,14 @@ from ogfcloud.pipeline import StudyInputs
 from ogfcloud.sources.alphaearth import SPOOL_BYTES, AlphaEarth
 from ogfcloud.sources.base import Layout
 from ogfcloud.sources.composite import REMOTE_READERS, STACK_BYTES, Composite
+from ogfcloud.stages.scenes import Scenes
 from ogfcloud.validation.search import Strategy
 
 LIBRARIES_BYTES = 650e6
 _BATCH_BYTES = 1e9
 _MAP_BYTES = 11  # a pixel's probability and class, in task records and in COGs
 _SAMPLING_BYTES = 10  # a cell of a presence-only study
+_WATCH_BYTES = 80  # a pixel's baseline and states; also a scene of it while that is read
 _DIFFICULTY_TASKS = 3
 
 
@@ -171,6 +174,37 @@ class TravelCost(Cost):
 
     def memory_bytes(self, threads: int) -> float:
         return LIBRARIES_BYTES + threads * self._tile_bytes
+
+
+@dataclass(frozen=True)
+class WatchCost(Cost):
+    """The first `watch`, which reads every scene. Later ones read only the new."""
+
+    scenes: Scenes
+
+    @property
+    def fits(self) -> dict[str, int]:
+        return {}
+
+    @property
+    def read_bytes(self) -> float:
+        return self._views * pixel_bytes(Layout(BANDS))
+
+    @property
+    def stored_bytes(self) -> float:
+        return self._views * len(BANDS) + _cells(self.scenes.grid) * _WATCH_BYTES
+
+    def memory_bytes(self, threads: int) -> float:
+        grid, days = self.scenes.grid, len(self.scenes.baseline_days)
+        pixel = _WATCH_BYTES + max(2 * len(BANDS) * days, REMOTE_READERS * _WATCH_BYTES)
+        return LIBRARIES_BYTES + threads * min(grid.tile_size**2, _cells(grid)) * pixel
+
+    def scratch_bytes(self, threads: int) -> float:
+        return 0
+
+    @property
+    def _views(self) -> float:
+        return _cells(self.scenes.grid) * self.scenes.found.depth
 
 
 @dataclass(frozen=True)

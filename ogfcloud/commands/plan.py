@@ -9,11 +9,12 @@ import pandas as pd
 import shapely
 from dask.system import CPU_COUNT
 
-from ogfcloud.commands.cost import cost_of, pixel_bytes
+from ogfcloud.commands.cost import Cost, WatchCost, cost_of, pixel_bytes
 from ogfcloud.core.devices import check_own_gpu
 from ogfcloud.core.inputs import Inputs
 from ogfcloud.core.parcel_inputs import ParcelInputs
 from ogfcloud.core.presence_inputs import PresenceInputs
+from ogfcloud.cube.items import LayerItems
 from ogfcloud.cube.probe import Probe, probe
 from ogfcloud.engine.cluster import LOCAL_MEMORY_BYTES
 from ogfcloud.errors import InputError, under_key
@@ -22,6 +23,7 @@ from ogfcloud.pipeline import StudyInputs, check
 from ogfcloud.report.notebook import facts_html
 from ogfcloud.stages.cube import layer_notes
 from ogfcloud.stages.parcels import buffer_advice
+from ogfcloud.stages.watch import Watch
 from ogfcloud.validation.buffers import fold_distances, widest_buffer_m
 from ogfcloud.validation.folds import assign_folds
 
@@ -43,7 +45,7 @@ class Plan:
     values: pd.DataFrame
     """Per layer and band: the low, median and high value in a small window that was read."""
     fits: dict[str, int]
-    """By stage."""
+    """By stage. A study that only watches has none."""
     read_bytes: float
     stored_bytes: float
     memory_bytes: float
@@ -70,10 +72,13 @@ class Plan:
         labels = (
             {"Parcels": f"{self.parcels:,}: {classes}"} if self.parcels else {"Labels": classes}
         )
-        return {
-            "Grid": f"{self.shape[1]:,} x {self.shape[0]:,} pixels, {self.tiles:,} tiles",
+        learning = {
             **({"Sites": f"{self.sites:,} known"} if self.sites else labels),
             "Fits": f"at most {sum(self.fits.values()):,} ({fits})",
+        }
+        return {
+            "Grid": f"{self.shape[1]:,} x {self.shape[0]:,} pixels, {self.tiles:,} tiles",
+            **(learning if self.fits else {}),
             "Bytes": f"reads {_size(self.read_bytes)} and stores {_size(self.stored_bytes)}, "
             "before compression",
             "Memory": f"about {_size(self.memory_bytes)} a worker, or "
@@ -93,20 +98,29 @@ class Plan:
 
 def make_plan(inputs: StudyInputs, *, worker_gb: float | None) -> Plan:
     """Check a study's inputs and size it up. An output on S3 is taken to be meant for a cluster."""
-    check(inputs)
+    config = inputs.config
+    if config.makes_map or not config.watch:
+        check(inputs)
+    watch = WatchCost(inputs, Watch.of(inputs, config.watch.layer).scenes) if config.watch else None
+    if watch and not config.makes_map:
+        cost: Cost = watch
+        grid, found = watch.scenes.grid, {watch.scenes.layer: watch.scenes.found}
+        read_notes = watch.scenes.notes
+    else:
+        cost, grid = cost_of(inputs), inputs.grid
+        found = {name: inputs.items(name, grid) for name in config.predictors}
+        read_notes = [*layer_notes(inputs, found, grid), *_ended(inputs)]
     if worker_gb or is_local(inputs.store.root):
-        check_room(inputs, memory_gb=worker_gb)
-    cost, grid = cost_of(inputs), inputs.grid
+        check_room(inputs, memory_gb=worker_gb, cost=cost)
     if isinstance(inputs, PresenceInputs):
         sites, parcels, labels, notes = len(inputs.sites), 0, pd.Series(), []
     else:
         sites, labels = 0, pd.Series(inputs.labelled_shapes[1])
-        read = [inputs.parcels, inputs.labels if inputs.config.labels else None]
+        read = [inputs.parcels, inputs.labels if config.labels else None]
         notes = [note for one in read if one for note in one.notes]
-        notes += [] if inputs.config.from_result else _buffers_too_wide(inputs)
+        notes += _buffers_too_wide(inputs) if config.label_file and not config.from_result else []
         parcels = len(inputs.parcels.frame) if inputs.parcels else 0
-    found = {name: inputs.items(name, grid) for name in inputs.config.predictors}
-    probes = _probe_layers(inputs)
+    probes = _probe_layers(inputs, found)
     notes += [f"Layer {name}: {note}" for name, one in probes.items() for note in one.notes]
     values = pd.concat({name: one.ranges for name, one in probes.items()}, names=["layer"])
     cells = grid.area.area / grid.resolution_m**2
@@ -115,7 +129,7 @@ def make_plan(inputs: StudyInputs, *, worker_gb: float | None) -> Plan:
             "layer": name,
             "source": one.source.source,
             "bands": len(one.layout.bands),
-            "context": cost.context_columns([name]),
+            "context": 0 if cost is watch else cost.context_columns([name]),
             "items": len(one.items),
             "coverage": one.coverage,
             "bytes": cells * one.coverage * pixel_bytes(one.layout),
@@ -137,15 +151,24 @@ def make_plan(inputs: StudyInputs, *, worker_gb: float | None) -> Plan:
         memory_bytes=cost.memory_bytes(1),
         local_memory_bytes=cost.memory_bytes(CPU_COUNT),
         scratch_bytes=cost.scratch_bytes(1),
-        notes=[*notes, *layer_notes(inputs, found, grid), *_ended(inputs)],
+        notes=[*notes, *read_notes, *([_watching(watch)] if watch else [])],
     )
 
 
-def _probe_layers(inputs: StudyInputs) -> dict[str, Probe]:
+def _watching(cost: WatchCost) -> str:
+    scenes = cost.scenes
+    return (
+        f"`watch` learns from {len(scenes.baseline_days):,} days of {scenes.year} and follows "
+        f"{len(scenes.later_days):,} later ones, for which it reads {_size(cost.read_bytes)} and "
+        f"stores {_size(cost.stored_bytes)}. After that it reads only new scenes."
+    )
+
+
+def _probe_layers(inputs: StudyInputs, layers: dict[str, LayerItems]) -> dict[str, Probe]:
     """Sample every layer that a run reads, where there are labels and so should be forest."""
     shapes = inputs.sites if isinstance(inputs, PresenceInputs) else inputs.labelled_shapes[0]
     places, probes = shapely.point_on_surface(shapes), {}
-    for name, found in inputs.first_items.items():
+    for name, found in (layers | inputs.first_items).items():
         with under_key(f"layers.{name}"):
             probes[name] = probe(found, places)
     return probes
@@ -181,12 +204,16 @@ def _ended(inputs: Inputs) -> list[str]:
 
 
 def check_room(
-    inputs: StudyInputs, *, threads: int | None = None, memory_gb: float | None = None
+    inputs: StudyInputs,
+    *,
+    threads: int | None = None,
+    memory_gb: float | None = None,
+    cost: Cost | None = None,
 ) -> None:
     """Refuse a run that cannot fit on this machine, or in a worker with `memory_gb`."""
     if not memory_gb:
         check_own_gpu(inputs.config)
-    cost, root = cost_of(inputs), inputs.store.root
+    cost, root = cost or cost_of(inputs), inputs.store.root
     threads = threads or (1 if memory_gb else CPU_COUNT)
     needed, limit = cost.memory_bytes(threads), memory_gb * 1e9 if memory_gb else LOCAL_MEMORY_BYTES
     if needed > limit:

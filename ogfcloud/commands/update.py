@@ -3,8 +3,10 @@
 import json
 import logging
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
+from typing import Any
 
 import pystac
 
@@ -14,11 +16,10 @@ from ogfcloud.core.parcel_inputs import ParcelInputs
 from ogfcloud.core.run import Run
 from ogfcloud.core.series import Series
 from ogfcloud.cube.items import Item, LayerItems
-from ogfcloud.errors import InputError, NoImageryError, some
+from ogfcloud.errors import InputError, NoImageryError, redact, some
 from ogfcloud.pipeline import check, run_pipeline
 from ogfcloud.result import Result
-from ogfcloud.sources.season import days_of
-from ogfcloud.stages.change import Baseline, same_parcels
+from ogfcloud.stages.change import Baseline, last_day, same_parcels
 from ogfcloud.stages.saved import SavedModel
 
 _SEASON_SLACK_DAYS = 31
@@ -87,6 +88,21 @@ def publish_update(run: Run, news: News) -> Result | None:
     return run_pipeline(run, baseline, *filter(None, [news.saved]))
 
 
+def each_despite_failures(*steps: Callable[[], Any]) -> list[Any]:
+    """Run steps that must not hold up each other, and tell of every failure. An interrupt stops."""
+    values, errors = [], []
+    for step in steps:
+        try:
+            values.append(step())
+        except Exception as error:
+            errors.append(error)
+    for later in errors[1:]:
+        log.error("Error: %s", redact(str(later)))
+    if errors:
+        raise errors[0]
+    return values
+
+
 def _check_year(config: Config, previous: Result) -> None:
     first = previous.summary["origin"]["year"]
     if first and (config.year or 0) < first:
@@ -137,7 +153,7 @@ def _newer_year(current: Inputs) -> tuple[ParcelInputs | None, str]:
         if end and end <= config.year:
             return None, f"The source of layer {name} ends in {end}."
     today = datetime.now(UTC).date()
-    ended = today.year - (today <= _last_day(config, today.year))
+    ended = today.year - (today <= last_day(config, today.year))
     last = min(ended, *(span[1] or 9999 for span in spans.values()))
     for year in range(last, config.year, -1):
         inputs = ParcelInputs(config.model_copy(update={"year": year}), search_anew=True)
@@ -145,12 +161,6 @@ def _newer_year(current: Inputs) -> tuple[ParcelInputs | None, str]:
             return inputs, ""
     sooner = "" if config.watch else " With `watch`, losses are found in each new scene."
     return None, f"{config.year + 1} is not complete: {reason or 'it has not ended'}.{sooner}"
-
-
-def _last_day(config: Config, year: int) -> date:
-    """The last of a year that any dated predictor reads."""
-    dated = [config.layers[name] for name in config.predictors if config.layers[name].years]
-    return max(days_of(year, getattr(source, "season", None))[1] for source in dated)
 
 
 def _lack(inputs: Inputs, current: Inputs, layer: str) -> str:
@@ -218,8 +228,8 @@ def _comparable(run: Run, previous: Result) -> Result | None:
         if result.id <= previous.id
         and (then := result.summary["year"])
         and then <= year
-        and _last_day(run.config, year) < datetime.now(UTC).date()
-        and _last_day(run.config, then) < datetime.fromisoformat(result.summary["created"]).date()
+        and last_day(run.config, year) < datetime.now(UTC).date()
+        and last_day(run.config, then) < datetime.fromisoformat(result.summary["created"]).date()
         and (run.config.update.retrain or SavedModel(result).card == SavedModel(previous).card)
     ]
     return max(whole, key=lambda r: (r.summary["year"] < year, r.summary["year"]), default=None)

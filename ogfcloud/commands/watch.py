@@ -24,11 +24,12 @@ from ogfcloud.engine.store import Store
 from ogfcloud.errors import InputError
 from ogfcloud.grid import Tile
 from ogfcloud.io.cog import draft_folder, write_cog
-from ogfcloud.pipeline import read_inputs
+from ogfcloud.pipeline import StudyInputs, read_inputs
 from ogfcloud.report.alerts import alerts_page
 from ogfcloud.report.tables import to_csv
 from ogfcloud.result import Result
 from ogfcloud.stages.losses import find_losses, picture_losses
+from ogfcloud.stages.publish import file_tags
 from ogfcloud.stages.scenes import with_watched_bands
 from ogfcloud.stages.watch import FollowedTile, State, Watch
 
@@ -65,7 +66,7 @@ class Outlook:
         return digest(__version__, state, self.settings.min_patch_ha, result)
 
 
-def watched_inputs(config: Config) -> Inputs:
+def watched_inputs(config: Config) -> StudyInputs:
     """A study's inputs. One that only watches is asked for no other band or layer."""
     if config.watch and not config.makes_map:
         name = config.watch.layer
@@ -84,8 +85,7 @@ def publish_alerts(run: Run, outlook: Outlook) -> Alerts:
     chips = picture_losses(run, scenes, patches.head(MOST_PICTURES))
     summary = _summary(run, outlook, patches, list(records.values()))
     path = f"{FOLDER}/{summary['last_scene']}-{digest(run.config.name, outlook.key)[:8]}"
-    tags = {"ATTRIBUTION": summary["attribution"], "SIMULATED": "yes" * run.config.simulated}
-    tags = {name: text for name, text in tags.items() if text}
+    tags = file_tags(run, [summary["attribution"]])
     with draft_folder() as folder:
         watched = [tile for tile, record in records.items() if record.watched_cells]
         for name, description in _RASTERS.items():
@@ -106,6 +106,13 @@ def _summary(
     run: Run, outlook: Outlook, patches: gpd.GeoDataFrame, records: list[FollowedTile]
 ) -> dict[str, Any]:
     scenes, result, sure = outlook.watch.scenes, outlook.result, patches["confirmed"].notna()
+    last_view = EPOCH + timedelta(max(record.last_view for record in records))
+    notes = scenes.notes
+    if last_view.year == scenes.year:
+        notes.append(
+            f"No scene after {scenes.year} has shown the forest clear and in leaf, so no loss "
+            "could be found yet. `year` is the baseline: to watch a year, name the one before it."
+        )
     return {
         "format": FORMAT,
         "version": __version__,
@@ -124,11 +131,10 @@ def _summary(
         "area_ha": scenes.grid.area.area / 10_000,
         "watched_ha": sum(record.watched_cells for record in records) * scenes.grid.cell_ha,
         "last_scene": str(max(scenes.days)),
-        "last_view": str(EPOCH + timedelta(max(record.last_view for record in records))),
+        "last_view": str(last_view),
         "state": run.store.url(f"{outlook.watch.states[-1].layer.folder}/layer.zarr"),
         "attribution": scenes.found.layout.attribution,
-        # The search runs into the future, so it always finds months empty.
-        "notes": [note for note in scenes.found.notes if not note.startswith("There is no scene")],
+        "notes": notes,
         "types": {name: str(kind) for name, kind in patches.dtypes.drop("geometry").items()},
     }
 

@@ -1,7 +1,10 @@
 """Tell a webhook of the confirmed losses that it has not heard of. Its address is never shown."""
 
 import io
+import logging
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from urllib.parse import urlsplit
 
 import geopandas as gpd
@@ -15,7 +18,7 @@ from ogfcloud.engine.formats import to_json
 from ogfcloud.engine.keys import digest
 from ogfcloud.engine.lease import Lease
 from ogfcloud.errors import InputError
-from ogfcloud.io.remote import retrying
+from ogfcloud.io.remote import http_status, retrying
 
 _MOST_LISTED = 100
 _TIMEOUT_S = 30
@@ -102,15 +105,16 @@ def _post(address: str, body: bytes) -> None:
             raise requests.HTTPError(response=reply)
 
     def may_pass(error: BaseException) -> bool:
-        if status := _status(error):
+        if status := http_status(error):
             return status in (408, 429) or status >= 500
         return isinstance(error, requests.ConnectionError | requests.Timeout)
 
     try:
-        retrying(may_pass)(send)
+        with _unlogged():
+            retrying(may_pass)(send)
     except (requests.RequestException, ValueError) as error:
         # The error's own text holds the address.
-        reason = f"HTTP {status}" if (status := _status(error)) else type(error).__name__
+        reason = f"HTTP {status}" if (status := http_status(error)) else type(error).__name__
     else:
         return
     raise WebhookError(
@@ -119,6 +123,13 @@ def _post(address: str, body: bytes) -> None:
     )
 
 
-def _status(error: BaseException) -> int | None:
-    reply = error.response if isinstance(error, requests.HTTPError) else None
-    return None if reply is None else reply.status_code
+@contextmanager
+def _unlogged() -> Iterator[None]:
+    """urllib3 logs the address of each request, and warns with it of a malformed reply."""
+    logger = logging.getLogger("urllib3")
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)

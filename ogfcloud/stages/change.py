@@ -1,10 +1,11 @@
 """Stage `change` of an update: what differs from an earlier result, and which old-growth fell.
 
-Losses come from the alerts wherever the study has scenes. Two years' scores are the second best
+Losses come from the alerts wherever scenes showed the forest. Two years' scores are the second best
 instrument: a model need not score felled ground low, and they wander where nothing happened.
 """
 
 from dataclasses import dataclass
+from datetime import date
 from typing import Any
 
 import geopandas as gpd
@@ -12,7 +13,9 @@ import numpy as np
 import pandas as pd
 from odc.geo.geobox import GeoBox
 
+from ogfcloud.alerts.losses import EPOCH, unseen_after
 from ogfcloud.config.blocks import WatchSettings
+from ogfcloud.config.study import Config
 from ogfcloud.core.ground import GroundTile, UnitSums, add_up
 from ogfcloud.core.map_model import MapModel
 from ogfcloud.core.run import Run
@@ -21,17 +24,20 @@ from ogfcloud.core.tally import ClassedTile
 from ogfcloud.engine.records import Ref
 from ogfcloud.engine.store import Store
 from ogfcloud.engine.tasks import task
+from ogfcloud.errors import NoImageryError
+from ogfcloud.grid import Grid, Tile
 from ogfcloud.mapping.patches import Pieces, find_pieces, inner_points, join_pieces
 from ogfcloud.parcels.overlaps import shared_ground
 from ogfcloud.report.words import words
 from ogfcloud.result import Result
+from ogfcloud.sources.season import days_of
 from ogfcloud.sources.sentinel2 import Sentinel2
 from ogfcloud.stages.aoa import Aoa
 from ogfcloud.stages.drift import Years, inputs_of, radar_differs, radar_layers
 from ogfcloud.stages.hectares import ClassedMap
-from ogfcloud.stages.losses import find_losses, probability_file, read_map
+from ogfcloud.stages.losses import find_losses, map_of, read_map
 from ogfcloud.stages.map import Map
-from ogfcloud.stages.watch import NoForestError, Watch
+from ogfcloud.stages.watch import NoForestError, State, StateTile, Watch
 
 SMALLEST_FALL = 0.1
 _APPLICABLE_SHARE = 0.5
@@ -51,10 +57,29 @@ class Baseline:
 
 @dataclass(frozen=True)
 class ChangeTile(UnitSums, Pieces):
-    """A tile's pixels that cannot be compared, by unit, and its pieces of fallen old-growth."""
+    """By unit, the pixels that cannot be compared, and those that the alerts did not see.
+
+    Its pieces are the old-growth among the latter whose probability fell.
+    """
 
     change: np.ndarray
     """Its (y, x) probability, less the earlier one."""
+
+
+@dataclass(frozen=True)
+class Losses:
+    """What the alerts confirmed between two maps."""
+
+    patches: gpd.GeoDataFrame
+    min_patch_ha: float
+    state: State
+    after: int
+    """The last day of the earlier map, as the state counts days."""
+
+    def view_of(self, grid: Grid, tile: Tile) -> tuple[StateTile, int]:
+        """The state's tile that holds one of the map's, which may be smaller, and `after`."""
+        row, column = (start // self.state.grid.tile_size for start in grid.corner(tile))
+        return self.state.tile((row, column)), self.after
 
 
 def compare(
@@ -70,33 +95,42 @@ def compare(
     grid, then, ground = mapped.grid, earlier.summary["year"], mapped.ground
     before = inputs_of(run, then) if then != run.config.year else None
     min_cells = grid.cells_in(run.config.map.min_patch_ha)
+    losses, outputs = _losses(run, model, earlier)
     tiles = run.compute_keyed(
         {
             tile: subtract_tile(
                 (ref, ground.tiles[tile]),
                 grid.tile_geobox(tile),
                 grid.corner(tile),
-                (probability_file(earlier), earlier.summary["pixel_threshold"]),
+                map_of(earlier),
                 radar_layers(run, before, model.layers, tile) if before else [],
+                losses.view_of(grid, tile) if losses else None,
                 min_cells,
             )
             for tile, ref in classed.tiles.items()
         }
     )
     parts = run.load(tiles.values(), "units", "sums", *Pieces.__annotations__)
-    (unlike,) = add_up(parts, 1, len(ground.pixels))
-    alerts, outputs = _alerts(run, model, earlier)
+    unlike, unseen = add_up(parts, 2, len(ground.pixels))
     if classed.parcels is not None and earlier.has_parcels:
-        outputs += _declined_parcels(run, classed.parcels, earlier, alerts, unlike > 0)
+        by_score = unseen > ground.pixels / 2
+        outputs += _declined_parcels(classed.parcels, earlier, losses, by_score, unlike > 0)
     else:
-        outputs += _declined_patches(run, parts, earlier, alerts)
+        outputs += _declined_patches(grid, parts, losses)
     description = "Probability of old-growth now, less that of the earlier result"
     tags = {"COMPARED_WITH": earlier.id}
     raster = GeoTiff(Mosaic(grid, tiles, "change"), "float32", description, tags)
     compared = {"compared_with": earlier.id, "compared_year": then}
-    compared["declined_by"] = "scores" if alerts is None else "alerts"
+    compared["declined_by"] = "alerts" if losses else "scores"
     notes = _notes(earlier, aoa, unlike.sum() * grid.cell_ha)
     return Outputs(baseline.summary | compared, notes, rasters={"change": raster}) + outputs
+
+
+def last_day(config: Config, year: int) -> date:
+    """The last of a year that any dated predictor reads."""
+    dated = [config.layers[name] for name in config.predictors if config.layers[name].years]
+    seasons = [getattr(source, "season", None) for source in dated]
+    return max(days_of(year, season)[1] for season in seasons or [None])
 
 
 def fall_threshold(changes: np.ndarray) -> float:
@@ -136,16 +170,22 @@ def subtract_tile(
     corner: tuple[int, int],
     earlier: tuple[str, float],
     radar: Years,
+    followed: tuple[StateTile, int] | None,
     min_cells: int,
 ) -> ChangeTile:
     """Compare a mapped tile with an earlier result's raster, and that result's threshold."""
     (file, threshold), ground = earlier, now[1].load(store)
     before, unlike = read_map(store, file, geobox), radar_differs(radar, geobox)
     after = np.where(unlike, np.nan, now[0].load(store, "probability").probability)
-    fallen = (before >= threshold) & (after < np.minimum(before / 2, threshold))
+    unseen = np.ones(geobox.shape, bool)
+    if followed:
+        state, day = followed
+        top, left = (at - part.start for at, part in zip(corner, state.window, strict=True))
+        unseen = unseen_after(state.read(store), day)[top:, left:][: len(before), : geobox.width]
+    fallen = unseen & (before >= threshold) & (after < np.minimum(before / 2, threshold))
     pieces = find_pieces(fallen, corner, sums={"probability": before}, min_cells=min_cells)
     mapped = np.flatnonzero(ground.owners >= 0)
-    sums = ground.sum(mapped, [unlike.take(mapped)])
+    sums = ground.sum(mapped, [unlike.take(mapped), unseen.take(mapped)])
     return ChangeTile(**vars(pieces), units=ground.units, sums=sums, change=after - before)
 
 
@@ -155,26 +195,28 @@ def _watch_settings(run: Run, model: MapModel) -> WatchSettings | None:
     return run.config.watch or (WatchSettings(layer=scenes[0]) if scenes else None)
 
 
-def _alerts(run: Run, model: MapModel, earlier: Result) -> tuple[gpd.GeoDataFrame | None, Outputs]:
-    """The losses that were confirmed between an earlier year and the end of this one."""
+def _losses(run: Run, model: MapModel, earlier: Result) -> tuple[Losses | None, Outputs]:
+    """From the series' first year on, as a later baseline would find its own year's cuts again."""
     then, now, settings = earlier.summary["year"], run.config.year, _watch_settings(run, model)
     if not (settings and then and now and then < now):
         return None, Outputs()
-    watch = Watch.of(inputs_of(run, then), settings.layer, now)
+    first, after = earlier.summary["origin"]["year"] or then, last_day(run.config, then) - EPOCH
     try:
+        watch = Watch.of(inputs_of(run, first), settings.layer, last_day(run.config, now))
         records = watch.follow(run)
-    except NoForestError:
-        note = f"The scenes of {then} show no forest to watch, so losses are judged by scores."
+    except (NoForestError, NoImageryError):
+        note = f"The scenes of {first} show no forest to watch, so losses are judged by scores."
         return None, Outputs(notes=[note])
-    found = find_losses(run, watch.states[-1], records, settings.min_patch_ha, earlier)
-    return found.dropna(subset="confirmed"), Outputs()
+    state, least_ha = watch.states[-1], settings.min_patch_ha
+    patches = find_losses(run, state, records, least_ha, earlier, after.days)
+    return Losses(patches, least_ha, state, after.days), Outputs()
 
 
 def _declined_parcels(
-    run: Run,
     now: gpd.GeoDataFrame,
     earlier: Result,
-    alerts: gpd.GeoDataFrame | None,
+    losses: Losses | None,
+    by_score: np.ndarray,
     unlike: np.ndarray,
 ) -> Outputs:
     before = earlier.parcels.set_index("parcel_id").reindex(now["parcel_id"]).set_index(now.index)
@@ -188,16 +230,17 @@ def _declined_parcels(
         probability_before=before["probability"],
         left_aoa=left,
     )
-    if alerts is None:
-        threshold = fall_threshold(change.to_numpy())
-        fell = -change > np.minimum(threshold, before["score"] / 2)
-        declined, order = (was_old & (fell | left)).where(change.notna()), change
-    else:
-        listed = listed.assign(**_overlap(now, alerts))
-        least_ha = (run.config.watch or WatchSettings(layer="")).min_patch_ha
-        lost = listed["lost_ha"] >= (now.area / 20_000).clip(upper=least_ha).clip(lower=1e-6)
-        threshold, declined, order = None, (was_old & lost).where(same), -listed["lost_ha"]
-    listed = listed.loc[order[declined.fillna(False)].sort_values(kind="stable").index]
+    threshold = fall_threshold(change.to_numpy())
+    fell = -change > np.minimum(threshold, before["score"] / 2)
+    lost = by_score & (fell | left) & change.notna()
+    known, order = change.notna(), ["score_change"]
+    if losses:
+        listed = listed.assign(**_overlap(now, losses.patches))
+        lost |= listed["lost_ha"] >= (now.area / 20_000).clip(1e-6, max(losses.min_patch_ha, 1e-6))
+        known, order = same & (known | lost | ~by_score), ["lost_ha", *order]
+    declined = (was_old & lost).where(known)
+    rising = [key == "score_change" for key in order]
+    listed = listed[declined.fillna(False)].sort_values(order, ascending=rising, kind="stable")
     notes = []
     if unseen := int((was_old & now["score"].isna()).sum()):
         notes.append(f"Parcels of {words(earlier).name} that have no data now: {unseen:,}.")
@@ -205,7 +248,7 @@ def _declined_parcels(
         notes.append(f"Parcels that are new or redrawn have no change: {(~same).sum():,}.")
     return Outputs(
         summary={
-            "fall_threshold": threshold,
+            "fall_threshold": None if losses and not (was_old & by_score).any() else threshold,
             "parcels_declined": len(listed),
             "declined_ha": listed["mapped_ha"].sum(),
         },
@@ -227,22 +270,18 @@ def _overlap(parcels: gpd.GeoDataFrame, alerts: gpd.GeoDataFrame) -> pd.DataFram
     return sums.fillna({"lost_ha": 0}).round({"lost_ha": 6})
 
 
-def _declined_patches(
-    run: Run, parts: list[ChangeTile], earlier: Result, alerts: gpd.GeoDataFrame | None
-) -> Outputs:
-    if alerts is None:
-        grid = run.inputs.grid
-        found = join_pieces(parts, grid.geobox).sort_values("probability", ascending=False)
-        patches = found[["geometry"]].assign(
-            lost_ha=found["cells"] * grid.cell_ha,
-            probability_before=found["probability"] / found["cells"],
-            **inner_points(found),
-        )
-    else:
-        old = alerts[alerts["probability"] >= earlier.summary["pixel_threshold"]]
-        columns = ["geometry", "area_ha", "probability", "latitude", "longitude", "first_seen"]
-        names = {"area_ha": "lost_ha", "probability": "probability_before"}
-        patches = old[columns].rename(columns=names)
+def _declined_patches(grid: Grid, parts: list[ChangeTile], losses: Losses | None) -> Outputs:
+    found = join_pieces(parts, grid.geobox).sort_values("probability", ascending=False)
+    patches = found[["geometry"]].assign(
+        lost_ha=found["cells"] * grid.cell_ha,
+        probability_before=found["probability"] / found["cells"],
+        **inner_points(found),
+    )
+    if losses:
+        names = {"classified_ha": "lost_ha", "probability": "probability_before"}
+        cuts = losses.patches.rename(columns=names)
+        old = cuts["lost_ha"] >= (cuts["area_ha"] / 2).clip(1e-6, max(losses.min_patch_ha, 1e-6))
+        patches = pd.concat([cuts.loc[old, [*patches, "first_seen"]], patches.to_crs(cuts.crs)])
     patches = patches.reset_index(drop=True)
     return Outputs(
         summary={"patches_declined": len(patches), "declined_ha": patches["lost_ha"].sum()},

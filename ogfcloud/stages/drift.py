@@ -130,8 +130,9 @@ def report_drift(cube: CheckedCube, mapped: Map) -> Outputs:
 
 
 def inputs_of(run: Run, year: int) -> ParcelInputs:
-    """The study's inputs in another year, with the items that were kept of it."""
-    return ParcelInputs(run.config.model_copy(update={"year": year}))
+    """The study's inputs in another year, on the same grid, with the items that were kept of it."""
+    grid = run.config.grid.model_copy(update={"origin_m": run.inputs.grid.origin_m})
+    return ParcelInputs(run.config.model_copy(update={"year": year, "grid": grid}))
 
 
 def radar_layers(run: Run, earlier: ParcelInputs, layers: tuple[str, ...], tile: Tile) -> Years:
@@ -223,11 +224,17 @@ def _judge(run: Run, saved: SavedModel, found: Scores) -> Outputs:
 
 
 def _refusal(run: Run, then: int, reason: str) -> DriftError:
+    config = run.config
+    remedy = (
+        f"Set `year` to {then}, or fit a model to {config.year}."
+        if config.from_result
+        else "Fit a model to it with `update: {retrain: true}`, or give its layers a `season` that "
+        "both years have clear scenes in and begin again with `ogfcloud run`."
+    )
+    losses = "The alerts go on." if config.watch else "`watch` finds losses without a map."
     return DriftError(
-        f"The imagery of {run.config.year} has drifted from that of {then}, which the model learnt "
-        f"from, and cannot be corrected: {reason}. No map of it is published. Fit a model to it "
-        "with `update: {retrain: true}`, give its layers a `season` that both years have clear "
-        "scenes in, or follow losses with `watch`."
+        f"The imagery of {config.year} has drifted from that of {then}, which the model learnt "
+        f"from, and cannot be corrected: {reason}. No map of it is published. {remedy} {losses}"
     )
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import shapely
+from odc.geo.geobox import GeoBox
 
 from ogfcloud.core.ground import Ground, GroundTile
 from ogfcloud.core.parcel_inputs import ParcelInputs
@@ -9,8 +10,9 @@ from ogfcloud.core.presence_inputs import PresenceInputs
 from ogfcloud.core.run import Run
 from ogfcloud.core.shares import from_0_to_1, in_forest_mask
 from ogfcloud.core.stage import Outputs
+from ogfcloud.cube.items import TileItems
 from ogfcloud.cube.shapes import pixel_owners, tiles_with
-from ogfcloud.cube.tiles import Cube, CubeTile
+from ogfcloud.cube.tiles import Cube, CubeTile, Stack
 from ogfcloud.engine.records import Ref, put
 from ogfcloud.engine.store import Store
 from ogfcloud.engine.tasks import task
@@ -69,14 +71,26 @@ def find_ground_in(
 ) -> GroundTile:
     """The unit of each pixel of forest in the area that has every layer."""
     inside, valid = touched_cells(area, tile.geobox, centre=True), tile.valid(store)
-    if isinstance(forest, CubeTile):
-        shares = forest.read(store).rows(np.arange(inside.size)).reshape(inside.shape)
-        inside &= in_forest_mask(shares, forest.layers[0].name)
-    elif forest:
-        inside &= pixel_owners(store, forest, tile.geobox, centre_pixels) >= 0
+    inside &= forest_in(store, forest, tile.geobox)
     owners = pixel_owners(store, units, tile.geobox, centre_pixels) if units else np.int8(0)
     inside &= owners >= 0
     return GroundTile.of(np.where(inside & valid, owners, -1), no_data=inside & ~valid)
+
+
+def forest_in(
+    store: Store, forest: CubeTile | TileItems | Ref[np.ndarray] | None, geobox: GeoBox
+) -> np.ndarray:
+    """A tile's mask of the study's `forest`: a stored layer, one yet to be read, or polygons."""
+    if forest is None:
+        return np.ones(geobox.shape, bool)
+    if isinstance(forest, Ref):
+        return pixel_owners(store, forest, geobox, centre_pixels) >= 0
+    if isinstance(forest, CubeTile):
+        stack, name = forest.read(store), forest.layers[0].name
+    else:
+        stack, name = Stack([forest.layout], [forest.read(geobox)]), "`forest`"
+    shares = stack.rows(np.arange(geobox.height * geobox.width))
+    return in_forest_mask(shares.reshape(geobox.shape.yx), name)
 
 
 def find_forest(run: Run, inputs: PresenceInputs, cube: Cube) -> tuple[Ground, Outputs]:

@@ -10,7 +10,7 @@ import pandas as pd
 import shapely
 from odc.geo.geobox import GeoBox
 
-from ogfcloud.alerts.losses import STATE, cohorts
+from ogfcloud.alerts.losses import CONFIRMED, STATE, cohorts
 from ogfcloud.alerts.spectra import false_colour
 from ogfcloud.core.run import Run
 from ogfcloud.engine.formats import RESULTS
@@ -37,14 +37,18 @@ def find_losses(
     records: Mapping[Tile, FollowedTile],
     min_patch_ha: float,
     result: Result | None,
+    after: int | None = None,
 ) -> gpd.GeoDataFrame:
-    """The patches of each cohort: confirmed ones first, and then by what they took."""
-    grid, mapped = state.grid, probability_file(result) if result else None
+    """The patches of each cohort: confirmed ones first, and then by what they took.
+
+    With `after`, a day as the state counts them, they hold only what was confirmed later.
+    """
+    grid, mapped = state.grid, map_of(result) if result else None
     min_cells = grid.cells_in(min_patch_ha)
     wanted = [(cohort, tile) for tile, record in records.items() for cohort in record.cohorts]
     wanted = wanted or [(1, grid.tiles[0])]  # for the columns of a table with no rows
     pieces = run.gather(
-        outline_losses(state.tile(t), grid.tile_geobox(t), cohort, min_cells, mapped)
+        outline_losses(state.tile(t), grid.tile_geobox(t), (cohort, after), min_cells, mapped)
         for cohort, t in wanted
     )
     by_cohort = pd.Series(pieces).groupby([cohort for cohort, _ in wanted])
@@ -53,7 +57,10 @@ def find_losses(
     dates = {name: pd.to_datetime(days[name], unit="D").dt.as_unit("ms") for name in STATE}
     columns = {**dates, "area_ha": (found["cells"] * grid.cell_ha).round(6)}
     if result:
-        columns["old_growth_ha"] = (found["probability"] * grid.cell_ha).round(4)
+        areas = (found[["probability", "classified"]] * grid.cell_ha).round(4)
+        columns["old_growth_ha"], columns["classified_ha"] = (
+            areas[name].where(found["mapped"] > 0) for name in areas
+        )
         columns["probability"] = (found["probability"] / found["mapped"]).round(4)
         columns |= _parcel_of(found, result)
     patches = gpd.GeoDataFrame(columns | dict(inner_points(found)), geometry=found.geometry)
@@ -64,9 +71,9 @@ def find_losses(
     return patches.reset_index(drop=True)
 
 
-def probability_file(result: Result) -> str:
-    """Where in its output a result has its map."""
-    return f"{RESULTS}/{result.id}/probability.tif"
+def map_of(result: Result) -> tuple[str, float]:
+    """Where in its output a result has its probabilities, and their threshold of old-growth."""
+    return f"{RESULTS}/{result.id}/probability.tif", result.summary["pixel_threshold"]
 
 
 def read_map(store: Store, file: str, geobox: GeoBox) -> np.ndarray:
@@ -77,15 +84,21 @@ def read_map(store: Store, file: str, geobox: GeoBox) -> np.ndarray:
 
 @task
 def outline_losses(
-    store: Store, tile: StateTile, geobox: GeoBox, cohort: int, min_cells: int, mapped: str | None
+    store: Store,
+    tile: StateTile,
+    geobox: GeoBox,
+    which: tuple[int, int | None],
+    min_cells: int,
+    mapped: tuple[str, float] | None,
 ) -> Pieces:
     """A tile's pieces of one cohort, with their first dates and the old-growth that they took."""
-    state, sums = tile.read(store), {}
+    state, sums, (cohort, after) = tile.read(store), {}, which
     if mapped:
-        probability = read_map(store, mapped, geobox)
+        probability = read_map(store, mapped[0], geobox)
         sums = {"probability": np.nan_to_num(probability), "mapped": np.isfinite(probability)}
+        sums["classified"] = probability >= mapped[1]
     return find_pieces(
-        cohorts(state) == cohort,
+        (cohorts(state) == cohort) & (after is None or state[CONFIRMED] > after),
         (tile.window[0].start, tile.window[1].start),
         sums=sums,
         minima=dict(zip(STATE, np.nan_to_num(state, nan=np.inf), strict=True)),

@@ -1,6 +1,7 @@
 """Stage `report`: write all outputs to a new folder, then point `latest` at it."""
 
 import logging
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -72,11 +73,15 @@ def _latest(run: Run) -> Result | None:
         return None
 
 
+def file_tags(run: Run, credits: Iterable[str]) -> dict[str, str]:
+    """What must stay with a raster or a vector file when it is copied out of its folder."""
+    attribution = " ".join(dict.fromkeys(filter(None, credits)))
+    tags = {"ATTRIBUTION": attribution, "SIMULATED": "yes" * run.config.simulated}
+    return {name: text for name, text in tags.items() if text}
+
+
 def _write_maps(run: Run, outputs: Outputs, folder: Path) -> None:
-    # These stay with a file when it is copied out of its folder.
-    credits = dict.fromkeys(filter(None, outputs.tables["layers"]["attribution"]))
-    tags = {"ATTRIBUTION": " ".join(credits), "SIMULATED": "yes" if run.config.simulated else ""}
-    tags = {name: text for name, text in tags.items() if text}
+    tags = file_tags(run, outputs.tables["layers"]["attribution"])
     for name, raster in outputs.rasters.items():
         write_cog(
             folder / f"{name}.tif",

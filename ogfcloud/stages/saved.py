@@ -134,7 +134,7 @@ class SavedModel:
         ]:
             _require_same(f"{key}.resolution_m", theirs, ours)
         _require_same("map.threshold", self.card["threshold_rule"], inputs.config.map.threshold)
-        free = _OF_PLACE if inputs.config.from_result else set()
+        free = _OF_PLACE if inputs.config.from_result else {"exclude"}
         for stored in self.card["layers"]:
             name = stored["name"]
             now = describe_layer(inputs.config.layers[name], inputs.items(name, inputs.grid).layout)

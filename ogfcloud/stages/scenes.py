@@ -76,6 +76,11 @@ class Scenes:
         """All others."""
         return [day for day in self.days if day.year > self.year]
 
+    @property
+    def notes(self) -> list[str]:
+        """What the search left out. It runs into the future, so it always finds months empty."""
+        return [note for note in self.found.notes if not note.startswith("There is no scene")]
+
     def key_of(self, day: date) -> str:
         """A key that changes when a day's items do."""
         positions = {position for own in self.days[day].values() for position in own}
@@ -115,10 +120,10 @@ class Scenes:
         return work.using(effort=4 * len(views), address=views[-1][1].address)
 
 
-def find_scenes(inputs: Inputs, layer: str, year: int, last_year: int | None = None) -> Scenes:
+def find_scenes(inputs: Inputs, layer: str, year: int, last_day: date | None = None) -> Scenes:
     """Search for a layer's scenes from the start of a year, whatever its own `start` and `end`."""
     source, grid = inputs.config.layers[layer], inputs.grid
-    dates = {"start": date(year, 1, 1), "end": date(last_year or _next_year(year), 12, 31)}
+    dates = {"start": date(year, 1, 1), "end": last_day or date(_next_year(year), 12, 31)}
     if source.tiles_across(grid) > 1:  # the provider's blocks are larger than a tile
         grid = replace(grid, tile_size=2 * grid.tile_size)
     with under_key(f"layers.{layer}"):

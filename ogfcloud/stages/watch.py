@@ -23,11 +23,8 @@ from ogfcloud.alerts.spectra import FRINGE
 from ogfcloud.core.inputs import Inputs
 from ogfcloud.core.parcel_inputs import ParcelInputs
 from ogfcloud.core.run import Run
-from ogfcloud.core.shares import in_forest_mask
 from ogfcloud.cube.items import LayerItems, TileItems
 from ogfcloud.cube.layer import Layer
-from ogfcloud.cube.shapes import pixel_owners
-from ogfcloud.cube.tiles import Stack
 from ogfcloud.engine.keys import digest
 from ogfcloud.engine.records import SUFFIX, Ref, put
 from ogfcloud.engine.store import DamagedError, Store
@@ -35,8 +32,8 @@ from ogfcloud.engine.tasks import task
 from ogfcloud.errors import InputError
 from ogfcloud.grid import Grid, Tile
 from ogfcloud.io.warp import Window
-from ogfcloud.parcels.pixels import centre_pixels
 from ogfcloud.sources.base import Layout, Patch
+from ogfcloud.stages.ground import forest_in
 from ogfcloud.stages.scenes import Scenes, View, batched, find_scenes, load_packed, unpack
 
 _DAYS_PER_STEP = 24
@@ -111,14 +108,17 @@ class Watch:
     """Watches of one name take each other's old states away."""
 
     @classmethod
-    def of(cls, inputs: Inputs, layer: str, last_year: int | None = None) -> "Watch":
+    def of(cls, inputs: Inputs, layer: str, last_day: date | None = None) -> "Watch":
         """Search for a layer's scenes from the inputs' year on. Writes nothing."""
         assert inputs.config.year
-        scenes, mask = find_scenes(inputs, layer, inputs.config.year, last_year), None
+        scenes, mask = find_scenes(inputs, layer, inputs.config.year, last_day), None
+        if len(scenes.baseline_days) < FEWEST_SCENES:
+            raise _no_forest(scenes)
         if isinstance(inputs, ParcelInputs):
-            name = inputs.config.forest_layer
+            if name := inputs.config.forest_layer:
+                inputs.check_mask("forest", name, scenes.grid)
             mask = inputs.items(name, scenes.grid) if name else inputs.forest
-        return cls(scenes, mask, f"until {last_year}" if last_year else "watch")
+        return cls(scenes, mask, f"{'years' if last_day else 'alerts'} of {inputs.config.name}")
 
     @cached_property
     def states(self) -> list[State]:
@@ -152,7 +152,7 @@ class Watch:
             zip(baselines, run.load(last.tile(t).record for t in baselines), strict=True)
         )
         if not any(record.watched_cells for record in records.values()):
-            raise self._no_forest()
+            raise _no_forest(self.scenes)
         return records
 
     @cached_property
@@ -166,8 +166,6 @@ class Watch:
 
     def _learn_baselines(self, run: Run) -> dict[Tile, Ref[bytes]]:
         scenes, grid, days = self.scenes, self.scenes.grid, self.scenes.baseline_days
-        if len(days) < FEWEST_SCENES:
-            raise self._no_forest()
         folder, tasks = f"{scenes.folder}/baselines", {}
         shapes = put(run.store, self.forest) if isinstance(self.forest, np.ndarray) else None
         for tile in grid.tiles:
@@ -217,14 +215,14 @@ class Watch:
         run.compute(tasks)
         run.store.write_json(after.layer.manifest, {"last_day": str(days[-1]) if days else None})
 
-    def _no_forest(self) -> NoForestError:
-        scenes = self.scenes
-        return NoForestError(
-            f"layers.{scenes.layer} shows no forest to watch in {scenes.year}, of which it has "
-            f"{len(scenes.baseline_days)} days. A pixel needs {FEWEST_SCENES} clear views, in "
-            "reflectance from 0 to 1, and most of them in leaf. Check `year`, and the layer's "
-            "mask, `scale` and `season`."
-        )
+
+def _no_forest(scenes: Scenes) -> NoForestError:
+    return NoForestError(
+        f"layers.{scenes.layer} shows no forest to watch in {scenes.year}, of which it has "
+        f"{len(scenes.baseline_days)} days. A pixel needs {FEWEST_SCENES} clear views, in "
+        "reflectance from 0 to 1, and most of them in leaf. Check `year`, `forest`, and the "
+        "layer's mask, `scale` and `season`."
+    )
 
 
 @task
@@ -232,12 +230,7 @@ def learn_tile(
     store: Store, views: list[View], geobox: GeoBox, mask: TileItems | Ref[np.ndarray] | None
 ) -> bytes:
     """A tile's `BASELINE` records, from a year of its scenes within a mask of forest."""
-    shape, forest = geobox.shape.yx, np.ones(geobox.shape, bool)
-    if isinstance(mask, TileItems):
-        shares = Stack([mask.layout], [mask.read(geobox)]).rows(np.arange(forest.size))
-        forest = in_forest_mask(shares.reshape(shape), "forest")
-    elif mask:
-        forest = pixel_owners(store, mask, geobox, centre_pixels) >= 0
+    shape, forest = geobox.shape.yx, forest_in(store, mask, geobox)
     packed, days = load_packed(store, views), [day for day, _ in views]
     baseline = np.empty(shape, BASELINE)
     for rows in batched(range(shape[0]), max(_PIXELS_AT_ONCE // shape[1], 1)):

@@ -97,6 +97,26 @@ def test_a_cut_is_dated_to_the_pixel(cut, felled, seen, confirmed):
     assert (dates(state[FIRST_SEEN]), dates(state[CONFIRMED])) == ({seen}, {confirmed})
 
 
+@pytest.mark.parametrize("side", [4, 8, 12])
+def test_a_cut_is_found_in_a_wood_of_a_few_hectares(side):
+    wood, day = np.s_[0:side, 0:side], date(2021, 7, 3)
+    usual, blocks = baseline()[wood].copy(), Blocks(wood, STEP_M)
+    state = new_state(usual, 2020)
+    codes = coded(scene(day, cuts=[np.s_[: side // 2, :]])[:, *wood].copy())
+    peers = blocks.compare([(blocks, blocks.count(codes, usual, day))])
+    judge_scene(state, usual, codes, day, peers, blocks.within)
+    assert (cohorts(state) == 1).mean(axis=1).tolist() == [1] * (side // 2) + [0] * (side // 2)
+
+
+def test_a_small_hole_in_the_cloud_is_not_judged():
+    def view(day):
+        values = np.full((4, *SHAPE), np.nan, np.float32)
+        values[:, :6, :6] = scene(day, cuts=[np.s_[:3, :]])[:, :6, :6]
+        return values
+
+    assert not cohorts(follow(view, [date(2021, 7, 3)])).any()
+
+
 def test_broadleaves_cut_in_winter_show_once_the_others_are_in_leaf():
     state = follow(lambda day: scene(day, cuts=[np.s_[5:9, 5:9]]))
     assert np.isfinite(state[CONFIRMED]).sum() == 16

@@ -13,7 +13,7 @@ import xarray as xr
 from geopandas.testing import assert_geodataframe_equal
 from typer.testing import CliRunner
 
-from ogfcloud import InputError, cli
+from ogfcloud import InputError, Study, cli
 from ogfcloud.cube.layer import Layer
 from ogfcloud.io import remote
 from tests import tiny
@@ -54,7 +54,9 @@ def at_once(tmp_path_factory):
 @pytest.fixture(scope="module")
 def begun(tmp_path_factory):
     add(folder := tmp_path_factory.mktemp("begun"), *BASELINE)
-    assert write_study(folder).watch(progress=False).patches.empty
+    alerts = write_study(folder).watch(progress=False)
+    assert alerts.patches.empty
+    assert "No scene after 2020 has shown the forest" in str(alerts)
     return folder
 
 
@@ -130,6 +132,41 @@ def test_update_finds_a_cut_that_fills_a_tile_and_confirms_it_with_the_next_scen
     assert "Confirmed losses: 1, of 512.00 ha" in update()
 
 
+def test_plan_sizes_up_a_study_that_only_watches(tmp_path):
+    add(tmp_path, *BASELINE, "2021-06-10")
+    plan = write_study(tmp_path).plan()
+    assert plan.read_bytes == pytest.approx(64 * 96 * 5 * 4 * 4, rel=0.01)  # days, bands, bytes
+    assert plan.values["band"].tolist()[:4] == S2["bands"]
+    assert "learns from 4 days of 2020 and follows 1 later" in repr(plan)
+    assert "Fits" not in repr(plan)
+    assert not (tmp_path / "out").exists()
+
+
+def test_update_shows_the_alerts_and_each_failure_when_the_map_is_refused(
+    folder, monkeypatch, caplog
+):
+    def fail(error):
+        def step(*_):
+            raise error
+
+        return step
+
+    tiny.make_parcels().to_file(folder / "parcels.gpkg")
+    label = {"column": "kind", "positive": ["old"], "negative": ["young"]}
+    study = write_study(folder, parcels={"path": "parcels.gpkg", "label": label})
+    add(folder, "2021-06-20")
+    monkeypatch.setattr(Study, "_update_map", fail(InputError("it has drifted")))
+    monkeypatch.setattr("ogfcloud.study.announce", fail(InputError("it was not sent")))
+    shown = CliRunner().invoke(cli.app, ["update", str(folder)])
+    assert "Provisional losses: 1" in shown.stdout
+    assert str(shown.exception) == "it has drifted"
+    assert "it was not sent" in caplog.text
+    monkeypatch.setattr(Study, "_update_map", fail(KeyboardInterrupt()))
+    monkeypatch.setattr(Study, "watch", lambda *_, **__: pytest.fail("it went on"))
+    with pytest.raises(KeyboardInterrupt):
+        study.update(progress=False)
+
+
 def test_only_the_forest_of_the_study_is_watched(folder):
     add(folder, "2021-07-10")
     tiny.write_raster(folder / "west.tif", np.float32(np.indices((64, 96))[1] < 48))
@@ -139,7 +176,7 @@ def test_only_the_forest_of_the_study_is_watched(folder):
 
 
 def test_with_a_map_losses_are_ranked_and_declined_comes_from_them(folder):
-    """The model goes by height, which stays, so no score shows the cuts."""
+    """The model goes by height, so no score shows the cuts. Each is listed in one year only."""
     tiny.make_parcels().to_file(folder / "parcels.gpkg")
     tiny.write_raster(folder / "height.tif", tiny.make_height())
     layers = {
@@ -149,14 +186,19 @@ def test_with_a_map_losses_are_ranked_and_declined_comes_from_them(folder):
     settings = {"year": 2020, "area": "area.gpkg", "layers": layers, "watch": {"layer": "s2"}}
     study = tiny.write_study(folder, **settings, feature_sets={"all": ["height", "s2"]})
     study.update(progress=False)
-    old, young = np.s_[2:4, 26:30], np.s_[1:7, 33:39]
-    add_scenes(folder, ["2021-06-10", "2021-07-10", "2021-09-01", "2021-10-05"], cuts=[old, young])
+    old, young, late = np.s_[2:4, 26:30], np.s_[1:7, 33:39], np.s_[2:4, 50:53]
+    add_scenes(folder, ["2021-06-10", "2021-06-25"], cuts=[young])
+    add_scenes(folder, ["2021-07-10"], cuts=[young])
+    add_scenes(folder, ["2021-08-05", "2021-08-15"], cuts=[old, young])
+    add_scenes(folder, ["2021-09-01", "2021-10-05"], cuts=[old, young, late])
     result = study.update(progress=False)
-    patches = study.alerts().patches
+    patches = study.alerts().patches.dropna(subset="confirmed")
     assert patches[["parcel_id", "area_ha"]].to_numpy().tolist() == [["003", 2], ["004", 9]]
     assert patches["probability"].round().tolist() == [1, 0]
     assert study.alerts().summary["last_scene"] == "2021-09-01"
     assert result.table("declined")[["parcel_id", "lost_ha"]].to_numpy().tolist() == [["003", 2]]
+    add_scenes(folder, ["2022-06-10", "2022-07-10", "2022-09-01"], cuts=[old, young, late])
+    assert study.update(progress=False).table("declined")["parcel_id"].tolist() == ["006"]
     assert study.update(progress=False) is None
 
 
@@ -187,6 +229,7 @@ def test_the_webhook_hears_of_each_confirmed_loss_once_and_stays_secret(folder, 
         webhook,
         write_study(folder, watch={"layer": "s2", "webhook": "HOOK"}),
     )
+    caplog.set_level("DEBUG", "urllib3")
     add(folder, *SCENES)
     statuses += [503, 404]
     with pytest.raises(

@@ -10,6 +10,7 @@ from rasterio.warp import transform_bounds
 
 from ogfcloud import InputError
 from tests import tiny
+from tests.alerts import forest
 from tests.commands.scenes import CUT, SCENES, add_scene, add_year, write_study
 from tests.providers import tessera
 
@@ -22,16 +23,19 @@ def begun(tmp_path_factory):
 
 @pytest.fixture
 def update(begun, tmp_path):
-    def to_2021(**options):
+    def to_2021(changes=(), **options):
         shutil.copytree(begun[0], tmp_path, dirs_exist_ok=True)
         add_year(tmp_path, 2021, **options)
-        return write_study(tmp_path).update(progress=False)
+        return write_study(tmp_path, **dict(changes)).update(progress=False)
 
     return to_2021
 
 
 def test_a_shift_is_corrected_and_the_cut_under_it_is_found(begun, update, tmp_path):
-    result = update(cut=True, alter=lambda height: 0.8 * height - 5)
+    tiny.write_raster(tmp_path / "forest.tif", np.ones((64, 96), "uint8"))
+    layers = {"scenes": SCENES, "forest": {"source": "raster", "path": "forest.tif"}}
+    region = {"layers": layers, "aoa": {"forest": "forest", "map": True}}
+    result = update(region, cut=True, alter=lambda height: 0.8 * height - 5)
     assert result.summary["drift_corrected"]
     assert result.table("drift")["gain"].item() == pytest.approx(1.25, abs=0.03)
     assert result.summary["classified_ha"] == begun[1].summary["classified_ha"] - tiny.PARCEL_HA
@@ -41,6 +45,11 @@ def test_a_shift_is_corrected_and_the_cut_under_it_is_found(begun, update, tmp_p
         found = result.predict(write_study(tmp_path, year=year).cube(progress=False))
         stored = mapped.maps[list(found)]
         assert found.where(stored.notnull()).equals(stored)
+    elsewhere = {"name": "other", "year": 2021, "from_result": str(begun[1].path)}
+    borrowed = write_study(tmp_path, **elsewhere).run(progress=False)
+    assert borrowed.table("drift").equals(result.table("drift"))
+    own, wide = (tiny.read_map(result, f"{part}old_growth") for part in ("", "region_"))
+    assert np.mean(own == wide) > 0.9
 
 
 def test_imagery_that_cannot_be_corrected_publishes_nothing(update, tmp_path):
@@ -70,6 +79,29 @@ def test_without_parcels_patches_decline_and_a_season_recurs(tmp_path):
     assert patch.covers(tiny.make_parcels().geometry[int(CUT)].centroid)
     assert 10 < result.summary["declined_ha"] <= 16
     assert result.table("layers")["items"].tolist() == [2]
+
+
+@pytest.mark.parametrize("by_parcel", [True, False])
+def test_scores_judge_the_ground_that_the_alerts_cannot_see(tmp_path, by_parcel):
+    """The scenes never show forest in `CUT`, and then a cut that is mostly in young forest."""
+    unwatched, felled = np.s_[:8, 24:32], np.s_[1:7, 52:63]
+    forest.add_scenes(tmp_path / "s2", forest.BASELINE, cuts=[unwatched])
+    add_year(tmp_path, 2020)
+    label = {"column": "kind", "positive": ["old"], "negative": ["young"]}
+    plots = (
+        {} if by_parcel else {"parcels": None, "labels": {"path": "parcels.gpkg", "label": label}}
+    )
+    layers = {"scenes": SCENES, "s2": forest.S2 | {"catalog": "s2/items.json"}}
+    study = write_study(tmp_path, layers=layers, watch={"layer": "s2"}, context=False, **plots)
+    study.run(progress=False)
+    forest.add_scenes(tmp_path / "s2", ["2021-07-01", "2021-07-11"], cuts=[unwatched, felled])
+    add_year(tmp_path, 2021, cut=True)
+    lost = study.update(progress=False).table("declined")
+    assert lost["first_seen"].notna().tolist() == [True, False]
+    if by_parcel:
+        assert lost[["parcel_id", "lost_ha"]].to_numpy().tolist() == [["006", 4.5], [CUT, 0]]
+    else:
+        assert lost["lost_ha"].tolist() == pytest.approx([6, 14], abs=2)
 
 
 @pytest.mark.parametrize(("columns", "refused"), [(10, False), (50, True)])

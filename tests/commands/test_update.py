@@ -49,6 +49,11 @@ def test_a_late_scene_rebuilds_only_its_tiles(tmp_path, first):
     assert np.abs(change[:, 19:]).max() == 0  # context reaches 3 cells
     assert result.table("declined").empty
     assert study.update(progress=False) is None
+    without = write_study(tmp_path, SCENES | {"exclude": ["2020-07-01"]}).update(progress=False)
+    assert (
+        tiny.read_map(without, "probability").tolist()
+        == tiny.read_map(first, "probability").tolist()
+    )
 
 
 def test_a_clear_cut_in_a_new_year_is_listed_and_no_other_parcel(tmp_path, first):

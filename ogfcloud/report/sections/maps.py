@@ -14,7 +14,7 @@ from matplotlib.colors import ListedColormap
 from ogfcloud.mapping.patches import inner_points
 from ogfcloud.report import styles
 from ogfcloud.report.blocks import Block, Picture, Table, Text
-from ogfcloud.report.numbers import count, plain, position, score
+from ogfcloud.report.numbers import MISSING, count, plain, position, score
 from ogfcloud.report.pictures import (
     BLUE,
     ORANGE,
@@ -126,7 +126,9 @@ def change(result: Result) -> Iterator[Block]:
     summary, lost, name = result.summary, result.table("declined"), words(result).name
     year = f", from imagery of {summary['compared_year']}" if summary["compared_year"] else ""
     kind = "Parcels" if "parcel_id" in lost else "Patches"
-    why = "with a confirmed alert" if "first_seen" in lost else "whose score fell beyond noise"
+    why = "whose score fell beyond noise"
+    if "first_seen" in lost:
+        why = "with a confirmed alert" + f", or {why}" * lost["first_seen"].hasnans
     yield Text(
         f"Compared with result {summary['compared_with']}{year}. {kind} of {name} {why}: "
         f"{count(len(lost))}, of {count(summary['declined_ha'])} ha."
@@ -135,13 +137,16 @@ def change(result: Result) -> Iterator[Block]:
         if "latitude" not in lost:
             shapes = result.parcels.set_index("parcel_id").loc[lost["parcel_id"]]
             lost = lost.assign(**inner_points(shapes).set_axis(lost.index))
-        cells = {head: lost[key].map(show) for key, (head, show) in _LOST.items() if key in lost}
+        shown = ((head, lost[key], show) for key, (head, show) in _LOST.items() if key in lost)
+        cells = {head: own.dropna().map(show) for head, own, show in shown}
         caption = (
             "This is a reason to look, not proof of felling: storms, beetles and bad imagery "
             "have the same effect."
         )
         files = [csv_path("declined")]
-        yield Table(f"{kind} to check", pd.DataFrame(cells), files, caption, limit=50)
+        yield Table(
+            f"{kind} to check", pd.DataFrame(cells).fillna(MISSING), files, caption, limit=50
+        )
     view = View.of(result.path / "change.tif", within=_bounds(result))
     caption = f"Red pixels are less likely to be {name} than before."
     yield _raster_map(result, view, "Change in probability", styles.CHANGE, ["change.tif"], caption)
