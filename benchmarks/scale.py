@@ -28,31 +28,32 @@ import dask
 from distributed import Client, Scheduler, Worker
 
 from benchmarks.distance import BUCKET, distant_bucket
-from benchmarks.stand_ins import FITS, act, standing_in
+from benchmarks.stand_ins import act, standing_in
 from benchmarks.studies import landscape_study, timed
 from benchmarks.timing import at_most
 from ogfcloud import Study
 from ogfcloud.demo import Landscape
 from ogfcloud.engine.runner import _Dispatch
 from ogfcloud.engine.store import Store
-from ogfcloud.validation.search import FAST_PIXELS, Rung
 
 SMALL = Landscape(n_parcels=400, n_labelled=200, n_bands=4, resolution_m=100, extent_km=(48, 16))
 SETTINGS = {
     "grid": {"crs": "EPSG:32636", "resolution_m": 100, "tile_size": 64},
-    "context": False,
     "validation": {"max_trees": 12},
 }
-VALIDATION_S = 1390
-"""Core-seconds at the paper's size. They set the time of every fit, by its effort."""
-TILES_S = {
-    "write_tiles": 78,
-    "extract_pixels": 14,
-    "score_tile": 26,
-    "sum_scores": 2400,
-    "assess_tile": 58,
+SPENT_S = {
+    "score_trial": 800,
+    "train_model": 300,
+    "score_fold": 104,
+    "write_tiles": 100,
+    "sum_scores": 100,
+    "score_tile": 60,
+    "draw_in": 50,
+    "sample_tile": 50,
+    "extract_context": 42,
+    "extract_pixels": 16,
 }
-"""The same for the tasks on tiles. The replicates' is 100 times that of two."""
+"""The core-seconds of each kind of task, as `paper` printed them."""
 _QUIET = {
     "distributed.worker.profile.enabled": False,
     # Each worker would watch the one process that they share.
@@ -92,8 +93,7 @@ def rehearse(study: Study) -> Graph:
     def note(dispatch: _Dispatch, request: Any) -> None:
         steps[dispatch][threading.get_ident()].append([one.ref.address for one in request.tasks])
         for one in request.tasks:
-            about = dispatch._runner.progress.stage, one.function.name, one.effort
-            tasks.setdefault(one.ref.address, about)
+            tasks.setdefault(one.ref.address, (one.function.name, one.effort))
         request.answer = False
         wait_for(dispatch, request)
 
@@ -102,19 +102,12 @@ def rehearse(study: Study) -> Graph:
     return Graph([list(chains.values()) for chains in steps.values()], _seconds(tasks))
 
 
-def _seconds(tasks: dict[str, tuple[str, str, float]]) -> dict[str, float]:
-    """How long each task sleeps, given its stage, its name and its effort."""
-    efforts = {
-        address: effort if name == "score_trial" else Rung(FAST_PIXELS).effort
-        for address, (_, name, effort) in tasks.items()
-        if name in FITS
-    }
-    rate = VALIDATION_S / sum(e for at, e in efforts.items() if tasks[at][0] == "validate")
-    counts = Counter(name for _, name, _ in tasks.values())
-    return {
-        at: rate * efforts[at] if name in FITS else TILES_S.get(name, 0) / counts[name]
-        for at, (_, name, _) in tasks.items()
-    }
+def _seconds(tasks: dict[str, tuple[str, float]]) -> dict[str, float]:
+    """How long each task sleeps, given its name and its effort."""
+    efforts: Counter[str] = Counter()
+    for name, effort in tasks.values():
+        efforts[name] += effort
+    return {at: SPENT_S.get(name, 0) * own / efforts[name] for at, (name, own) in tasks.items()}
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import cache, partial
 from itertools import product
@@ -216,17 +217,23 @@ def _open_tile(item: pystac.Item, stack: ExitStack) -> Piece:
         spoilt = np.count_nonzero(is_corrupt(found)) > np.count_nonzero(in_range)
         return np.full_like(found, -1) if spoilt else found
 
-    def read(rows: slice, columns: slice) -> tuple[np.ndarray, np.ndarray]:
-        land, read_codes = mask.read_window([1], rows, columns)[0] != 0, codes_in()
-        by_band = np.empty((_BANDS, *land.shape), np.int8)
+    def codes(rows: slice, columns: slice) -> np.ndarray:
+        read_codes = codes_in()
+        by_band = np.empty((_BANDS, rows.stop - rows.start, columns.stop - columns.start), np.int8)
 
         def fetch(first: int) -> None:
-            codes = read_codes(slice(first, min(first + _ROWS_AT_ONCE, rows.stop)))
-            for row, pixels in enumerate(codes, first - rows.start):  # a row fits in the cache
+            some_rows = read_codes(slice(first, min(first + _ROWS_AT_ONCE, rows.stop)))
+            for row, pixels in enumerate(some_rows, first - rows.start):  # a row fits in the cache
                 by_band[:, row] = pixels[columns].T
 
         map_requests(fetch, range(rows.start, rows.stop, _ROWS_AT_ONCE))
-        return by_band, np.where(land, scales()[rows, columns], np.float32(np.nan))
+        return by_band
+
+    def read(rows: slice, columns: slice) -> tuple[np.ndarray, np.ndarray]:
+        with ThreadPoolExecutor() as pool:
+            by_band, scale = pool.submit(codes, rows, columns), pool.submit(scales)
+            land = mask.read_window([1], rows, columns)[0] != 0
+        return by_band.result(), np.where(land, scale.result()[rows, columns], np.float32(np.nan))
 
     # The pixels were laid out from a corner snapped to 10 m, which the mask's corner is not.
     corner = mask.geobox.transform
