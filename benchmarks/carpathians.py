@@ -55,7 +55,7 @@ def write_parcels(folder: Path, landscape: Landscape) -> None:
     """A landscape's labelled parcels, moved to Făgăraș and labelled by the synthetic embedding."""
     parcels = landscape.parcels.query("labelled").set_crs(3035, allow_override=True)
     shapes = parcels.translate(*(FAGARAS - parcels.total_bounds[:2]))
-    signal = sum(wave(axis, shapes.centroid.x, shapes.centroid.y) for axis in (0, 2, 5))
+    signal = sum(wave(axis, shapes.centroid.x, shapes.centroid.y) for axis in (1, 2, 5))
     old = signal + np.random.default_rng(0).normal(0, 0.3, len(shapes)) > np.quantile(signal, 0.8)
     gpd.GeoDataFrame({"old": old}, geometry=shapes).to_file(folder / "parcels.gpkg")
 
@@ -149,7 +149,7 @@ def region(folder: Path, millions: float) -> None:
         f"  Classes, {outputs.summary['region_patches']:,} patches and {ZONES:,} zones add "
         f"{sum(spent) / mapping_s:.0%} to the time of mapping (goal 25%)"
     )
-    assert study.status()["stages"]["model"]["computed"] == 0
+    assert study.status()["stages"]["validate"]["computed"] == 0
 
 
 def main(quick: bool) -> None:

@@ -15,6 +15,7 @@ BANDS = 134
 _STEP = 1 / 32  # of an int8 code
 _draw = np.random.default_rng(0)
 _WAVES_PER_M = _draw.normal(size=(2, BANDS)) / _draw.uniform(1e3, 5e4, BANDS)
+_WAVES_PER_M[:, 1] = 1 / 150  # the stands, which give a map its many patches
 # Eigenvalues fall as rank^-1.8, like those of real AlphaEarth samples.
 _SPREAD = np.arange(1, BANDS + 1) ** -0.9
 _MIXING = (np.linalg.qr(_draw.normal(size=(BANDS, BANDS)))[0] * _SPREAD * 8).astype(np.float32)

@@ -12,7 +12,8 @@ from ogfcloud.errors import InputError, suggest
 from ogfcloud.validation.jackknife import difference_interval, leave_out_zones
 from ogfcloud.validation.metrics import average_precision, roc_auc
 
-_ONE_SIDED_Z = 1.645
+_Z_FOR_LARGE_LEAD, _Z_FOR_SMALL_LEAD = 1.645, 3.09
+_LARGE_LEAD = 0.1
 _METRICS = {"pr_auc": average_precision, "roc_auc": roc_auc}
 _COLUMNS = [
     *("first", "second", "buffer_km", "difference", "low", "high", "p_value"),
@@ -21,9 +22,11 @@ _COLUMNS = [
 
 
 def clearly_ranks_better(labels: np.ndarray, first: np.ndarray, second: np.ndarray) -> bool:
-    """Whether some scores rank perfectly, or beat others in ROC-AUC by a one-sided test at 5%.
+    """Whether some scores rank perfectly, or beat others in ROC-AUC by a one-sided test.
 
-    It takes the labels as independent, so it serves to choose, and not to report.
+    It takes the labels as independent and each fit as exact, so it serves to choose, and not to
+    report. Between weak models that is too lenient. So its level is 5% only for a lead that closes
+    a tenth of the gap to a perfect PR-AUC, and otherwise 0.1%.
 
     References
     ----------
@@ -43,7 +46,9 @@ def clearly_ranks_better(labels: np.ndarray, first: np.ndarray, second: np.ndarr
         beaten = [rankdata(scores)[own] - rankdata(scores[own]) for scores in (first, second)]
         leads.append(np.subtract(*beaten) / (~own).sum())
     error = np.sqrt(sum(lead.var(ddof=1) / len(lead) for lead in leads))
-    return bool(leads[0].mean() > _ONE_SIDED_Z * error)
+    gap, other_gap = (1 - average_precision(labels, scores) for scores in (first, second))
+    z = _Z_FOR_LARGE_LEAD if gap <= (1 - _LARGE_LEAD) * other_gap else _Z_FOR_SMALL_LEAD
+    return bool(leads[0].mean() > z * error)
 
 
 def contrasts(
