@@ -4,7 +4,7 @@ from scipy.stats import ttest_1samp
 from sklearn.metrics import average_precision_score
 
 from ogfcloud import InputError
-from ogfcloud.validation.contrasts import contrasts, holm
+from ogfcloud.validation.contrasts import clearly_ranks_better, contrasts, holm
 
 RNG = np.random.default_rng(0)
 LABELS = (RNG.random(600) < 0.3).astype(int)
@@ -56,3 +56,14 @@ def test_a_misspelt_model_is_named():
 
 def test_a_missing_p_value_does_not_count_in_its_family():
     np.testing.assert_allclose(holm([0.6, np.nan, 0.01, 0.7]), [1, np.nan, 0.03, 1])
+
+
+def test_between_weak_models_of_equal_skill_context_is_hardly_ever_chosen():
+    labels, rng = np.arange(400) % 7 == 0, np.random.default_rng(1)
+
+    def chosen(skill, other):
+        pairs = ([rng.normal(one * labels) for one in (skill, other)] for _ in range(200))
+        return np.mean([clearly_ranks_better(labels, *pair) for pair in pairs])
+
+    assert chosen(0.2, 0.2) <= 0.02
+    assert chosen(2, 1) > 0.95
