@@ -157,5 +157,5 @@ if __name__ == "__main__":
             with threadpool_limits(1):
                 beside_nrt(512)
         else:
-            print("nrt is not installed, so it is left out. `pip install nrt` adds it.")
+            print("nrt is not installed, so it is left out. The `bench` extra has it.")
         by_area(128 if options.quick else 512)

@@ -5,6 +5,7 @@
 The rows are simulated: distinct, Gaussian and turned at random, with eigenvalues that fall as a
 power of their rank. Real AlphaEarth embeddings have a power near -1.8. A power of 0 is the worst
 case, since nothing can be skipped. Both sides build their index and search it, on all cores.
+If FAISS's BLAS does not know a processor with AVX-512, set OPENBLAS_CORETYPE=SkylakeX.
 """
 
 import argparse
@@ -28,7 +29,7 @@ def simulate(rows: int, bands: int, power: float) -> np.ndarray:
     return (random.normal(size=(rows, bands)) * spread @ turn).astype(np.float32)
 
 
-def race(title: str, train: np.ndarray, query: np.ndarray, repeats: int) -> None:
+def race(title: str, train: np.ndarray, query: np.ndarray, repeats: int, goal: float) -> None:
     """Time both searches. Ours also standardises the query and checks it for missing values."""
     stored = Applicability().fit(train).to_arrays()
     centre, deviation = train.mean(axis=0), train.std(axis=0)
@@ -46,7 +47,7 @@ def race(title: str, train: np.ndarray, query: np.ndarray, repeats: int) -> None
     def check(di: np.ndarray, rival_di: np.ndarray) -> None:
         np.testing.assert_allclose(di, rival_di, atol=1e-3)  # FAISS works in float32
 
-    compare(title, ours, "FAISS IndexFlatL2", flat_index, check, goal=3, repeats=repeats)
+    compare(title, ours, "FAISS IndexFlatL2", flat_index, check, goal=goal, repeats=repeats)
 
 
 def main(quick: bool = False) -> None:
@@ -57,7 +58,8 @@ def main(quick: bool = False) -> None:
     print(f"{train_rows:,} rows, {query_rows:,} queries, {cores()} cores, BLAS {sorted(kernels)}")
     for bands, power in BANDS_AND_POWERS[:3] if quick else BANDS_AND_POWERS:
         train, query = np.split(simulate(train_rows + query_rows, bands, power), [train_rows])
-        race(f"AOA search, {bands} bands, power {power}", train, query, 1 if quick else 3)
+        title, goal = f"AOA search, {bands} bands, power {power}", 6.2 if power == -1.8 else 2
+        race(title, train, query, 1 if quick else 3, goal)
 
 
 if __name__ == "__main__":

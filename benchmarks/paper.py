@@ -16,9 +16,10 @@ from distributed import Client, LocalCluster
 
 from benchmarks.stand_ins import clocked, spent_s, standing_in
 from benchmarks.studies import PAPER, REDUCED, apart, landscape_study, measure
-from benchmarks.timing import at_most
+from benchmarks.timing import at_most, clock
 from ogfcloud import Study
 from ogfcloud.demo import write_landscape
+from ogfcloud.stages.model import FittedModel
 
 
 def on_two_workers(study: Study) -> None:
@@ -31,12 +32,13 @@ def on_two_workers(study: Study) -> None:
         standing_in(clocked),
     ):
         processes = client.run(os.getpid)
-        _, outputs, seconds = measure(study, client)
+        values, outputs, _ = measure(study, client)
         assert client.run(os.getpid) == processes, "a worker ran out of memory"
         spent = sum(client.run(spent_s).values(), Counter())
     print("  Core-seconds:", {name: round(s) for name, s in spent.most_common() if s >= 0.5})
     print("  Held-out PR-AUC:", [round(one["value"], 3) for one in outputs.summary["pr_auc"]])
-    at_most("The whole study", sum(seconds.values()) / 60, 15, " min")
+    (final,) = values.of(FittedModel).finals
+    print(f"  The model has {len(final.fit.table.features)} columns and {final.fit.parameters}")
 
 
 if __name__ == "__main__":
@@ -44,4 +46,5 @@ if __name__ == "__main__":
     less = {"map": {"area_replicates": 2}, "validation": {"trials": 2}} if quick else {}
     with tempfile.TemporaryDirectory() as name:
         apart(write_landscape, landscape := REDUCED if quick else PAPER, Path(name))
-        on_two_workers(landscape_study(landscape, Path(name), **less))
+        _, seconds = clock(lambda: on_two_workers(landscape_study(landscape, Path(name), **less)))
+    at_most("The whole study, with its plan and the cluster's start", seconds / 60, 15, " min")

@@ -60,9 +60,9 @@ def race(booster: xgboost.Booster, title: str, *, n_pixels: int) -> None:
     print(f"{title}: prepared in {1000 * (time.perf_counter() - start):.0f} ms")
 
     # oneDAL adds the leaves in another order, so it is a little further from XGBoost than we are.
-    rivals = [("inplace_predict", booster.inplace_predict, 1e-6, 5)]
+    rivals = [("inplace_predict", booster.inplace_predict, 1e-6, 5.7)]
     if find_spec("daal4py"):
-        rivals.append(("oneDAL", onedal(booster), 1e-5, 2))
+        rivals.append(("oneDAL", onedal(booster), 1e-5, 2.6))
     cases = {"by row": rows, "by band": np.asfortranarray(rows), "by row, 1% NaN": gappy}
     for case, pixels in cases.items():
         for name, rival, tolerance, goal in rivals:

@@ -16,8 +16,8 @@ from benchmarks.studies import REDUCED, landscape_study, timed
 
 def skill(folder: Path, seed: int, **validation: object) -> float:
     study = landscape_study(replace(REDUCED, seed=seed), folder, validation=validation)
-    run, seconds = timed(study, until="validate")
-    value = run.findings.tables["metrics"].query("metric == 'pr_auc'")["value"].item()
+    _, outputs, seconds = timed(study, until="validate")
+    value = outputs.tables["metrics"].query("metric == 'pr_auc'")["value"].item()
     taken = f"{seconds['validate']:.0f} s"
     print(f"Landscape {seed}, {validation['search']}: PR-AUC {value:.3f} in {taken}", flush=True)
     return value

@@ -24,6 +24,8 @@ from ogfcloud.validation.contrasts import clearly_ranks_better
 from ogfcloud.validation.search import Request, Strategy, Tuned, search
 
 FINAL_PAPER_TRIALS = 30
+_FEWEST_PAIRED = 5
+"""With fewer folds, a fit that lacks two would learn from half of the labels or less."""
 
 
 class Split(NamedTuple):
@@ -161,9 +163,9 @@ class Search:
 
     def _trained(self, request: Request) -> np.ndarray:
         """The final model's rough rounds leave out folds in pairs, to reuse validation's fits."""
-        if self._outer == NO_FOLD and request.rung.share < 1:
-            folds = [*self._training.fold_names, 1]
-            paired = self._without(request.fold, folds[folds.index(request.fold) ^ 1])
+        folds = list(self._training.fold_names)
+        if self._outer == NO_FOLD and request.rung.share < 1 and len(folds) >= _FEWEST_PAIRED:
+            paired = self._without(request.fold, [*folds, 1][folds.index(request.fold) ^ 1])
             if self._training.can_train(paired):
                 return paired
         return self._without(self._outer, request.fold)

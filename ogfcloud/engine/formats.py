@@ -38,8 +38,8 @@ _TASKS_OF_FORMAT_1 = """
 _FILES_OF_FORMAT_1 = r"""
     ((region_)?(probability|old_growth)|dissimilarity|applicable|likelihood|change)\.(tif|qml)
     |(parcels|samples)\.(gpkg|qml)|(report|map)\.html|(summary|catalog|item)\.json|metrics\.csv
-    |model/(model(-\d+)?\.\w+|applicability\.npz|replicates\.json)
-    |figures/\w+\.csv|inputs/[\w-]+\.json|components/[\w-]+\.tif
+    |model/(model(-\d+)?\.[\w.]+|applicability\.npz|replicates\.json)
+    |figures/\w+\.csv|inputs/[\w.-]+\.json|components/[\w-]+\.tif
 """
 
 

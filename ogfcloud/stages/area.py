@@ -17,6 +17,7 @@ from ogfcloud.engine.records import Ref, load_shared, put
 from ogfcloud.engine.store import Store
 from ogfcloud.engine.tasks import task
 from ogfcloud.mapping.calibration import log_odds
+from ogfcloud.models.boosting import BoostedTrees
 from ogfcloud.stages.hectares import ClassedMap
 from ogfcloud.stages.map import Map
 from ogfcloud.stages.model import FittedModel
@@ -29,7 +30,7 @@ MODELS_PER_TASK = 101
 SAMPLE_PIXELS, _FEWEST_IN_A_PARCEL = 300_000, 16
 """Replicates score a sample of about so many, which shows how each differs from the map."""
 FULL_FIT_VALUES = 2_000_000
-"""A model that learnt from more rows times columns has replicates of less effort."""
+"""Trees that learnt from more rows times columns have replicates of less effort."""
 
 
 def refit_replicates(
@@ -132,11 +133,12 @@ def _baseline(run: Run, model: FittedModel) -> Fit:
     """The fit on all labels that each replicate repeats on its draw, and is compared with."""
     (final,) = model.finals
     fit, training = final.fit, final.split.training
-    if np.minimum(training.pixels, fit.pixels).sum() * len(fit.table.features) <= FULL_FIT_VALUES:
+    values = np.minimum(training.pixels, fit.pixels).sum() * len(fit.table.features)
+    # The settings of other kinds of model would mean something else on fewer rows.
+    if values <= FULL_FIT_VALUES or (fit.model, fit.strategy) != ("xgboost", "fast"):
         return fit
     rung = strategy_of(run.config, len(training.labels)).halfway
-    kind = run.config.kind_of(final.split.candidate.model)
-    parameters = kind.shorten(fit.parameters, rung.share, rescale=rung.share < 1)
+    parameters = BoostedTrees.shorten(fit.parameters, rung.share, rescale=True)
     return replace(fit, pixels=rung.pixels, parameters=parameters)
 
 

@@ -70,9 +70,7 @@ class Strategy:
 
     @property
     def halfway(self) -> Rung:
-        """A fit at about a fifth of the cost of a full one. The paper's way has only full ones."""
-        if self.name == "paper":
-            return Rung(self.pixels)
+        """A fit at about a fifth of the cost of a full one."""
         pixels = min(16, math.ceil(self.pixels / 2.5))
         return Rung(pixels, 0.5, 4 * pixels)
 

@@ -51,10 +51,10 @@ def test_a_new_buffer_costs_only_its_refits_and_leaves_the_old_result(folder, pl
 
 
 def test_the_final_search_reuses_the_rough_fits_of_validation(folder):
-    study = tiny.write_study(folder, context=False, validation={"folds": 4, "trials": 5})
+    study = tiny.write_study(folder, context=False, validation={"folds": 5, "trials": 5})
     study.run(until="model", progress=False)
-    # A finalist and a refit for each fold, the final fit and its AOA; the first round has 20.
-    assert tiny.computed(study)["model"] <= 2 * 4 + 2
+    # A finalist and a refit for each fold, the final fit and its AOA; the first round has 25.
+    assert tiny.computed(study)["model"] <= 2 * 5 + 2
 
 
 def test_a_changed_raster_is_read_again_and_so_is_its_return(folder, plain_result):
