@@ -17,20 +17,17 @@ import shapely
 
 from benchmarks.studies import PAPER, REDUCED, apart, measure
 from benchmarks.synthetic import Synthetic, wave
-from benchmarks.timing import clock, report
+from benchmarks.timing import clock
 from ogfcloud import Study
 from ogfcloud.core.run import Run
 from ogfcloud.core.stage import Values
 from ogfcloud.core.tally import Tally, tally_ground
 from ogfcloud.demo import Landscape
 from ogfcloud.stages.aoa import Aoa
-from ogfcloud.threads import map_slices, single_threaded_blas
 
 OUTLINE = Path(__file__).parents[2] / "shared/data/carpathians.geojson"
 FAGARAS = 5_440_000, 2_590_000  # in EPSG:3035
 ZONES = 1000
-PAPER_ROWS = 1_800_000
-"""About how many training rows the paper searches, copies included."""
 
 
 def synthetic_study(folder: Path, resolution_m: int, **more: object) -> Study:
@@ -67,7 +64,7 @@ def write_square(folder: Path, side_m: float) -> Path:
 
 
 def whole_range(folder: Path, outline: Path) -> None:
-    """The AOA at 100 m, reading included, against the paper's search alone."""
+    """The AOA at 100 m, reading included."""
     validation = {"trials": 1, "buffers_km": 0, "max_trees": 50, "folds": 3}
     aoa = {"area": str(outline), "resolution_m": 100}
     found, outputs, seconds = measure(synthetic_study(folder, 25, validation=validation, aoa=aoa))
@@ -76,14 +73,7 @@ def whole_range(folder: Path, outline: Path) -> None:
     cells = summary["applicable_ha"] + summary["not_applicable_ha"]
     print(f"{cells:,.0f} cells, {len(rows):,} distinct rows; a sample is within {worst:.0e}")
     assert worst < 1e-6
-    plain_s = cells * PAPER_ROWS * _seconds_per_pair(rows.astype(np.float32))
-    report(
-        "AOA of the range",
-        seconds["model"] + seconds["aoa"],
-        "plain, extrapolated",
-        plain_s,
-        goal=60,
-    )
+    print(f"The AOA of the range: {seconds['model'] + seconds['aoa']:.0f} s")
 
 
 def plan_range(folder: Path, outline: Path) -> None:
@@ -106,20 +96,6 @@ def _off_brute_force(found: Values, stored: np.lib.npyio.NpzFile) -> float:
             nearest = np.linalg.norm((rows - query) * scale, axis=1).min()
             worst = max(worst, abs(index * stored["mean_distance"] - nearest) / (nearest or 1))
     return worst
-
-
-def _seconds_per_pair(rows: np.ndarray) -> float:
-    """Brute force by float32 matrix products and minima, in blocks that fit the cache."""
-    queries, block = np.resize(rows, (262_144, rows.shape[1])), rows[:2048]
-    doubled, norms = -2 * block.T, np.square(block).sum(axis=1)
-
-    def nearest(part: slice) -> np.ndarray:
-        squares = queries[part] @ doubled
-        squares += norms
-        return squares.argmin(axis=1)
-
-    with single_threaded_blas():
-        return clock(lambda: map_slices(nearest, len(queries), 512))[1] / len(queries) / len(block)
 
 
 def region(folder: Path, millions: float) -> None:

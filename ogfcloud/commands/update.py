@@ -230,6 +230,8 @@ def _comparable(run: Run, previous: Result) -> Result | None:
         and then <= year
         and last_day(run.config, year) < datetime.now(UTC).date()
         and last_day(run.config, then) < datetime.fromisoformat(result.summary["created"]).date()
-        and (run.config.update.retrain or SavedModel(result).card == SavedModel(previous).card)
     ]
+    if whole and not run.config.update.retrain:
+        own, *cards = run.store.at_once(lambda result: SavedModel(result).card, [previous, *whole])
+        whole = [result for result, card in zip(whole, cards, strict=True) if card == own]
     return max(whole, key=lambda r: (r.summary["year"] < year, r.summary["year"]), default=None)

@@ -180,10 +180,11 @@ def score_batches(
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Each batch's positions, and its (scorer, pixel) raw scores."""
     for pixels, rows in batches:
-        models = store.at_once(lambda one: load_model(store, one.model, one.recipe), scorers)
         scores = [
-            model.score(rows if one.columns is None else rows[:, one.columns])
-            for one, model in zip(scorers, models, strict=True)
+            load_model(store, one.model, one.recipe).score(
+                rows if one.columns is None else rows[:, one.columns]
+            )
+            for one in scorers
         ]
         yield pixels, np.array(scores)
 

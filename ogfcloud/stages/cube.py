@@ -230,10 +230,10 @@ def _finished_tiles(run: Run, layer: Layer, grid: Grid, records: Records) -> set
     if lost or len(recorded) < len(records):
         store.delete([layer.manifest] if layer.manifest in sizes else [])
         layer.create(store, grid)
-    manifests = [
-        path for path in sizes if lost and path.endswith(posixpath.basename(layer.manifest))
-    ]
+    manifests = [path for path in sizes if path.endswith(posixpath.basename(layer.manifest))]
     for other in (replace(layer, folder=posixpath.dirname(path)) for path in manifests):
+        if not lost:
+            break
         theirs = set((other.read_manifest(store) or {}).get("tiles", ()))
         shared = [tile for tile in lost if records[tile].address in theirs]
         lost -= set(

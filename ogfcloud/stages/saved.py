@@ -184,10 +184,11 @@ def _kept(saved: SavedModel, year: int | None) -> Outputs:
         f"imagery of {year} has not been measured."
     )
     parcels = result.parcels.items() if card["parcels"] else ()
+    tables = Store(str(result.path)).at_once(result.table, card["tables"])
     return Outputs(
         summary=card["summary"],
         notes=card["notes"] + [unmeasured] * (card["year"] != year),
-        tables={name: result.table(name) for name in card["tables"]},
+        tables=dict(zip(card["tables"], tables, strict=True)),
         parcels={name: column for name, column in parcels if name in card["parcels"]},
         vectors={name: result.vector(name) for name in card["vectors"]},
         card=card,
