@@ -5,8 +5,8 @@ Run ``python -m benchmarks.scale [--quick] [WORKERS ...]``.
 The study has the fits of one of the paper's size, on 24 tiles: 50 trials, two buffers and 200
 replicates. Its data are tiny, and each task sleeps for its share of the core-seconds that `paper`
 measured. Fits then give what they gave in a first run, and all other tasks really run. All workers
-are in one process, so the pixel table is fetched once and not once by each. `--quick` sleeps for a
-tenth of the time, which makes all else count tenfold.
+are in one process, so the pixel table and other shared records are fetched once and not by each.
+`--quick` sleeps for a tenth of the time, which makes all else count tenfold.
 """
 
 import asyncio
@@ -42,18 +42,26 @@ SETTINGS = {
     "validation": {"max_trees": 12},
 }
 SPENT_S = {
-    "score_trial": 800,
-    "train_model": 300,
-    "score_fold": 104,
-    "write_tiles": 100,
-    "sum_scores": 100,
-    "score_tile": 60,
-    "draw_in": 50,
-    "sample_tile": 50,
-    "extract_context": 42,
-    "extract_pixels": 16,
+    "score_trial": 640,
+    "train_model": 239,
+    "sum_scores": 127,
+    "write_tiles": 119,
+    "score_fold": 95,
+    "score_tile": 80,
+    "draw_in": 59,
+    "sample_tile": 49,
+    "extract_context": 41,
+    "extract_pixels": 14,
+    "measure_cases": 7,
+    "class_tile": 5,
+    "learn_layer_context": 5,
+    "estimate_parcels": 5,
+    "fit_reference": 3,
+    "assess_tile": 3,
+    "explain_draw": 3,
+    "reliability_curves": 2,
 }
-"""The core-seconds of each kind of task, as `paper` printed them."""
+"""The core-seconds of each kind of task, as `paper` printed them, if 2 or more."""
 _QUIET = {
     "distributed.worker.profile.enabled": False,
     # Each worker would watch the one process that they share.
