@@ -236,7 +236,7 @@ def check_room(
         if cost.stored_bytes / 2 > free:
             raise InputError(
                 f"output: the run stores about {_size(cost.stored_bytes)}, and {root} has "
-                f"{_size(free)} free. Choose another output, a smaller area or a coarser grid."
+                f"{_size(free)} free. Make space, or choose another output or a coarser grid."
             )
 
 

@@ -170,7 +170,7 @@ def _grow_until_done(case, folder, *, step_pages, scratch=None):
         call("mount", "-o", f"remount,size={pages * _PAGE}", folder)
         with patch.object(tempfile, "tempdir", scratch):
             message = _failure(case)
-        assert "space" in message if message else attempt > 0
+        assert "space" in message if message else attempt > 0, message
         yield
     call("mount", "-o", "remount,size=100m", folder)
 
