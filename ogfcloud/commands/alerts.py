@@ -14,8 +14,12 @@ from ogfcloud.io.files import is_local
 from ogfcloud.report.alerts import headline
 from ogfcloud.report.notebook import MapView
 
-FOLDER, PATCHES, PAGE = "alerts", "alerts.gpkg", "alerts.html"
-FILES = [SUMMARY, PATCHES, PAGE, "alerts.csv", "first_seen.tif", "confirmed.tif"]
+FOLDER, PATCHES, TABLE, PAGE = "alerts", "alerts.gpkg", "alerts.csv", "alerts.html"
+RASTERS = {
+    "first_seen": "The day on which a loss was first seen, as YYYYMMDD; 0 for standing forest",
+    "confirmed": "The day on which a loss was confirmed, as YYYYMMDD; 0 for other forest",
+}
+FILES = [SUMMARY, PATCHES, TABLE, PAGE, *(f"{name}.tif" for name in RASTERS)]
 """All that a folder of alerts holds."""
 
 

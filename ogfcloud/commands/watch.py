@@ -12,7 +12,7 @@ import numpy as np
 
 from ogfcloud import __version__
 from ogfcloud.alerts.losses import EPOCH, LAST_STANDING, STATE, as_numbers
-from ogfcloud.commands.alerts import FOLDER, PAGE, PATCHES, Alerts, AlertSeries
+from ogfcloud.commands.alerts import FOLDER, PAGE, PATCHES, RASTERS, TABLE, Alerts, AlertSeries
 from ogfcloud.config.blocks import WatchSettings
 from ogfcloud.config.study import Config
 from ogfcloud.core.inputs import Inputs
@@ -34,10 +34,6 @@ from ogfcloud.stages.scenes import with_watched_bands
 from ogfcloud.stages.watch import FollowedTile, State, Watch
 
 MOST_PICTURES = 300
-_RASTERS = {
-    "first_seen": "The day on which a loss was first seen, as YYYYMMDD; 0 for standing forest",
-    "confirmed": "The day on which a loss was confirmed, as YYYYMMDD; 0 for other forest",
-}
 
 
 @dataclass(frozen=True)
@@ -88,7 +84,7 @@ def publish_alerts(run: Run, outlook: Outlook) -> Alerts:
     tags = file_tags(run, [summary["attribution"]])
     with draft_folder() as folder:
         watched = [tile for tile, record in records.items() if record.watched_cells]
-        for name, description in _RASTERS.items():
+        for name, description in RASTERS.items():
             file, planes = folder / f"{name}.tif", _dates(store, state, watched, name)
             write_cog(file, state.grid, planes, dtype="int32", description=description, tags=tags)
         _write_patches(patches, folder, tags)
@@ -151,4 +147,4 @@ def _dates(
 def _write_patches(patches: gpd.GeoDataFrame, folder: Path, tags: dict[str, str]) -> None:
     options = {"geometry_type": "MultiPolygon", "layer_metadata": tags or None}
     patches.to_file(folder / PATCHES, layer="alerts", **options)
-    (folder / "alerts.csv").write_bytes(to_csv(patches.drop(columns="geometry")))
+    (folder / TABLE).write_bytes(to_csv(patches.drop(columns="geometry")))

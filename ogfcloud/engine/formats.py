@@ -151,6 +151,7 @@ def read_survey(store: Store, path: str) -> dict[str, Any]:
         drawn_from = store.read_json(f"{RESULTS}/{record['result']}/{SUMMARY}") or {}
         record["study"] = drawn_from.get("name")
         record |= rows | {"interval": "jeffreys", "margin_ha": None}
+        record["positive_class"] = "old-growth"
     return record
 
 

@@ -1,8 +1,7 @@
 """The `tessera` source: Cambridge's yearly embeddings, from the Zarr store or the NPY tiles."""
 
 import math
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import cache, partial
 from itertools import product
@@ -230,10 +229,13 @@ def _open_tile(item: pystac.Item, stack: ExitStack) -> Piece:
         return by_band
 
     def read(rows: slice, columns: slice) -> tuple[np.ndarray, np.ndarray]:
-        with ThreadPoolExecutor() as pool:
-            by_band, scale = pool.submit(codes, rows, columns), pool.submit(scales)
-            land = mask.read_window([1], rows, columns)[0] != 0
-        return by_band.result(), np.where(land, scale.result()[rows, columns], np.float32(np.nan))
+        questions: list[Callable[[], np.ndarray]] = [
+            partial(mask.read_window, [1], rows, columns),
+            partial(codes, rows, columns),
+            scales,
+        ]
+        land, by_band, scale = map_requests(lambda ask: ask(), questions)
+        return by_band, np.where(land[0] != 0, scale[rows, columns], np.float32(np.nan))
 
     # The pixels were laid out from a corner snapped to 10 m, which the mask's corner is not.
     corner = mask.geobox.transform

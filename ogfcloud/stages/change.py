@@ -76,6 +76,10 @@ class Losses:
     after: int
     """The last day of the earlier map, as the state counts days."""
 
+    def least_ha(self, area_ha: pd.Series) -> pd.Series:
+        """The loss that counts in each of some areas: half of it, or a whole patch if less."""
+        return (area_ha / 2).clip(1e-6, max(self.min_patch_ha, 1e-6))
+
     def view_of(self, grid: Grid, tile: Tile) -> tuple[StateTile, int]:
         """The state's tile that holds one of the map's, which may be smaller, and `after`."""
         row, column = (start // self.state.grid.tile_size for start in grid.corner(tile))
@@ -236,7 +240,7 @@ def _declined_parcels(
     known, order = change.notna(), ["score_change"]
     if losses:
         listed = listed.assign(**_overlap(now, losses.patches))
-        lost |= listed["lost_ha"] >= (now.area / 20_000).clip(1e-6, max(losses.min_patch_ha, 1e-6))
+        lost |= listed["lost_ha"] >= losses.least_ha(now.area / 10_000)
         known, order = same & (known | lost | ~by_score), ["lost_ha", *order]
     declined = (was_old & lost).where(known)
     rising = [key == "score_change" for key in order]
@@ -280,7 +284,7 @@ def _declined_patches(grid: Grid, parts: list[ChangeTile], losses: Losses | None
     if losses:
         names = {"classified_ha": "lost_ha", "probability": "probability_before"}
         cuts = losses.patches.rename(columns=names)
-        old = cuts["lost_ha"] >= (cuts["area_ha"] / 2).clip(1e-6, max(losses.min_patch_ha, 1e-6))
+        old = cuts["lost_ha"] >= losses.least_ha(cuts["area_ha"])
         patches = pd.concat([cuts.loc[old, [*patches, "first_seen"]], patches.to_crs(cuts.crs)])
     patches = patches.reset_index(drop=True)
     return Outputs(

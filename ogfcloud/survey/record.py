@@ -8,7 +8,6 @@ from typing import Any
 import geopandas as gpd
 import pandas as pd
 
-from ogfcloud.config.base import POSITIVE_CLASS
 from ogfcloud.engine.formats import RESULTS, read_survey
 from ogfcloud.engine.store import Store
 from ogfcloud.errors import InputError
@@ -57,7 +56,7 @@ class Survey:
         margin, margin_ha = self.record["margin"], self.record["margin_ha"]
         lines = [f"Survey {self.id}: {len(self.sites):,} sites, for ±{100 * margin:.3g}%"]
         lines[0] += f", or about ±{margin_ha:,.0f} ha" if margin_ha else ""
-        name = self.record.get("positive_class", POSITIVE_CLASS)
+        name = self.record["positive_class"]
         for row in self.strata.itertuples():
             stratum = renamed(row.Index, name).ljust(len(name) + 4)
             lines.append(f"  {stratum}{row.area_ha:>12,.0f} ha{row.sites:>7,} sites")
