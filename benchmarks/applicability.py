@@ -58,7 +58,7 @@ def main(quick: bool = False) -> None:
     print(f"{train_rows:,} rows, {query_rows:,} queries, {cores()} cores, BLAS {sorted(kernels)}")
     for bands, power in BANDS_AND_POWERS[:3] if quick else BANDS_AND_POWERS:
         train, query = np.split(simulate(train_rows + query_rows, bands, power), [train_rows])
-        title, goal = f"AOA search, {bands} bands, power {power}", 6.2 if power == -1.8 else 2
+        title, goal = f"AOA search, {bands} bands, power {power}", 6.2 if power == -1.8 else 3
         race(title, train, query, 1 if quick else 3, goal)
 
 
