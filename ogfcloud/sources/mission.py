@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import pandas as pd
 import pystac
@@ -30,6 +30,14 @@ class Mission(Composite):
         "notice, free and open)."
     )
 
+    _notes_empty_months: bool = True
+
+    def ongoing(self) -> Self:
+        """The same source for a record that is still growing, in which empty months are usual."""
+        other = self.model_copy()
+        other._notes_empty_months = False
+        return other
+
     def sign(self, href: str) -> str:
         return sign_planetary_computer(href)
 
@@ -40,7 +48,8 @@ class Mission(Composite):
         # Some collections have holes of many months that their advertised extent does not show.
         every = pd.date_range(*self._dates(year)).date
         months = {f"{day:%Y-%m}" for day in every if in_season(day, self.season)}
-        if empty := sorted(months - {f"{period(item)[0]:%Y-%m}" for item in items}):
+        empty = sorted(months - {f"{period(item)[0]:%Y-%m}" for item in items})
+        if empty and self._notes_empty_months:
             add_note(items, f"There is no scene in {some(empty, most=12)}.")
         return items
 

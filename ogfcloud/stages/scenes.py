@@ -26,6 +26,7 @@ from ogfcloud.grid import Grid, Tile, touched_cells
 from ogfcloud.io.scenes import observe, solar_day
 from ogfcloud.sources.base import Source
 from ogfcloud.sources.composite import REMOTE_READERS, Composite
+from ogfcloud.sources.mission import Mission
 from ogfcloud.sources.sentinel2 import Sentinel2
 
 _DAYS_PER_TASK = 8
@@ -78,8 +79,8 @@ class Scenes:
 
     @property
     def notes(self) -> list[str]:
-        """What the search left out. It runs into the future, so it always finds months empty."""
-        return [note for note in self.found.notes if not note.startswith("There is no scene")]
+        """What the search left out."""
+        return list(self.found.notes)
 
     def key_of(self, day: date) -> str:
         """A key that changes when a day's items do."""
@@ -128,6 +129,7 @@ def find_scenes(inputs: Inputs, layer: str, year: int, last_day: date | None = N
         grid = replace(grid, tile_size=2 * grid.tile_size)
     with under_key(f"layers.{layer}"):
         source = with_watched_bands(source).model_copy(update=dates)
+        source = source.ongoing() if isinstance(source, Mission) else source
         found = find_items(inputs.store, source, grid, None, anew=True)
         if tuple(found.layout.bands[: len(BANDS)]) != BANDS:
             raise InputError(f"`watch` needs one band for each of {', '.join(BANDS)}.")

@@ -235,6 +235,8 @@ def test_memory_is_bounded_by_the_strip_and_not_by_the_dates(scene, source, monk
 def test_months_without_a_scene_are_named(scene, source):
     [item] = source([scene(1)]).search(small_grid(), 2020)
     assert "2020-05, 2020-07" in item.properties[NOTES][0]
+    [item] = source([scene(1)]).ongoing().search(small_grid(), 2020)
+    assert NOTES not in item.properties
 
 
 def test_a_year_is_needed_unless_both_dates_are_given(scene, source):
