@@ -16,27 +16,22 @@ def nearest(block: np.ndarray, top: int, left: int, centres: np.ndarray, out: np
     """Copy the pixel under each position."""
     bands, height, width = block.shape
     pixels, cells = block.reshape(bands, -1), out.reshape(bands, -1)
-    sources, targets = np.empty(cells.shape[1], np.uint32), np.empty(cells.shape[1], np.uint32)
-    count = 0
+    outside = np.uint32(height * width)
+    sources = np.full(cells.shape[1], outside)
     for y in range(centres.shape[1]):
         for x in range(centres.shape[2]):
             row, column = centres[0, y, x] - top, centres[1, y, x] - left
             if 0 <= row < height and 0 <= column < width:
-                sources[count], targets[count] = (
-                    int(row) * width + int(column),
-                    y * out.shape[2] + x,
-                )
-                count += 1
-    # Four bands share each look-up, which is twice as fast.
-    for first in range(0, bands - 3, 4):
-        four_in, four_out = pixels[first:], cells[first:]
-        for k in range(count):
-            source, target = sources[k], targets[k]
-            for band in range(4):
-                four_out[band, target] = four_in[band, source]
-    for band in range(bands - bands % 4, bands):
-        for k in range(count):
-            cells[band, targets[k]] = pixels[band, sources[k]]
+                sources[y * out.shape[2] + x] = int(row) * width + int(column)
+    # A slanted path through memory waits at each row, so a band is first copied into the cache.
+    near = np.empty(height * width, block.dtype)
+    for band in range(bands):
+        plane, target = pixels[band], cells[band]
+        for k in range(len(near)):
+            near[k] = plane[k]
+        for k in range(len(sources)):
+            if sources[k] != outside:
+                target[k] = near[sources[k]]
 
 
 @njit(nogil=True, cache=True)
@@ -253,4 +248,5 @@ def to_physical(
             physical[x] = row[x] * scale + offset if abs(row[x]) < largest else np.nan
         for fill in fills:
             for x in range(len(row)):
-                physical[x] = np.nan if row[x] == fill else physical[x]
+                # A product, since a store on a condition is slow on AMD's cores.
+                physical[x] *= np.float32(np.nan) if row[x] == fill else np.float32(1)

@@ -126,7 +126,8 @@ def _quantiles(
             lower, upper = lanes[pairs[pair, 0]], lanes[pairs[pair, 1]]
             for k in range(width):
                 a, b = lower[k], upper[k]
-                lower[k], upper[k] = (a if a < b else b), (b if a < b else a)
+                # With `if`, this compiles to masked stores, which take AMD's cores thrice as long.
+                lower[k], upper[k] = np.minimum(a, b), np.maximum(a, b)
         for level in range(len(levels)):
             for k in range(width):
                 value = np.nan
