@@ -7,6 +7,7 @@ by tile, as a run does. The rival takes the whole grid at once, so it fetches no
 
 import argparse
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from io import BytesIO
@@ -31,7 +32,7 @@ from benchmarks.timing import compare
 from ogfcloud.cube.layer import Layer
 from ogfcloud.engine.store import Store
 from ogfcloud.features.embeddings import to_values
-from ogfcloud.grid import Grid
+from ogfcloud.grid import Grid, Tile
 from ogfcloud.io.footprints import area_in_degrees
 from ogfcloud.io.remote import map_requests
 from ogfcloud.sources.alphaearth import AlphaEarth, block_of
@@ -131,15 +132,14 @@ def race(title: str, source: Embedding, read: Reader, grid: Grid, proxy: Proxy) 
     compact = Layer("ours", "ours", layout)
     plain = Layer("plain", "plain", replace(layout, quality=()))
 
-    def ingest(tiles: slice) -> None:
-        for tile in grid.tiles[tiles]:
-            with limit_cores(max(cores() // len(grid.tiles), 1)):
-                patch = source.read(items, layout, grid.tile_geobox(tile))
-            compact.write(store, grid.window(tile), patch)
+    def ingest(tile: Tile) -> None:
+        with limit_cores(max(cores() // len(grid.tiles), 1)):
+            patch = source.read(items, layout, grid.tile_geobox(tile))
+        compact.write(store, grid.window(tile), patch)
 
     def ours() -> None:
         block_of.cache_clear()
-        map_slices(ingest, len(grid.tiles), step=1)
+        list(workers.map(ingest, grid.tiles))
 
     def rival() -> None:
         with rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN="EMPTY_DIR", GDAL_NUM_THREADS=cores()):
@@ -164,7 +164,8 @@ def race(title: str, source: Embedding, read: Reader, grid: Grid, proxy: Proxy) 
             same = (found.values == expected.values).all(axis=0) & (found.scale == expected.scale)
             assert same.mean() > 0.97
 
-    with TemporaryDirectory() as folder:
+    # PROJ starts anew in each thread. These last, as a worker's threads and the rival's do.
+    with TemporaryDirectory() as folder, ThreadPoolExecutor(cores()) as workers:
         store, costs = Store(folder), []
         for layer, function in (compact, ours), (plain, rival):
             layer.create(store, grid)
