@@ -154,26 +154,28 @@ class Shard:
             raise ReadError(f"{self.href} is damaged. Copy or download it again.") from None
 
 
-def open_npy(href: str, shape: tuple[int, ...], dtype: str) -> Callable[[slice], np.ndarray]:
-    """A reader of rows of an NPY file, which must have this shape and type."""
-    header = BytesIO(read_bytes(href, 0, _NPY_HEADER_BYTES))
-    try:
-        npy.read_magic(header)
-        found = npy.read_array_header_1_0(header)
-    except ValueError:
-        found = None
-    if found != (shape, False, np.dtype(dtype)):
-        raise ReadError(
-            f"{href} is not an array of {dtype} with the shape {shape} that its land mask implies. "
-            "Download both again."
-        )
-    row_bytes = math.prod(shape[1:]) * np.dtype(dtype).itemsize
+class NpyFile:
+    """An NPY file that is read by rows. Its header is read at once."""
 
-    def read(rows: slice) -> np.ndarray:
-        start, stop = (header.tell() + row * row_bytes for row in (rows.start, rows.stop))
-        return np.frombuffer(read_bytes(href, start, stop), dtype).reshape(-1, *shape[1:])
+    def __init__(self, href: str) -> None:
+        header = BytesIO(read_bytes(href, 0, _NPY_HEADER_BYTES))
+        try:
+            npy.read_magic(header)
+            self._declared: Any = npy.read_array_header_1_0(header)
+        except ValueError:
+            self._declared = None
+        self.href, self._start = href, header.tell()
 
-    return read
+    def read(self, rows: slice, shape: tuple[int, ...], dtype: str) -> np.ndarray:
+        """Some rows of the array, which must have this shape and type."""
+        if self._declared != (shape, False, np.dtype(dtype)):
+            raise ReadError(
+                f"{self.href} is not an array of {dtype} with the shape {shape} that its land mask "
+                "implies. Download both again."
+            )
+        row_bytes = math.prod(shape[1:]) * np.dtype(dtype).itemsize
+        start, stop = (self._start + row * row_bytes for row in (rows.start, rows.stop))
+        return np.frombuffer(read_bytes(self.href, start, stop), dtype).reshape(-1, *shape[1:])
 
 
 def _name_of(codec: dict[str, Any]) -> str:

@@ -1,6 +1,7 @@
 """Bytes of a file on disk, HTTP or S3, with retries. Only a clear "no such file" means absent."""
 
 import hashlib
+import os
 import ssl
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Sequence
@@ -10,6 +11,7 @@ from pathlib import Path
 from threading import Lock
 from typing import Any, TypeVar
 from urllib.parse import quote, urlsplit
+from urllib.request import getproxies
 
 import aiohttp
 import fsspec
@@ -92,10 +94,16 @@ def map_requests(
         return list(pool.map(function, listed))
 
 
+def together(*calls: Callable[[], Any]) -> list[Any]:
+    """The answers of some calls that each wait for a server, made at once."""
+    return map_requests(lambda call: call(), calls)
+
+
 def file_system(location: str) -> tuple[fsspec.AbstractFileSystem, str]:
     """The file system of a location, which remembers no listing, and the path in it."""
     if location.startswith(WEB):
-        return fsspec.filesystem("http", **_web_options()), requests.utils.requote_uri(location)
+        options = _web_options(trust_env=_has_proxy_or_netrc())
+        return fsspec.filesystem("http", **options), requests.utils.requote_uri(location)
     require_readable_scheme(location)
     return fsspec.url_to_fs(location, use_listings_cache=False)
 
@@ -152,12 +160,26 @@ def read_spans(location: str, spans: Sequence[Span]) -> list[memoryview]:
     _, firsts, lasts = merge_offset_ranges(
         [""] * len(spans), starts, stops, _GAP_BYTES, _PIECE_BYTES
     )
-    replies = map_requests(lambda run: read_bytes(location, *run), zip(firsts, lasts, strict=True))
+    replies = _read_all(location, firsts, lasts)
     runs = (bisect_right(firsts, start) - 1 for start in starts)
     return [
         memoryview(replies[run])[start - firsts[run] : stop - firsts[run]]
         for run, (start, stop) in zip(runs, spans, strict=True)
     ]
+
+
+def _read_all(location: str, starts: list[int], stops: list[int]) -> list[bytes]:
+    """One batch needs no thread for each request. What it does not bring gets the usual retries."""
+    spans, replies = list(zip(starts, stops, strict=True)), {}
+    if len(spans) > 1 and "://" in location:
+        files, path = file_system(location)
+        batch = files.cat_ranges([path] * len(spans), starts, stops, batch_size=_AT_ONCE)
+        for (start, stop), reply in zip(spans, batch, strict=True):
+            if isinstance(reply, bytes) and len(reply) == stop - start:
+                replies[start, stop] = reply
+    rest = [span for span in spans if span not in replies]
+    replies |= zip(rest, map_requests(lambda span: read_bytes(location, *span), rest), strict=True)
+    return [replies[span] for span in spans]
 
 
 def download(location: str, target: Path) -> None:
@@ -210,8 +232,14 @@ def http_status(error: BaseException) -> int | None:
     return getattr(getattr(error, "response", error), "status_code", None)
 
 
+def _has_proxy_or_netrc() -> bool:
+    """If told to heed them, aiohttp looks for both in a thread at each request, which is slow."""
+    netrc = os.getenv("NETRC") or os.path.expanduser("~/_netrc" if os.name == "nt" else "~/.netrc")  # noqa: PTH111
+    return bool(getproxies().keys() - {"no"}) or Path(netrc).is_file()
+
+
 @cache
-def _web_options() -> dict[str, Any]:
+def _web_options(*, trust_env: bool) -> dict[str, Any]:
     trusted = ssl.create_default_context()
     trusted.load_verify_locations(requests.certs.where())  # Python on macOS may know none
     session = {
@@ -220,7 +248,7 @@ def _web_options() -> dict[str, Any]:
         "read_bufsize": _PIECE_BYTES,
         "requote_redirect_url": False,
         "timeout": aiohttp.ClientTimeout(sock_connect=30, sock_read=60),
-        "trust_env": True,
+        "trust_env": trust_env,
     }
     # A signature holds only if its query is sent as it is.
     return {"client_kwargs": session, "encoded": True, "ssl": trusted, "use_listings_cache": False}

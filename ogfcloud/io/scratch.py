@@ -10,6 +10,8 @@ import numpy as np
 
 from ogfcloud.errors import InputError
 
+_PIECE_BYTES = 2**21  # so that an array in another order is never copied whole
+
 
 class ScratchFile:
     """Arrays one after another, for any number of threads. The file goes with this object."""
@@ -20,12 +22,13 @@ class ScratchFile:
 
     def append(self, array: np.ndarray) -> int:
         """Add an array, and return the byte at which it starts."""
-        left = np.ascontiguousarray(array).data.cast("B")
         try:
             with self._lock:
                 start = self._file.seek(0, os.SEEK_END)
-                while left:
-                    left = left[self._file.write(left) :]
+                for piece in np.array_split(array, array.nbytes // _PIECE_BYTES + 1):
+                    left = piece.ravel().data.cast("B")
+                    while left:
+                        left = left[self._file.write(left) :]
         except OSError as error:
             raise InputError(
                 f"Cannot keep pixels in {gettempdir()}: {error.strerror}. Free 2 GiB there for "

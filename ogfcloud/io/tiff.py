@@ -30,7 +30,6 @@ from ogfcloud.io.warp import copy_overlap, covering_blocks
 _LOSSLESS = {COMPRESSION.ADOBE_DEFLATE, COMPRESSION.LZW, COMPRESSION.NONE, COMPRESSION.ZSTD}
 _TILE_TAGS = {"StripOffsets", "StripByteCounts", "TileOffsets", "TileByteCounts"}
 _ANY_SIZE = 2**62  # spares the request for a file's size
-_PAGE_BYTES = 2**15
 
 # What tifffile finds wrong with a file, GDAL goes on to report.
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
@@ -39,6 +38,8 @@ logging.getLogger("tifffile").addHandler(logging.NullHandler())
 class TiledFile(RasterFile):
     """A `RasterFile` that is faster on a TIFF whose bands are stored apart, in tiles."""
 
+    page_bytes = 2**15
+    """How much of the header each request fetches. They wait for each other."""
     _levels: list[Any]
     """The tiled image that is read, and its overviews. Empty for a file that is left to GDAL."""
     _last: dict[int, memoryview]
@@ -88,7 +89,8 @@ class TiledFile(RasterFile):
         return out
 
     def _read_header(self) -> Header:
-        pages, tags = _read_pages(self.address()) if is_tiff(self.href) else ([], None)
+        stream = _PagedFile(self.address(), self.page_bytes) if is_tiff(self.href) else None
+        pages, tags = _read_pages(stream) if stream else ([], None)
         levels = pages[:1] + [page for page in pages if page.subfiletype == FILETYPE.REDUCEDIMAGE]
         self._levels, self._last = levels if all(map(_is_plain, levels)) else [], {}
         # Beside a local file, GDAL always looks for sidecars, which overrule the tags.
@@ -113,8 +115,8 @@ class TiledFile(RasterFile):
 class _PagedFile(io.RawIOBase):
     """A file for a parser that makes many small reads. fsspec's would first ask for its size."""
 
-    def __init__(self, location: str) -> None:
-        self._page, self._position = cache(partial(read_up_to, location)), 0
+    def __init__(self, location: str, page_bytes: int) -> None:
+        self._page, self._size, self._position = cache(partial(read_up_to, location)), page_bytes, 0
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         if whence == io.SEEK_END:
@@ -123,19 +125,19 @@ class _PagedFile(io.RawIOBase):
         return self._position
 
     def readinto(self, buffer: Any) -> int:
-        target, skip = memoryview(buffer).cast("B"), self._position % _PAGE_BYTES
-        starts = range(self._position - skip, self._position + len(target), _PAGE_BYTES)
-        pages = b"".join(self._page(start, start + _PAGE_BYTES) for start in starts)
+        target, skip = memoryview(buffer).cast("B"), self._position % self._size
+        starts = range(self._position - skip, self._position + len(target), self._size)
+        pages = b"".join(self._page(start, start + self._size) for start in starts)
         content = pages[skip : skip + len(target)]
         target[: len(content)] = content
         self._position += len(content)
         return len(content)
 
 
-def _read_pages(address: str) -> tuple[list[Any], Hashable]:
+def _read_pages(stream: _PagedFile) -> tuple[list[Any], Hashable]:
     """The images in a TIFF, and all that it says of them but where their pixels are stored."""
     try:
-        with TiffFile(_PagedFile(address), size=_ANY_SIZE) as tiff:  # type: ignore[arg-type]
+        with TiffFile(stream, size=_ANY_SIZE) as tiff:  # type: ignore[arg-type]
             pages: list[Any] = list(tiff.pages)
             tags = [tag for page in pages for tag in page.tags if tag.name not in _TILE_TAGS]
             return pages, tuple((tag.code, tag.astuple()[3]) for tag in tags)

@@ -111,10 +111,9 @@ def warp(image: Image, window: GeoBox, locator: Locator = locate) -> np.ndarray:
     numpy.ndarray
         (band, y, x) of the image's type. Ground outside the image is NaN, or 0 for integers.
     """
-    fill = np.nan if image.dtype == "float32" else 0
-    out = np.full((image.bands, *window.shape), fill, image.dtype)
     if are_aligned(image.geobox, window):
-        return _copy(image, window, out)
+        return _copy(image, window)
+    out = _blank(image, window)
     for part in parts(image.geobox, window, image.method, image.bands * out.itemsize, locator):
         part.resample(image.read(*part.source), out)
     return out
@@ -217,14 +216,25 @@ class Patchwork:
             yield k, own, spans(lows[k] - start, highs[k] - start)
 
 
-def _copy(image: Image, window: GeoBox, out: np.ndarray) -> np.ndarray:
-    """Fill a window whose cells are an image's pixels, which no method would change."""
+def _blank(image: Image, window: GeoBox) -> np.ndarray:
+    fill = np.nan if image.dtype == "float32" else 0
+    return np.full((image.bands, *window.shape), fill, image.dtype)
+
+
+def _copy(image: Image, window: GeoBox) -> np.ndarray:
+    """Read a window whose cells are an image's pixels, which no method would change."""
     top, left = np.subtract(anchor(window)[1:], anchor(image.geobox)[1:]).tolist()
-    row_bytes = max(image.bands * out.itemsize, _WORK_BYTES) * window.width
+    row_bytes = max(image.bands * np.dtype(image.dtype).itemsize, _WORK_BYTES) * window.width
     step, whole = max(BLOCK_BYTES // row_bytes, 1), Patchwork([image.geobox])
+    bottom, right = top + window.height, left + window.width
+    inside = 0 <= top < bottom <= image.geobox.height and 0 <= left < right <= image.geobox.width
+    if inside and step >= window.height:  # one read gives all, and is copied only if it is a view
+        block = image.read(slice(top, bottom), slice(left, right))
+        return np.require(block, image.dtype, ["C_CONTIGUOUS", "OWNDATA"])
+    out = _blank(image, window)
     for first in range(0, window.height, step):
         rows = slice(top + first, top + min(first + step, window.height))
-        for _, own, place in whole.overlaps(rows, slice(left, left + window.width)):
+        for _, own, place in whole.overlaps(rows, slice(left, right)):
             out[:, first:][:, *place] = image.read(*own)
     return out
 

@@ -1,10 +1,11 @@
 """The `alphaearth` source: Google's yearly embeddings, as south-up int8 COGs."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
+from itertools import product
 from threading import Condition
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -25,7 +26,7 @@ from ogfcloud.io.datasets import on_disk
 from ogfcloud.io.files import is_local
 from ogfcloud.io.footprints import EDGE_M, area_in_degrees
 from ogfcloud.io.items import annual_item, data_assets
-from ogfcloud.io.remote import map_requests, version
+from ogfcloud.io.remote import map_requests, together, version
 from ogfcloud.io.scratch import ScratchFile
 from ogfcloud.io.tiff import TiledFile
 from ogfcloud.io.warp import copy_overlap, covering_blocks
@@ -50,6 +51,10 @@ _NOT_UNIT = (
     "in another way, and are not comparable with others. Check `url` and `index`."
 )
 _LINEAR = np.arange(-128, 128) / 127.5
+
+
+class _File(TiledFile):
+    page_bytes = 2**17  # the header lists some 6,000 blocks
 
 
 class AlphaEarth(Embedding):
@@ -93,8 +98,7 @@ class AlphaEarth(Embedding):
 
     def open(self, item: pystac.Item, cell_m: float, stack: ExitStack) -> Piece:
         href = item.assets[DATA].href
-        questions: list[Callable[[str], Any]] = [TiledFile, version]
-        file, stamp = map_requests(lambda ask: ask(href), questions)
+        file, stamp = together(lambda: _File(href), lambda: version(href))
         stack.enter_context(file)
         count = len(file.descriptions)
         if file.dtype != np.int8 or count != len(BANDS):
@@ -124,12 +128,15 @@ def _read_spooled(file: TiledFile, stamp: str, rows: slice, columns: slice) -> n
     """
     out = np.empty((len(BANDS), rows.stop - rows.start, columns.stop - columns.start), np.int8)
     corners = covering_blocks(rows, columns, file.block_shape)
+    pixels = math.prod(map(min, file.block_shape, file.geobox.shape.yx))
+    numbers, step = range(1, len(BANDS) + 1), max(_BYTES_AT_ONCE // pixels, 1)
 
-    def fill(place: tuple[int, int]) -> None:
-        scratch, shape = block_of(file, stamp, *place)
-        copy_overlap(scratch.view(file.dtype).reshape(shape), out, *corners[place])
+    def fill(place: tuple[int, int], first: int) -> None:
+        scratch, shape = block_of(file, stamp, numbers[first : first + step], *place)
+        block = scratch.view(file.dtype).reshape(shape)
+        copy_overlap(block, out[first : first + step], *corners[place])
 
-    map_requests(fill, corners, at_once=4)
+    map_requests(lambda one: fill(*one), product(corners, range(0, len(BANDS), step)), at_once=8)
     return out
 
 
@@ -138,17 +145,17 @@ def _read_spooled(file: TiledFile, stamp: str, rows: slice, columns: slice) -> n
     key=lambda file, *rest: (file.href, file.geobox.shape.yx, *rest),
     condition=Condition(),
 )
-def block_of(file: TiledFile, stamp: str, row: int, column: int) -> tuple[ScratchFile, list[int]]:
-    """All bands of a block of the file's version `stamp`. Threads that want the same wait."""
+def block_of(
+    file: TiledFile, stamp: str, bands: range, row: int, column: int
+) -> tuple[ScratchFile, tuple[int, ...]]:
+    """Some bands of a block of the file's version `stamp`. Threads that want the same wait."""
     rows, columns = (
         slice(k * side, min((k + 1) * side, end))
         for k, side, end in zip((row, column), file.block_shape, file.geobox.shape.yx, strict=True)
     )
-    shape, scratch = [rows.stop - rows.start, columns.stop - columns.start], ScratchFile()
-    bands, step = list(file.descriptions), max(_BYTES_AT_ONCE // math.prod(shape), 1)
-    for first in range(0, len(bands), step):
-        scratch.append(file.read_window(bands[first : first + step], rows, columns))
-    return scratch, [len(bands), *shape]
+    codes, scratch = file.read_window(list(bands), rows, columns), ScratchFile()
+    scratch.append(codes)
+    return scratch, codes.shape
 
 
 def _rows_over(index: str, area: shapely.Geometry) -> pd.DataFrame:

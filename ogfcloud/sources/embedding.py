@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, ClassVar, Literal
 from zlib import crc32
 
@@ -19,10 +20,10 @@ from ogfcloud.features.resample import average_codes
 from ogfcloud.grid import Grid
 from ogfcloud.io.crs import transformer
 from ogfcloud.io.positions import Lattice, anchor, in_degrees
-from ogfcloud.io.remote import public_url
+from ogfcloud.io.remote import map_requests, public_url, together
 from ogfcloud.io.warp import Method, Part, Patchwork, default_method, parts
 from ogfcloud.sources.base import Layout, Patch, Source, Years
-from ogfcloud.threads import map_slices
+from ogfcloud.threads import cores, map_slices
 
 PIXEL_M = 10
 PUBLIC_BUCKET = "us-west-2.opendata.source.coop"
@@ -82,7 +83,8 @@ class Embedding(Source):
         cell_m = geobox.transform.a if method == "average" else PIXEL_M
         groups: dict[Lattice, dict[int, Piece]] = defaultdict(dict)
         with ExitStack() as stack:
-            pieces = {item.id: self.open(item, cell_m, stack) for item in items}
+            opened = map_requests(lambda item: (item.id, self.open(item, cell_m, stack)), items)
+            pieces = dict(opened)
             for name, piece in pieces.items():
                 groups[anchor(piece.geobox)[0]][origin_number(name)] = piece
             values, planes = self._mosaic(list(groups.values()), len(layout.bands), geobox, method)
@@ -131,7 +133,7 @@ class Embedding(Source):
             codes, block = _read_block(pieces, patchwork, bands, *part.source)
             part.resample(block, planes, "nearest")
             if method == "nearest":
-                part.resample(codes, values)
+                _pick(part, codes, values)
             elif method == "bilinear":
                 part.resample(to_values(codes, block[0], self.codebook), values)
             else:
@@ -184,6 +186,11 @@ def _blank(bands: int, window: GeoBox, method: Method) -> tuple[np.ndarray, np.n
     return values, np.full((2, *window.shape), np.nan, np.float32)
 
 
+def _pick(part: Part, codes: np.ndarray, out: np.ndarray) -> None:
+    step = -(-len(codes) // cores())
+    map_slices(lambda bands: part.resample(codes[bands], out[bands]), len(codes), step)
+
+
 def _average(
     part: Part, codes: np.ndarray, scale: np.ndarray, codebook: np.ndarray, out: np.ndarray
 ) -> None:
@@ -211,9 +218,9 @@ def _read_block(
     """A block's codes, and its planes of scale and origin. The first piece with a value wins."""
     shape = rows.stop - rows.start, columns.stop - columns.start
     codes, planes = np.zeros((bands, *shape), np.int8), np.full((2, *shape), np.nan, np.float32)
-    numbers = list(pieces)
-    for k, own, place in patchwork.overlaps(rows, columns):
-        more, scale = pieces[numbers[k]].read(*own)
+    numbers, overlaps = list(pieces), list(patchwork.overlaps(rows, columns))
+    answers = together(*(partial(pieces[numbers[k]].read, *own) for k, own, _ in overlaps))
+    for (k, _, place), (more, scale) in zip(overlaps, answers, strict=True):
         free = np.isnan(planes[0, *place])
         # Providers have filled gaps with vectors of zeros, which no model gives.
         taken = free & np.isfinite(scale) & np.bitwise_or.reduce(more).astype(bool)

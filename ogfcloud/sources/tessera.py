@@ -1,7 +1,7 @@
 """The `tessera` source: Cambridge's yearly embeddings, from the Zarr store or the NPY tiles."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import cache, partial
 from itertools import product
@@ -17,12 +17,12 @@ from pydantic import field_validator
 from ogfcloud.config.base import Location
 from ogfcloud.errors import InputError, NoImageryError, ReadError, some
 from ogfcloud.grid import Grid
-from ogfcloud.io.arrays import open_npy, open_zarr
+from ogfcloud.io.arrays import NpyFile, open_zarr
 from ogfcloud.io.files import file_name
 from ogfcloud.io.footprints import EDGE_M, area_in_degrees
 from ogfcloud.io.items import annual_item, data_assets
 from ogfcloud.io.rasters import RasterFile
-from ogfcloud.io.remote import exists, map_requests
+from ogfcloud.io.remote import exists, map_requests, together
 from ogfcloud.sources.base import Layout, add_note, require_year
 from ogfcloud.sources.embedding import PIXEL_M, PUBLIC_BUCKET, Embedding, Piece
 from ogfcloud.sources.tessera_zarr import find_squares, open_square
@@ -203,25 +203,27 @@ def _find_tiles(
 
 def _open_tile(item: pystac.Item, stack: ExitStack) -> Piece:
     """The codes and scales of an item of `_find_tiles`, with water missing."""
-    mask = stack.enter_context(RasterFile(item.assets["landmask"].href))
+    codes_file, scales_file, mask = together(
+        partial(NpyFile, item.assets["embeddings"].href),
+        partial(NpyFile, item.assets["scales"].href),
+        lambda: stack.enter_context(RasterFile(item.assets["landmask"].href)),
+    )
     shape = mask.geobox.shape.yx
-
-    codes_in = cache(partial(open_npy, item.assets["embeddings"].href, (*shape, _BANDS), "int8"))
 
     @cache
     def scales() -> np.ndarray:
-        found = open_npy(item.assets["scales"].href, shape, "float32")(slice(0, shape[0]))
+        found = scales_file.read(slice(0, shape[0]), shape, "float32")
         in_range = (found > 0) & (found < 1)
         # In a file that is mostly corrupt, the scales that look right do so by chance.
         spoilt = np.count_nonzero(is_corrupt(found)) > np.count_nonzero(in_range)
         return np.full_like(found, -1) if spoilt else found
 
     def codes(rows: slice, columns: slice) -> np.ndarray:
-        read_codes = codes_in()
         by_band = np.empty((_BANDS, rows.stop - rows.start, columns.stop - columns.start), np.int8)
 
         def fetch(first: int) -> None:
-            some_rows = read_codes(slice(first, min(first + _ROWS_AT_ONCE, rows.stop)))
+            own = slice(first, min(first + _ROWS_AT_ONCE, rows.stop))
+            some_rows = codes_file.read(own, (*shape, _BANDS), "int8")
             for row, pixels in enumerate(some_rows, first - rows.start):  # a row fits in the cache
                 by_band[:, row] = pixels[columns].T
 
@@ -229,12 +231,9 @@ def _open_tile(item: pystac.Item, stack: ExitStack) -> Piece:
         return by_band
 
     def read(rows: slice, columns: slice) -> tuple[np.ndarray, np.ndarray]:
-        questions: list[Callable[[], np.ndarray]] = [
-            partial(mask.read_window, [1], rows, columns),
-            partial(codes, rows, columns),
-            scales,
-        ]
-        land, by_band, scale = map_requests(lambda ask: ask(), questions)
+        land, by_band, scale = together(
+            partial(mask.read_window, [1], rows, columns), partial(codes, rows, columns), scales
+        )
         return by_band, np.where(land[0] != 0, scale[rows, columns], np.float32(np.nan))
 
     # The pixels were laid out from a corner snapped to 10 m, which the mask's corner is not.

@@ -50,3 +50,29 @@ def test_sidecars_are_found_by_name(tmp_path):
     for name in [*names, "a.txt", "ab.tfw"]:
         (tmp_path / name).touch()
     assert [file.name for file in with_sidecars(str(tmp_path / "a.tif"))] == names
+
+
+@pytest.mark.parametrize("failure", [503, "cut"])
+def test_of_many_spans_only_those_that_failed_are_asked_for_again(server, tmp_path, failure):
+    (tmp_path / "a").write_bytes(content := bytes(range(251)) * 2000)
+    spans = [(start, start + 9) for start in range(0, 500_000, 100_000)]
+    server.fail("/a", failure, times=2)
+    assert remote.read_spans(f"{server.url}/a", spans) == [content[slice(*s)] for s in spans]
+    assert len(server.requests()) == len(spans) + 2
+    with pytest.raises(ReadError, match="truncated"):
+        remote.read_spans(f"{server.url}/a", [(0, 9), (500_000, 600_000)])
+
+
+def test_a_netrc_file_and_a_proxy_are_heeded_from_when_they_are_set(server, tmp_path, monkeypatch):
+    (tmp_path / "a").write_text("text")
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    remote.read_bytes(f"{server.url}/a")
+    (tmp_path / "netrc").write_text("machine 127.0.0.1 login dummy password dummy")
+    remote.read_bytes(f"{server.url}/a")
+    (tmp_path / "netrc").unlink()
+    assert [request["signed"] for request in server.requests()] == [False, True]
+    with serve(tmp_path) as proxy:
+        monkeypatch.setenv("http_proxy", proxy.url)
+        assert remote.read_bytes(f"{server.url}/a") == b"text"
+        monkeypatch.delenv("http_proxy")
+        assert len(proxy.requests()) == 1

@@ -8,7 +8,8 @@ from ogfcloud.errors import InputError
 from ogfcloud.io import scratch
 
 
-def test_days_come_back_by_row_in_whatever_order_they_were_written():
+def test_days_come_back_by_row_in_whatever_order_they_were_written(monkeypatch):
+    monkeypatch.setattr(scratch, "_PIECE_BYTES", 40)
     values = np.random.default_rng(0).random((4, 3, 7, 5), "float32")
     values[1] = np.nan
     stack = scratch.DayStack(3, 5)

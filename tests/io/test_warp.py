@@ -63,6 +63,13 @@ def test_values_equal_gdals_within_one_crs(method, cell_m):
     np.testing.assert_allclose(warp(image(values, source, method), window), expected, atol=2e-4)
 
 
+def test_an_aligned_window_never_shares_memory_with_its_image():
+    values, geobox = np.ones((1, 150, 150), "float32"), SOURCES["shifted"]
+    out = warp(Image(geobox, 1, lambda *window: values[:, *window]), geobox[3:9, :])
+    np.testing.assert_array_equal(out, values[:, 3:9], strict=True)
+    assert not np.shares_memory(out, values)
+
+
 def test_a_fine_source_is_read_in_bounded_blocks():
     sizes = []
 

@@ -46,8 +46,9 @@ def test_tiles_share_the_blocks_that_they_fetch_until_the_file_changes(tmp_path,
         server.reset()
         for tile in grid.tiles:
             source.read(items, layout, grid.tile_geobox(tile))
-        fetched.append([one["bytes"] for one in server.requests() if one["bytes"] > 1])
-    assert set(fetched[1]) <= {2**15} < set(fetched[0]), "only headers are read again"
+        methods = [request["method"] for request in server.requests()]
+        fetched.append(methods.count("GET") - methods.count("HEAD"))
+    assert fetched[0] > fetched[1] == 0, "only headers are read again, each with its version"
     before = source.read(items, layout, grid.geobox).values
     write_files(tmp_path, server.url, BOUNDS, 2020, lambda *at: -position(*at), block=64)
     np.testing.assert_array_equal(source.read(items, layout, grid.geobox).values, -before)
