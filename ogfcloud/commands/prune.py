@@ -6,7 +6,14 @@ from pathlib import PurePosixPath
 
 from ogfcloud.commands.alerts import FILES, AlertSeries
 from ogfcloud.core.series import PUBLISHED, Series
-from ogfcloud.engine.formats import RESULTS, SUMMARY, cached_parts, is_old_record
+from ogfcloud.engine.formats import (
+    ITEM,
+    RESULTS,
+    SUMMARY,
+    cached_parts,
+    is_old_record,
+    listed_files,
+)
 from ogfcloud.engine.lease import Lease, was_ever_held
 from ogfcloud.engine.records import SUFFIX
 from ogfcloud.engine.store import Store
@@ -20,6 +27,7 @@ _OUR_CACHE = re.compile(
     rf"cache/(\w+/{_KEY}\{SUFFIX}$|(cube|inputs|submitted)/([\w-]+-)?{_KEY}(\.json$|(?=/)))"
 )
 _LEFT_BY_A_GIS = ("", ".aux.xml", ".ovr", "-shm", "-wal")
+_LEFT_BY_A_BROWSER = (".DS_Store", "Thumbs.db")
 
 log = logging.getLogger(__name__)
 
@@ -35,19 +43,21 @@ def prune(series: Series, keep: int, *, cache: bool) -> list[str]:
         results = series.published()
         # A result that it can read, but that does not bear its name, may be another study's.
         old = {result.id for result in results[:-keep] if result.summary["name"] == name}
-        old = (old - _in_use(series.latest(), results)) | _unfinished(store)
+        old -= _in_use(series.latest(), results)
         if series.config.watch and (ranking := series.before_losses()):
             old.discard(ranking.id)
         alerts, whole = AlertSeries(series.config), [one for one in results if one.id in old]
         versions, listed = alerts.folders(), store.at_once(written_files, whole)
         written = {f"{RESULTS}/{one.id}": files for one, files in zip(whole, listed, strict=True)}
-        spared = _added_to(store, written | dict.fromkeys(versions[:-keep], FILES))
-        folders = [f"{RESULTS}/{folder}" for folder in sorted(old)] + versions[:-keep]
-        folders = [folder for folder in folders if folder not in spared]
+        written = dict(sorted((written | _unfinished(store)).items()))
+        ours = _only_ours(store, written | dict.fromkeys(versions[:-keep], FILES))
+        folders = list(ours)
         if len(versions) > keep:
             alerts.keep([folder for folder in versions if folder not in folders])
-        # The summaries go first, so that no part is taken for the whole.
+        # A summary goes first, so that no part is taken for the whole. The list of files goes
+        # last, so that the next `prune` can finish what a killed one began.
         store.delete(f"{folder}/{SUMMARY}" for folder in folders)
+        store.delete(f"{one}/{name}" for one in ours for name in ours[one] if name != ITEM)
         store.at_once(store.remove, folders)
         if cache:
             _clear_cache(store)
@@ -66,25 +76,38 @@ def _in_use(latest: Result | None, results: list[Result]) -> set[str]:
     return kept
 
 
-def _added_to(store: Store, written: dict[str, list[str]]) -> set[str]:
-    """The folders in which the user has saved files, which may draw on the rest.
+def _only_ours(store: Store, written: dict[str, list[str]]) -> dict[str, list[str]]:
+    """The files of each folder in which the user has saved none, which might draw on the rest.
 
-    Hidden files do not count, nor those that a GIS leaves beside a map that it shows.
+    What a GIS or a file browser leaves beside the files that it shows does not count.
     """
-    spared = set()
+    ours = {}
     for folder, files in zip(written, store.at_once(store.files, written), strict=True):
         known = {name + ending for name in written[folder] for ending in _LEFT_BY_A_GIS}
-        if added := [f for f in files if f not in known and PurePosixPath(f).name[0] != "."]:
+        added = [name for name in files if not _is_ours(PurePosixPath(name), known)]
+        if not added:
+            ours[folder] = files
+        elif known:
             log.warning("%s stays, because it holds your own %s.", store.url(folder), some(added))
-            spared.add(folder)
-    return spared
+        else:
+            log.warning("%s stays, because nothing says who wrote its files.", store.url(folder))
+    return ours
 
 
-def _unfinished(store: Store) -> set[str]:
-    """The folders that a killed run or `prune` left without a summary."""
-    folders = list(filter(PUBLISHED.fullmatch, store.folders(RESULTS)))
-    whole = store.at_once(lambda folder: store.exists(f"{RESULTS}/{folder}/{SUMMARY}"), folders)
-    return {folder for folder, is_whole in zip(folders, whole, strict=True) if not is_whole}
+def _is_ours(file: PurePosixPath, known: set[str]) -> bool:
+    """On a foreign disk, macOS keeps a file's attributes under its name with `._` before it."""
+    shown = file.parent / file.name.removeprefix("._")
+    return file.name in _LEFT_BY_A_BROWSER or str(shown) in known
+
+
+def _unfinished(store: Store) -> dict[str, list[str]]:
+    """The folders that a killed run or `prune` left without a summary, and the files they list."""
+    names = filter(PUBLISHED.fullmatch, store.folders(RESULTS))
+    folders = [f"{RESULTS}/{name}" for name in names]
+    whole = store.at_once(lambda folder: store.exists(f"{folder}/{SUMMARY}"), folders)
+    folders = [folder for folder, is_whole in zip(folders, whole, strict=True) if not is_whole]
+    listed = store.at_once(lambda folder: listed_files(Store(store.url(folder))), folders)
+    return dict(zip(folders, listed, strict=True))
 
 
 def _clear_cache(store: Store) -> None:

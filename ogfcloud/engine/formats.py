@@ -5,6 +5,7 @@ import json
 import re
 import zipfile
 from collections.abc import Iterable
+from contextlib import suppress
 from itertools import chain
 from typing import Any
 
@@ -17,6 +18,9 @@ from ogfcloud.errors import InputError
 FORMAT = 2
 
 CARD = "model/model.json"
+CONTENTS = "ogfcloud:contents"
+"""The property of a result's `ITEM` that lists the files with which it was published."""
+ITEM = "item.json"
 LATEST = "latest.json"
 REFERENCE = "model/applicability.npz"
 REPLICATES = "model/replicates.zip"
@@ -35,11 +39,9 @@ _TASKS_OF_FORMAT_1 = """
     score_sample score_tile score_trial subtract_tile sum_applicability sum_existing sum_scores
     trace_bands train_model
 """
-_FILES_OF_FORMAT_1 = r"""
-    ((region_)?(probability|old_growth)|dissimilarity|applicable|likelihood|change)\.(tif|qml)
-    |(parcels|samples)\.(gpkg|qml)|(report|map)\.html|(summary|catalog|item)\.json|metrics\.csv
-    |model/(model(-\d+)?\.[\w.]+|applicability\.npz|replicates\.json)
-    |figures/\w+\.csv|inputs/[\w.-]+\.json|components/[\w-]+\.tif
+_IN_A_PARCEL_RESULT_OF_FORMAT_1 = f"""
+    figures/hectares.csv figures/importance.csv figures/precision_recall.csv figures/roc.csv
+    parcels.qml {REFERENCE} model/{_INDEX}
 """
 
 
@@ -124,11 +126,29 @@ def cached_parts(result: Store, summary: dict[str, Any]) -> list[str]:
     return result.read_json(f"model/{_INDEX}") or [] if summary["format"] == 1 else []
 
 
+def listed_files(result: Store) -> list[str]:
+    """The files with which a folder was published, or none if it has no list of them."""
+    with suppress(DamagedError):
+        return (result.read_json(ITEM) or {}).get("properties", {}).get(CONTENTS, [])
+    return []
+
+
 def files_of_format_1(result: Store, summary: dict[str, Any]) -> list[str]:
-    """Those of a result's files that a release of format 1 wrote, which kept no list of them."""
-    tables = "|".join(map(re.escape, summary["tables"]))
-    ours = re.compile(rf"{_FILES_OF_FORMAT_1}|tables/({tables})\.(csv|parquet)", re.VERBOSE)
-    return list(filter(ours.fullmatch, result.files("")))
+    """The files that a release of format 1 wrote. It kept no list, but named most in its item."""
+    item, tables = result.read_json(ITEM) or {"assets": {}, "links": []}, summary["tables"]
+    named = [one["href"].removeprefix("./") for one in (*item["assets"].values(), *item["links"])]
+    styled = {name.removesuffix(".tif") for name in named if name.endswith(".tif")}
+    if "aoa_threshold" not in summary:
+        styled.discard("dissimilarity")
+    files = [ITEM, "map.html", *named, *(f"{name}.qml" for name in styled)]
+    files += [f"tables/{name}.parquet" for name in tables]
+    files += [f"tables/{name}.csv" for name in tables if name != "metrics"]
+    if "presences" not in summary["settings"]:
+        files += _IN_A_PARCEL_RESULT_OF_FORMAT_1.split()
+    if "components" in tables:
+        layers = pd.read_parquet(io.BytesIO(result.read("tables/components.parquet")))["layer"]
+        files += [f"components/{layer}.tif" for layer in layers.unique()]
+    return files
 
 
 def is_old_record(path: str) -> bool:

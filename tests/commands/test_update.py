@@ -155,6 +155,16 @@ def test_prune_spares_copies_and_finishes_what_it_began(tmp_path, first):
     assert sorted(first.path.parent.iterdir()) == sorted([*copies, first.path])
 
 
+@pytest.mark.parametrize("gone", [["summary.json"], ["summary.json", "item.json"]])
+def test_prune_spares_the_users_file_in_an_unfinished_result(tmp_path, first, gone):
+    unfinished = shutil.copytree(first.path, first.path.with_name(f"1999{first.id[4:]}"))
+    for name in gone:
+        (unfinished / name).unlink()
+    (unfinished / "figures/x.csv").write_text("mine")
+    assert write_study(tmp_path).prune(1) == []
+    assert (unfinished / "figures/x.csv").read_text() == "mine"
+
+
 def test_an_update_killed_before_the_pointer_moved_is_not_its_own_baseline(tmp_path, first):
     pointer = (tmp_path / "out/latest.json").read_bytes()
     for day in ("10-01", "10-02", "10-03"):

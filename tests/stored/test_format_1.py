@@ -7,9 +7,7 @@ here fails, users' results no longer open.
 import io
 import json
 import shutil
-import tarfile
 import zipfile
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -27,7 +25,7 @@ from ogfcloud import (
     design_survey,
     estimate_survey,
 )
-from ogfcloud.engine.formats import FORMAT
+from ogfcloud.engine.formats import FORMAT, files_of_format_1
 from ogfcloud.engine.lease import Lease
 from ogfcloud.engine.store import Store
 from ogfcloud.models.registry import MODELS
@@ -35,24 +33,8 @@ from ogfcloud.report.tables import csv_path
 from tests.stored.write import rows_for
 from tests.tiny import read_map
 
+ARCHIVE = "format-1.tar.xz"
 SURVEY = "parcels/out/surveys/VLWMB"
-
-
-@pytest.fixture
-def folder(tmp_path):
-    with tarfile.open(Path(__file__).with_name("format-1.tar.xz")) as archive:
-        archive.extractall(tmp_path, filter="data")
-    return tmp_path
-
-
-@pytest.fixture
-def study(folder):
-    return Study.from_file(folder / "parcels/study.yaml")
-
-
-@pytest.fixture
-def ranking(folder):
-    return Study.from_file(folder / "presences/study.yaml").latest()
 
 
 def test_the_latest_result_has_its_headline_figures(study):
@@ -92,16 +74,36 @@ def test_a_study_without_a_name_or_a_file_finds_its_result_and_no_other(study, f
     assert Study.from_dict(settings | {"seed": 7}, folder / "parcels").results() == []
 
 
-@pytest.mark.parametrize("kind", ["parcels", "presences"])
-def test_prune_spares_a_result_only_for_a_file_that_the_user_put_there(folder, kind):
+MINE = """
+    tables/mine.csv clipped.tif figures/x.csv inputs/mine.json components/mine.tif model/model.pkl
+    change.tif region_probability.qml tables/metrics.csv .RData
+"""
+
+
+@pytest.mark.parametrize(
+    ("kind", "also_mine"),
+    [("parcels", "samples.gpkg"), ("presences", "dissimilarity.qml figures/roc.csv parcels.gpkg")],
+)
+def test_prune_spares_a_result_only_for_a_file_that_the_user_put_there(folder, kind, also_mine):
     study = Study.from_file(folder / kind / "study.yaml")
-    path = study.latest().path
-    old = [shutil.copytree(path, path.with_name(f"202{k}{path.name[4:]}")) for k in range(3)]
-    (old[0] / "tables/mine.csv").write_text("rank")
-    (old[1] / "clipped.tif").write_text("")
+    path, names = study.latest().path, [".DS_Store", *MINE.split(), *also_mine.split()]
+    files = []
+    for number, name in enumerate(names):
+        copy = shutil.copytree(path, path.with_name(f"{2000 + number}{path.name[4:]}"))
+        (copy / name).parent.mkdir(exist_ok=True)
+        (copy / name).write_text("mine")
+        files.append(copy / name)
     with Lease(Store(study.config.output)):  # the archive has none
         pass
-    assert study.prune(1) == [str(old[2])]
+    assert study.prune(1) == [str(files[0].parent)]
+    assert [file for file in files if not file.exists()] == files[:1]
+
+
+def test_only_the_components_that_its_table_names_are_ours(study):
+    result = study.latest()
+    pd.DataFrame({"layer": ["noise"] * 3}).to_parquet(result.path / "tables/components.parquet")
+    files = files_of_format_1(Store(str(result.path)), result.summary | {"tables": ["components"]})
+    assert [name for name in files if name.startswith("components/")] == ["components/noise.tif"]
 
 
 def test_the_rasters_add_up_to_the_hectares(study):
