@@ -9,6 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from ogfcloud.engine.keys import digest
+from ogfcloud.engine.store import Store
 from ogfcloud.errors import InputError
 from ogfcloud.io.xarrays import geobox_of
 from ogfcloud.report.tables import of_mapped
@@ -64,8 +65,8 @@ def compare(a: Result | str | Path, b: Result | str | Path) -> Comparison:
     settings = settings.where(settings.notna(), None)  # a key that one lacks is not set
     hectares = pd.DataFrame({"a": _hectares(a), "b": _hectares(b)}).dropna().rename_axis("key")
     skill, notes = _skill(a, b)
-    grid = geobox_of(next(iter(a.maps.values())), str(a.path))
-    ours, theirs = a.maps, b.maps_on(grid)
+    ours = a.maps
+    theirs = b.maps_on(geobox_of(next(iter(ours.values())), str(a.path)))
     maps = {
         name: ours[name].copy(data=theirs[name].data - ours[name].data)
         for name in ours
@@ -84,8 +85,9 @@ def compare(a: Result | str | Path, b: Result | str | Path) -> Comparison:
 
 def _settings(result: Result) -> pd.Series:
     summary = result.summary
-    items = {name: result.read(f"inputs/{name}.json") for name in result.table("layers")["layer"]}
-    layers = {f"layers.{name}": digest(content) for name, content in items.items()}
+    names = result.table("layers")["layer"]
+    items = Store(str(result.path)).at_once(result.read, (f"inputs/{name}.json" for name in names))
+    layers = {f"layers.{name}": digest(one) for name, one in zip(names, items, strict=True)}
     values = summary["settings"] | {"content": summary["inputs"] | layers}
     return pd.json_normalize(values).astype(object).iloc[0]
 

@@ -64,10 +64,11 @@ def unpack(store: Store, path: str, folder: Path) -> Config:
             f"The study was submitted by ogfcloud {package['version']}, and the image has "
             f"{version('ogfcloud')}. Set the chart's image.tag to match."
         )
+    datasets = list({"/".join(file["path"].split("/")[:3]) for file in package["files"]})
+    listed = zip(datasets, store.at_once(store.files, datasets), strict=True)
+    paths = [f"{dataset}/{name}" for dataset, names in listed for name in names]
+    store.at_once(lambda one: store.download(one, folder / one), paths)
     for file in package["files"]:
-        dataset = "/".join(file["path"].split("/")[:3])
-        for name in store.files(dataset):
-            store.download(f"{dataset}/{name}", folder / dataset / name)
         _replace(package["settings"], file["keys"], file["path"])
     recipes = {name: Recipe.from_text(name, text) for name, text in package["recipes"].items()}
     return parse_config(package["settings"] | {"recipes": recipes}, folder, origin=store.url(path))

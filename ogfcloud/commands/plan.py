@@ -18,7 +18,9 @@ from ogfcloud.cube.items import LayerItems
 from ogfcloud.cube.probe import Probe, probe
 from ogfcloud.engine.cluster import LOCAL_MEMORY_BYTES
 from ogfcloud.errors import InputError, under_key
+from ogfcloud.grid import Grid
 from ogfcloud.io.files import is_local
+from ogfcloud.io.remote import map_requests
 from ogfcloud.pipeline import StudyInputs, check
 from ogfcloud.report.notebook import facts_html
 from ogfcloud.stages.cube import layer_notes
@@ -96,20 +98,23 @@ class Plan:
         )
 
 
+@dataclass(frozen=True)
+class _Work:
+    """What a run, or else a watch, reads and needs."""
+
+    cost: Cost
+    grid: Grid
+    found: dict[str, LayerItems]
+    context: dict[str, int]
+    """The most columns of context, for the layers that can get any."""
+    notes: list[str]
+
+
 def make_plan(inputs: StudyInputs, *, worker_gb: float | None) -> Plan:
     """Check a study's inputs and size it up. An output on S3 is taken to be meant for a cluster."""
     config = inputs.config
-    if config.makes_map or not config.watch:
-        check(inputs)
-    watch = WatchCost(inputs, Watch.of(inputs, config.watch.layer).scenes) if config.watch else None
-    if watch and not config.makes_map:
-        cost: Cost = watch
-        grid, found = watch.scenes.grid, {watch.scenes.layer: watch.scenes.found}
-        read_notes = watch.scenes.notes
-    else:
-        cost, grid = cost_of(inputs), inputs.grid
-        found = {name: inputs.items(name, grid) for name in config.predictors}
-        read_notes = [*layer_notes(inputs, found, grid), *_ended(inputs)]
+    work = _watching(inputs) if config.watch and not config.makes_map else _mapping(inputs)
+    cost, grid, found = work.cost, work.grid, work.found
     if worker_gb or is_local(inputs.store.root):
         check_room(inputs, memory_gb=worker_gb, cost=cost)
     if isinstance(inputs, PresenceInputs):
@@ -129,7 +134,7 @@ def make_plan(inputs: StudyInputs, *, worker_gb: float | None) -> Plan:
             "layer": name,
             "source": one.source.source,
             "bands": len(one.layout.bands),
-            "context": 0 if cost is watch else cost.context_columns([name]),
+            "context": work.context.get(name, 0),
             "items": len(one.items),
             "coverage": one.coverage,
             "bytes": cells * one.coverage * pixel_bytes(one.layout),
@@ -151,27 +156,43 @@ def make_plan(inputs: StudyInputs, *, worker_gb: float | None) -> Plan:
         memory_bytes=cost.memory_bytes(1),
         local_memory_bytes=cost.memory_bytes(CPU_COUNT),
         scratch_bytes=cost.scratch_bytes(1),
-        notes=[*notes, *read_notes, *([_watching(watch)] if watch else [])],
+        notes=notes + work.notes,
     )
 
 
-def _watching(cost: WatchCost) -> str:
-    scenes = cost.scenes
-    return (
+def _mapping(inputs: StudyInputs) -> _Work:
+    check(inputs)
+    cost, grid = cost_of(inputs), inputs.grid
+    found = {name: inputs.items(name, grid) for name in inputs.config.predictors}
+    notes = [*layer_notes(inputs, found, grid), *_ended(inputs)]
+    notes += _watching(inputs).notes[-1:] if inputs.config.watch else []
+    return _Work(cost, grid, found, {name: cost.context_columns([name]) for name in found}, notes)
+
+
+def _watching(inputs: StudyInputs) -> _Work:
+    """The last of its notes gives its size."""
+    assert inputs.config.watch
+    scenes = Watch.of(inputs, inputs.config.watch.layer).scenes
+    cost = WatchCost(inputs, scenes)
+    size = (
         f"`watch` learns from {len(scenes.baseline_days):,} days of {scenes.year} and follows "
         f"{len(scenes.later_days):,} later ones, for which it reads {_size(cost.read_bytes)} and "
         f"stores {_size(cost.stored_bytes)}. After that it reads only new scenes."
     )
+    return _Work(cost, scenes.grid, {scenes.layer: scenes.found}, {}, [*scenes.notes, size])
 
 
 def _probe_layers(inputs: StudyInputs, layers: dict[str, LayerItems]) -> dict[str, Probe]:
     """Sample every layer that a run reads, where there are labels and so should be forest."""
     shapes = inputs.sites if isinstance(inputs, PresenceInputs) else inputs.labelled_shapes[0]
-    places, probes = shapely.point_on_surface(shapes), {}
-    for name, found in (layers | inputs.first_items).items():
+    places, layers = shapely.point_on_surface(shapes), layers | inputs.first_items
+
+    def sample(name: str) -> Probe:
         with under_key(f"layers.{name}"):
-            probes[name] = probe(found, places)
-    return probes
+            return probe(layers[name], places)
+
+    # Not `Store.at_once`: the providers are far away even when the output is on this disk.
+    return dict(zip(layers, map_requests(sample, layers), strict=True))
 
 
 def _buffers_too_wide(inputs: ParcelInputs) -> list[str]:

@@ -201,14 +201,15 @@ def _has_new_items(inputs: Inputs, previous: Result) -> bool:
     wanted += [(config.forest_layer, inputs.grid)] if config.forest_layer else []
     if config.region_forest and (config.aoa.map or config.analyses.wants("summaries")):
         wanted.append((config.region_forest, inputs.aoa_grid))
-    for layer, grid in wanted:
-        try:
-            listing = json.loads(previous.read(f"inputs/{inputs.listing(layer, grid)}.json"))
-        except FileNotFoundError:
-            return True
-        if _content(listing["features"]) != _content(inputs.items(layer, grid).published):
-            return True
-    return False
+    names = [f"inputs/{inputs.listing(layer, grid)}.json" for layer, grid in wanted]
+    try:
+        listings = inputs.store.at_once(previous.read, names)
+    except FileNotFoundError:
+        return True
+    return any(
+        _content(json.loads(listing)["features"]) != _content(inputs.items(layer, grid).published)
+        for listing, (layer, grid) in zip(listings, wanted, strict=True)
+    )
 
 
 def _content(items: list[Item]) -> list[Item]:

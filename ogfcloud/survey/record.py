@@ -100,8 +100,8 @@ def find_surveys(store: Store, result: Result) -> dict[str, Survey]:
     """The complete surveys of a result's study in an output, by id."""
     files = map(PurePosixPath, store.files(SURVEYS))
     surveys = [Survey(store, file.parts[0]) for file in files if file.parts[1:] == (RECORD,)]
-    names = None, result.summary["name"]
-    return {survey.id: survey for survey in surveys if survey.record["study"] in names}
+    studies = zip(surveys, store.at_once(lambda one: one.record["study"], surveys), strict=True)
+    return {survey.id: survey for survey, name in studies if name in (None, result.summary["name"])}
 
 
 def keep(store: Store, files: dict[str, bytes]) -> None:

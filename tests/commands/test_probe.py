@@ -1,6 +1,7 @@
 """`plan` reads a sample of every layer, and names the cause of what would stop or spoil a run."""
 
 from datetime import UTC, datetime, timedelta
+from threading import Barrier
 
 import numpy as np
 import pytest
@@ -42,6 +43,21 @@ def test_the_range_of_every_band_is_shown_and_nothing_is_written(tmp_path):
     assert f"{values.loc['height', 'high']:.4g}" in repr(plan)
     assert not plan.notes
     assert not (tmp_path / "out").exists()
+
+
+def test_the_layers_are_sampled_side_by_side(tmp_path, monkeypatch):
+    both = Barrier(2, timeout=10)
+
+    def once_both_have_begun(*arguments):
+        both.wait()
+        return probe(*arguments)
+
+    monkeypatch.setattr("ogfcloud.commands.plan.probe", once_both_have_begun)
+    assert tiny.write_study(tmp_path).plan().values["layer"].tolist() == [
+        "height",
+        "noise",
+        "noise",
+    ]
 
 
 def test_heights_in_decimetres_are_a_wrong_scale(tmp_path):
