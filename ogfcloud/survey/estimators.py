@@ -126,6 +126,17 @@ def estimate_counts(
     return pd.DataFrame(columns, index=classes.rename("class"))
 
 
+def melded_area(counts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """One class's area, low and high alone, from each stratum's sites in that class and in others.
+
+    They are those of `estimate_counts`, without the cost of the map's accuracies.
+    """
+    share = sizes @ (counts[:, 0] / counts.sum(axis=1)) / sizes.sum()
+    counts, above, below = counts[:, None], np.array([[1, 0]]), np.array([[1, 1]])
+    low, high = _melded(counts, sizes, *_redraw(counts), above, below, above - share)
+    return sizes.sum() * np.array([share, np.clip(low, 0, share), np.clip(high, share, 1)])
+
+
 def assisted_counts(found: np.ndarray, chances: np.ndarray, mean_chance: float) -> np.ndarray:
     """A stratum's effective numbers of sites that were found false and true, helped by a model.
 
@@ -212,6 +223,8 @@ def _redraw(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     ground, on_map = np.random.default_rng(0).spawn(2)
     doubtful = ground.gamma(DOUBT, size=_DRAWS)
     totals = ground.gamma(counts.sum(axis=1, keepdims=True), size=(_DRAWS, *counts[:, :1].shape))
+    if counts.shape[1] == 1:
+        return totals, doubtful
     split = on_map.gamma(counts, size=(_DRAWS, *counts.shape))
     return totals * split / np.maximum(split.sum(axis=2, keepdims=True), 1e-300), doubtful
 

@@ -6,9 +6,7 @@ import pandas as pd
 
 from ogfcloud.parcels.zones import OUTSIDE
 from ogfcloud.result import Result
-from ogfcloud.survey.estimators import estimate_counts
-
-_CLASSES = pd.Index(["old-growth in the zone", "all other ground"])
+from ogfcloud.survey.estimators import melded_area
 
 
 def estimate_zones(
@@ -30,20 +28,14 @@ def estimate_zones(
         by_zone[zoning, OUTSIDE] = np.setdiff1d(range(len(visited)), inside).tolist()
     stratum, old = strata.index.get_indexer(visited["stratum"]), visited["found"].to_numpy(float)
     weights = counts[:, 0] / np.maximum(np.bincount(stratum, old, len(strata)), 1)
-    rows, known = [], dict[bytes, list[float]]()
+    rows, known = [], dict[bytes, np.ndarray]()
     for zone in table.itertuples():
         own = by_zone.get((zone.zoning, zone.zone), [])
         found = weights * np.bincount(stratum[own], old[own], len(strata))
         if found.tobytes() not in known:  # most small zones have no such site
-            known[found.tobytes()] = _estimate(found, counts.sum(axis=1), strata["area_ha"])
+            split = np.column_stack([found, np.maximum(counts.sum(axis=1) - found, 0)])
+            known[found.tobytes()] = melded_area(split, strata["area_ha"].to_numpy())
         # One site can stand for more ground than a small zone has.
         rows.append([len(own), *np.minimum(known[found.tobytes()], zone.forest_ha)])
     columns = ["sites", "old_growth_ha", "old_growth_ha_low", "old_growth_ha_high"]
     return table[["zoning", "zone", "forest_ha"]].join(pd.DataFrame(rows, columns=columns))
-
-
-def _estimate(found: np.ndarray, sites: np.ndarray, areas: pd.Series) -> list[float]:
-    counts = np.zeros((len(areas), 3, 2))
-    counts[:, 2] = np.column_stack([found, np.maximum(sites - found, 0)])
-    classes = estimate_counts(counts, areas.to_numpy(), _CLASSES, interval="melded")
-    return classes.iloc[0][["area", "low", "high"]].tolist()

@@ -4,7 +4,7 @@ import pytest
 from scipy.stats import beta
 
 from ogfcloud import InputError, estimate_area
-from ogfcloud.survey.estimators import estimate_counts
+from ogfcloud.survey.estimators import estimate_counts, melded_area
 
 CLASSES = ["deforestation", "gain", "forest", "other"]
 COUNTS = [[66, 0, 5, 4], [0, 55, 8, 12], [1, 0, 153, 11], [2, 1, 9, 313]]
@@ -125,3 +125,12 @@ def test_jeffreys_interval_allows_for_omissions_that_no_site_showed():
 def test_a_mistake_is_named(mapped, found, areas, message):
     with pytest.raises(InputError, match=message):
         estimate_area(list(mapped), list(found), areas)
+
+
+@pytest.mark.parametrize("found", [[0, 0, 0], [1.3, 0, 0], [7, 2.5, 1], [20, 15, 31]])
+def test_an_area_alone_is_that_of_the_whole_table(found):
+    sizes, counts = np.array([50.0, 300, 2000]), np.zeros((3, 3, 2))
+    counts[:, 2] = np.column_stack([found, np.subtract([20, 15, 31], found)])
+    table = estimate_counts(counts, sizes, pd.Index(["in", "out"]), interval="melded")
+    expected = table.loc["in", ["area", "low", "high"]]
+    np.testing.assert_allclose(melded_area(counts[:, 2], sizes), expected)
