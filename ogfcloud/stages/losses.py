@@ -48,7 +48,7 @@ def find_losses(
     wanted = [(cohort, tile) for tile, record in records.items() for cohort in record.cohorts]
     wanted = wanted or [(1, grid.tiles[0])]  # for the columns of a table with no rows
     pieces = run.gather(
-        outline_losses(state.tile(t), grid.tile_geobox(t), (cohort, after), min_cells, mapped)
+        outline_losses(state.tile(t), grid.tile_geobox(t), cohort, after, min_cells, mapped)
         for cohort, t in wanted
     )
     by_cohort = pd.Series(pieces).groupby([cohort for cohort, _ in wanted])
@@ -87,12 +87,13 @@ def outline_losses(
     store: Store,
     tile: StateTile,
     geobox: GeoBox,
-    which: tuple[int, int | None],
+    cohort: int,
+    after: int | None,
     min_cells: int,
     mapped: tuple[str, float] | None,
 ) -> Pieces:
     """A tile's pieces of one cohort, with their first dates and the old-growth that they took."""
-    state, sums, (cohort, after) = tile.read(store), {}, which
+    state, sums = tile.read(store), {}
     if mapped:
         probability = read_map(store, mapped[0], geobox)
         sums = {"probability": np.nan_to_num(probability), "mapped": np.isfinite(probability)}
@@ -121,7 +122,7 @@ def _parcel_of(patches: gpd.GeoDataFrame, result: Result) -> dict[str, pd.Series
 
 
 @dataclass(frozen=True)
-class Frame:
+class Crop:
     """The pixels that a picture shows."""
 
     rows: np.ndarray
@@ -143,8 +144,8 @@ def picture_losses(run: Run, scenes: Scenes, patches: gpd.GeoDataFrame) -> list[
             side - side % step,
             (corners.mean(axis=0) - side / 2).astype(int).tolist(),
         )
-        frame = Frame(np.arange(top, top + side, step), np.arange(left, left + side, step))
-        tasks += [_picture(scenes, frame, day) for day in pair]
+        crop = Crop(np.arange(top, top + side, step), np.arange(left, left + side, step))
+        tasks += [_picture(scenes, crop, day) for day in pair]
         chips.append((shape, (left, top, side)))
     pictures = run.gather(tasks)
     width_m = scenes.grid.resolution_m
@@ -154,26 +155,22 @@ def picture_losses(run: Run, scenes: Scenes, patches: gpd.GeoDataFrame) -> list[
     ]
 
 
-def _picture(scenes: Scenes, frame: Frame, day: pd.Timestamp) -> Task[bytes]:
+def _picture(scenes: Scenes, crop: Crop, day: pd.Timestamp) -> Task[bytes]:
     grid = scenes.grid
-    tiles = product(
-        *(np.unique(at // grid.tile_size).tolist() for at in (frame.rows, frame.columns))
-    )
+    tiles = product(*(np.unique(at // grid.tile_size).tolist() for at in (crop.rows, crop.columns)))
     views = [(tile, ref) for tile in tiles for _, ref in scenes.views(tile, [day.date()])]
     parts = [([[part.start, part.stop] for part in grid.window(t)], ref) for t, ref in views]
-    return draw_scene(parts, frame).using(effort=0.1)
+    return draw_scene(parts, crop).using(effort=0.1)
 
 
 @task
-def draw_scene(
-    store: Store, parts: list[tuple[list[list[int]], Ref[bytes]]], frame: Frame
-) -> bytes:
-    """A picture of a frame, from the scenes that it meets, each with its rows and columns."""
-    picture = np.full((len(frame.rows), len(frame.columns), 3), 255, np.uint8)
+def draw_scene(store: Store, parts: list[tuple[list[list[int]], Ref[bytes]]], crop: Crop) -> bytes:
+    """A picture of a crop, from the scenes that it meets, each with its rows and columns."""
+    picture = np.full((len(crop.rows), len(crop.columns), 3), 255, np.uint8)
     for ((top, bottom), (left, right)), ref in parts:
-        rows = (top <= frame.rows) & (frame.rows < bottom)
-        columns = (left <= frame.columns) & (frame.columns < right)
+        rows = (top <= crop.rows) & (crop.rows < bottom)
+        columns = (left <= crop.columns) & (crop.columns < right)
         scene = unpack(ref.load(store), (bottom - top, right - left))
-        seen = scene[:, frame.rows[rows, None] - top, frame.columns[columns] - left]
+        seen = scene[:, crop.rows[rows, None] - top, crop.columns[columns] - left]
         picture[np.ix_(rows, columns)] = false_colour(seen)
     return to_png(picture)
