@@ -2,22 +2,28 @@
 
     python -m benchmarks.applicability [--quick]
 
-The rows are simulated: distinct, Gaussian and turned at random, with eigenvalues that fall as a
+Most rows are simulated: distinct, Gaussian and turned at random, with eigenvalues that fall as a
 power of their rank. Real AlphaEarth embeddings have a power near -1.8. A power of 0 is the worst
-case, since nothing can be skipped. Both sides build their index and search it, on all cores.
+case, since nothing can be skipped. Real rows are searched too, if the shared data are there. Both
+sides build their index and search it, on all cores.
 If FAISS's BLAS does not know a processor with AVX-512, set OPENBLAS_CORETYPE=SkylakeX.
 """
 
 import argparse
+from collections.abc import Iterator
+from pathlib import Path
 
 import faiss
 import numpy as np
+import pandas as pd
+import rasterio
 from threadpoolctl import threadpool_info
 
 from benchmarks.timing import compare
 from ogfcloud.mapping.applicability import Applicability
 from ogfcloud.threads import cores
 
+DATA = Path(__file__).parents[2] / "shared/data"
 BANDS_AND_POWERS = [(28, -1.8), (64, -1.8), (134, -1.8), (134, -1.4), (134, -1.0), (134, 0.0)]
 
 
@@ -27,6 +33,18 @@ def simulate(rows: int, bands: int, power: float) -> np.ndarray:
     turn = np.linalg.qr(random.normal(size=(bands, bands)))[0]
     spread = np.arange(1, bands + 1) ** (power / 2)
     return (random.normal(size=(rows, bands)) * spread @ turn).astype(np.float32)
+
+
+def real_rows() -> Iterator[tuple[str, np.ndarray]]:
+    """All the distinct, complete rows of each real set."""
+    with rasterio.open(DATA / "alphaearth/aef_wisconsin_10m.tif") as raster:
+        pixels = pd.DataFrame(raster.read().reshape(raster.count, -1).T)
+    plots = pd.read_csv(DATA / "denmark/plots.csv.gz").loc[:, "amplitude_mean":]
+    for name, table in {
+        "real AlphaEarth": pixels,
+        "Denmark's lidar and soil": plots,
+    }.items():
+        yield name, table.dropna().drop_duplicates().to_numpy(np.float32)
 
 
 def race(title: str, train: np.ndarray, query: np.ndarray, repeats: int, goal: float) -> None:
@@ -60,6 +78,14 @@ def main(quick: bool = False) -> None:
         train, query = np.split(simulate(train_rows + query_rows, bands, power), [train_rows])
         title, goal = f"AOA search, {bands} bands, power {power}", 6.2 if power == -1.8 else 3
         race(title, train, query, 1 if quick else 3, goal)
+    if not DATA.exists():
+        print(f"Real rows are left out: {DATA} is absent.")
+        return
+    for name, rows in real_rows():
+        mixed = np.random.default_rng(0).permutation(rows)
+        train, query = np.split(mixed, [2 * len(rows) // 3])
+        title = f"AOA search, {name}, {len(train):,} rows of {rows.shape[1]} bands"
+        race(f"{title}, {len(query):,} queries", train, query, 1 if quick else 5, 6.2)
 
 
 if __name__ == "__main__":

@@ -95,3 +95,13 @@ def test_an_undeclared_fill_value_is_simply_far_away(bands, fill):
     points[0, 1] = points[1] = fill
     distance, _ = NearestRows(rows, scale).query(points)
     np.testing.assert_allclose(distance, brute_force(points, rows, scale).min(axis=1), rtol=1e-12)
+
+
+@pytest.mark.parametrize("bands", [6, 40])
+def test_rows_that_round_to_the_same_codes_are_told_apart(bands):
+    random = np.random.default_rng(0)
+    corners = random.choice([-1.0, 1.0], (8, bands))
+    values = corners[random.integers(8, size=1500)] + 3e-5 * flat(random, (1500, bands))
+    rows, points, scale = values[:1200], values[1200:], np.ones(bands)
+    _, index = NearestRows(rows, scale).query(points)
+    np.testing.assert_array_equal(index, brute_force(points, rows, scale).argmin(axis=1))
