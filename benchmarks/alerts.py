@@ -1,4 +1,4 @@
-"""Loss alerts: speed beside `nrt`, memory by area, and detection on real scenes.
+"""Loss alerts: speed beside `nrt`, cost by history, memory by area, and detection on real scenes.
 
 Run ``python -m benchmarks.alerts [--quick] [--romania FOLDER]``. Both sides of a comparison use one
 core and start from the same masked reflectance in memory. They run different rules, and must find
@@ -10,6 +10,7 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from datetime import date, datetime, timedelta
+from functools import partial
 from importlib.util import find_spec
 from multiprocessing import get_context
 from pathlib import Path
@@ -22,12 +23,13 @@ from rasterio.features import rasterize
 from scipy import ndimage
 from threadpoolctl import threadpool_limits
 
-from benchmarks.timing import clock, compare, report
+from benchmarks.timing import at_most, clock, compare, report
 from ogfcloud import Study
 from ogfcloud.alerts.baseline import learn_baseline
 from ogfcloud.alerts.losses import CONFIRMED, judge_scene, new_state
 from ogfcloud.alerts.peers import Blocks
 from ogfcloud.alerts.spectra import NIR, SWIR, encode
+from tests import tiny
 from tests.alerts import forest
 
 CUT = np.s_[100:140, 200:300]
@@ -87,6 +89,30 @@ def beside_nrt(side: int) -> None:
         assert all(one[CUT].mean() > 0.8 for one in found)
 
     compare(f"  {len(later)} new scenes", ours, "nrt IQR", rival, check, goal=2, repeats=5)
+
+
+def by_history(side: int) -> None:
+    """Give one new scene at a time to two studies that differ in how many they have followed."""
+    size, lengths = {"shape": (2 * side, 2 * side), "step": 10}, (8, 48)
+    days = [str(date(2021, 6, 10) + timedelta(n)) for n in range(max(lengths) + 3)]
+    best, tasks = [float("inf")] * 2, [0, 0]
+    with tempfile.TemporaryDirectory() as name:
+        folders, studies = [Path(name, str(length)) for length in lengths], []
+        for folder, length in zip(folders, lengths, strict=True):
+            forest.add_scenes(folder, forest.BASELINE, **size)
+            forest.add_scenes(folder, days[-3 - length : -3], **size)
+            studies.append(forest.write_study(folder, tile_size=side // 2, **size))
+            studies[-1].watch(progress=False)
+        for day in days[-3:]:
+            for at, (folder, study) in enumerate(zip(folders, studies, strict=True)):
+                forest.add_scenes(folder, [day], cuts=[CUT], **size)
+                best[at] = min(best[at], clock(partial(study.watch, progress=False))[1])
+                tasks[at] = sum(tiny.computed(study).values())
+    print(f"One new scene through `watch`, in 4 tiles of {side} simulated pixels")
+    for length, seconds, count in zip(lengths, best, tasks, strict=True):
+        print(f"  after {length} scenes: {seconds:.2f} s and {count} tasks")
+    at_most("  its tasks after the long history over the short", tasks[1] / tasks[0], 1, "x")
+    at_most("  its time after the long history over the short", best[1] / best[0], 1.25, "x")
 
 
 def _watch(folder: Path) -> tuple[float, float]:
@@ -158,4 +184,5 @@ if __name__ == "__main__":
                 beside_nrt(512)
         else:
             print("nrt is not installed, so it is left out. The `bench` extra has it.")
+        by_history(256)
         by_area(128 if options.quick else 512)

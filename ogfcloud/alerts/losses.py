@@ -103,11 +103,12 @@ def _judge(
     columns: np.ndarray,
 ) -> None:
     for y in range(len(rows)):
+        shifts, scatters = peers[0, rows[y]], peers[1, rows[y]]
         for x in range(len(columns)):
             if scene[SWIR, y, x] == MISSING:
                 continue
             usual, blue, red = baseline[y, x], scene[BLUE, y, x], scene[RED, y, x]
-            shift, scatter = peers[0, rows[y], columns[x]], peers[1, rows[y], columns[x]]
+            shift, scatter = shifts[np.uint64(columns[x])], scatters[np.uint64(columns[x])]
             own = departure(usual, blue, red, scene[NIR, y, x], scene[SWIR, y, x], week)
             if not np.isnan(state[CONFIRMED, y, x]):
                 continue
