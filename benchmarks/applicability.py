@@ -50,8 +50,8 @@ def real_rows() -> Iterator[tuple[str, np.ndarray]]:
 def race(title: str, train: np.ndarray, query: np.ndarray, repeats: int, goal: float) -> None:
     """Time both searches. Ours also standardises the query and checks it for missing values."""
     stored = Applicability().fit(train).to_arrays()
-    centre, deviation = train.mean(axis=0), train.std(axis=0)
-    scaled_train, scaled_query = (train - centre) / deviation, (query - centre) / deviation
+    centre, deviation = train.mean(axis=0, dtype=float), train.std(axis=0, dtype=float)
+    scaled_train, scaled_query = (np.float32((one - centre) / deviation) for one in (train, query))
     band_major = np.ascontiguousarray(query.T)
 
     def ours() -> np.ndarray:
