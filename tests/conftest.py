@@ -49,3 +49,15 @@ def plain_result(tmp_path_factory):
     from tests.tiny import write_study
 
     return write_study(tmp_path_factory.mktemp("plain")).run(workers=1, progress=False)
+
+
+@pytest.fixture
+def runner(tmp_path):
+    from ogfcloud.engine.cluster import connect
+    from ogfcloud.engine.progress import Progress
+    from ogfcloud.engine.runner import Runner
+    from ogfcloud.engine.store import Store
+
+    store = Store(str(tmp_path))
+    with connect("local", 2, store) as client:
+        yield Runner(store, Progress(store, show=False), lambda: client)

@@ -10,8 +10,9 @@ import shapely
 
 from ogfcloud.analyses.base import Analysis
 from ogfcloud.core.presence_inputs import PresenceInputs
+from ogfcloud.core.rasters import Mosaic
 from ogfcloud.core.run import Run
-from ogfcloud.core.stage import Mosaic, Outputs
+from ogfcloud.core.stage import Outputs
 from ogfcloud.engine.records import Ref, put
 from ogfcloud.engine.store import Store
 from ogfcloud.engine.tasks import Task, task

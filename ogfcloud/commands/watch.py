@@ -1,6 +1,5 @@
 """`watch`: take in the new scenes, publish the alerts, and tell the webhook."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
@@ -16,14 +15,14 @@ from ogfcloud.commands.alerts import FOLDER, PAGE, PATCHES, RASTERS, TABLE, Aler
 from ogfcloud.config.blocks import WatchSettings
 from ogfcloud.config.study import Config
 from ogfcloud.core.inputs import Inputs
+from ogfcloud.core.rasters import GeoTiff, Mosaic, write_rasters
 from ogfcloud.core.run import Run
 from ogfcloud.core.series import Series
 from ogfcloud.engine.formats import FORMAT, SUMMARY, to_json
 from ogfcloud.engine.keys import digest
 from ogfcloud.engine.store import Store
 from ogfcloud.errors import InputError
-from ogfcloud.grid import Tile
-from ogfcloud.io.cog import draft_folder, write_cog
+from ogfcloud.io.cog import draft_folder
 from ogfcloud.pipeline import StudyInputs, read_inputs
 from ogfcloud.report.alerts import alerts_page
 from ogfcloud.report.tables import to_csv
@@ -31,7 +30,7 @@ from ogfcloud.result import Result
 from ogfcloud.stages.losses import find_losses, picture_losses
 from ogfcloud.stages.publish import file_tags
 from ogfcloud.stages.scenes import with_watched_bands
-from ogfcloud.stages.watch import FollowedTile, State, Watch
+from ogfcloud.stages.watch import FollowedTile, StateTile, Watch
 
 MOST_PICTURES = 300
 
@@ -83,10 +82,12 @@ def publish_alerts(run: Run, outlook: Outlook) -> Alerts:
     path = f"{FOLDER}/{summary['last_scene']}-{digest(run.config.name, outlook.key)[:8]}"
     tags = file_tags(run, [summary["attribution"]])
     with draft_folder() as folder:
-        watched = [tile for tile, record in records.items() if record.watched_cells]
-        for name, description in RASTERS.items():
-            file, planes = folder / f"{name}.tif", _dates(store, state, watched, name)
-            write_cog(file, state.grid, planes, dtype="int32", description=description, tags=tags)
+        dates = {t: _Dates(state.tile(t)) for t, record in records.items() if record.watched_cells}
+        rasters = {
+            folder / f"{name}.tif": GeoTiff(Mosaic(state.grid, dates, name), "int32", about, tags)
+            for name, about in RASTERS.items()
+        }
+        write_rasters(run, rasters, below=f"{state.layer.folder}/rasters")  # to go with the state
         _write_patches(patches, folder, tags)
         (folder / PAGE).write_text(alerts_page(summary, patches, chips), encoding="utf-8")
         (folder / SUMMARY).write_bytes(to_json(summary))
@@ -135,13 +136,16 @@ def _summary(
     }
 
 
-def _dates(
-    store: Store, state: State, tiles: list[Tile], name: str
-) -> Iterator[tuple[Tile, np.ndarray]]:
-    states = store.ahead(lambda tile: state.tile(tile).read(store), tiles)
-    for tile, planes in zip(tiles, states, strict=True):
+@dataclass(frozen=True)
+class _Dates:
+    """The `Planes` of the alerts' rasters in one tile."""
+
+    state: StateTile
+
+    def load_field(self, store: Store, name: str) -> np.ndarray:
+        planes = self.state.read(store)
         numbers = as_numbers(planes[STATE.index(name)])
-        yield tile, np.where(np.isnan(planes[LAST_STANDING]), np.nan, numbers)
+        return np.where(np.isnan(planes[LAST_STANDING]), np.nan, numbers)
 
 
 def _write_patches(patches: gpd.GeoDataFrame, folder: Path, tags: dict[str, str]) -> None:

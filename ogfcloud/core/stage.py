@@ -1,58 +1,19 @@
 """A stage: a function that takes typed inputs, and returns its value and its outputs."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar, get_args, get_type_hints
 
 import geopandas as gpd
-import numpy as np
 import pandas as pd
 
+from ogfcloud.core.patches import PatchFile
+from ogfcloud.core.rasters import GeoTiff
 from ogfcloud.cube.items import Item
 from ogfcloud.engine.records import Ref
-from ogfcloud.engine.store import Store
-from ogfcloud.grid import Grid, Tile
 
 T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class Mosaic:
-    """A raster whose tiles lie in records."""
-
-    grid: Grid
-    tiles: Mapping[Tile, Ref]
-    plane: str
-    """The records' field that holds a (y, x) array."""
-
-    @property
-    def cache_key(self) -> list[object]:
-        """Its parts, in a form that has a digest."""
-        return [self.grid, list(self.tiles.items()), self.plane]
-
-    def planes(self, store: Store) -> Iterator[tuple[Tile, np.ndarray]]:
-        """Each tile's values."""
-        records = store.ahead(lambda ref: ref.load(store, self.plane), self.tiles.values())
-        for tile, record in zip(self.tiles, records, strict=True):
-            yield tile, getattr(record, self.plane)
-
-    def whole(self, store: Store, fill: np.generic) -> np.ndarray:
-        """The whole grid in one array, of the type of `fill`."""
-        whole = np.full(self.grid.geobox.shape.yx, fill)
-        for tile, values in self.planes(store):
-            whole[self.grid.window(tile)] = values
-        return whole
-
-
-@dataclass(frozen=True)
-class GeoTiff:
-    """A raster to be published."""
-
-    values: Mosaic
-    dtype: str
-    description: str
-    tags: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -66,7 +27,7 @@ class Outputs:
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
     parcels: dict[str, pd.Series] = field(default_factory=dict)
     """Columns of parcels.gpkg, with a row for every parcel."""
-    vectors: dict[str, gpd.GeoDataFrame] = field(default_factory=dict)
+    vectors: dict[str, gpd.GeoDataFrame | PatchFile] = field(default_factory=dict)
     """Other GeoPackages."""
     rasters: dict[str, GeoTiff] = field(default_factory=dict)
     files: Mapping[str, bytes | Ref[bytes]] = field(default_factory=dict)

@@ -19,9 +19,16 @@ from ogfcloud.core.ground import (
 )
 from ogfcloud.core.map_model import Calibration, MapCalibration
 from ogfcloud.core.parcel_inputs import ParcelInputs
-from ogfcloud.core.patches import field_files, find_patches, rank_patches
+from ogfcloud.core.patches import (
+    WITHOUT_OUTLINES,
+    PatchFile,
+    field_files,
+    find_patches,
+    rank_patches,
+)
+from ogfcloud.core.rasters import GeoTiff, Mosaic
 from ogfcloud.core.run import Run
-from ogfcloud.core.stage import GeoTiff, Mosaic, Outputs
+from ogfcloud.core.stage import Outputs
 from ogfcloud.core.zones import Zoning, add_up_zones, sum_by_zone, zone_notes
 from ogfcloud.cube.shapes import Shapes
 from ogfcloud.engine.formats import THRESHOLD_TAG
@@ -99,8 +106,10 @@ def tally_ground(
             for t, refs in tiles.items()
         }
     )
-    parts = run.load(classed.values(), "units", "sums", "totals", "zones", *Pieces.__annotations__)
-    return Tally(grid, classed, parts, calibration, inputs.zones)
+    parts = run.load(classed.values(), "units", "sums", "totals", "zones", *WITHOUT_OUTLINES)
+    pieces = {tile: (classed[tile], part) for tile, part in zip(classed, parts, strict=True)}
+    patches = rank_patches(run, grid, pieces, inputs.zones)
+    return Tally(grid, classed, parts, patches, calibration, inputs.zones)
 
 
 @dataclass(frozen=True)
@@ -110,6 +119,7 @@ class Tally:
     grid: Grid
     tiles: dict[Tile, Ref[ClassedTile]]
     parts: list[ClassedTile]
+    patches: PatchFile
     calibration: MapCalibration
     zones: dict[str, gpd.GeoDataFrame]
 
@@ -137,11 +147,11 @@ class Tally:
             prefix + name: GeoTiff(Mosaic(self.grid, self.tiles, name), dtype, description, tags)
             for name, dtype, description in _RASTERS
         }
-        patches = rank_patches(self.parts, self.grid, self.zones)
+        patches = self.patches.table
         figures = self._figures() | {"patches": len(patches)}
         outputs = Outputs(
             {prefix + key: value for key, value in figures.items()},
-            vectors={f"{prefix}patches": patches},
+            vectors={f"{prefix}patches": self.patches},
             rasters=rasters,
             files={f"{prefix}patches.{kind}": file for kind, file in field_files(patches).items()},
         )

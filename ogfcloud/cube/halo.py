@@ -10,10 +10,10 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.ndimage import maximum_filter
 
-from ogfcloud.cube.layer import Layer
-from ogfcloud.cube.tiles import Cube, CubeTile, Stack
+from ogfcloud.cube.tiles import EDGE, Cube, CubeTile, Stack, WrittenTile, edge_mask
 from ogfcloud.engine.keys import digest
 from ogfcloud.engine.store import Store
+from ogfcloud.errors import InputError
 from ogfcloud.features.context import LayerContext
 from ogfcloud.grid import Tile
 from ogfcloud.io.warp import Window, spans
@@ -98,28 +98,38 @@ class HaloTile(CubeTile):
 
     def read_around(self, store: Store) -> tuple[Stack, np.ndarray]:
         """The pixels of the tile and its halo, and a (y, x) mask of those that no layer lacks."""
-        masks = self._masks(store)
-        patches = store.at_once(
-            lambda one: self._read_layer(store, one, masks[one.name]), self.layers
+        shape, tiles = (self.geobox.pad(self.halo).shape.yx), (self, *self.neighbours)
+        patches = {layer.name: layer.layout.blank(shape) for layer in self.layers}
+        asked = list(product(tiles, self.records))
+
+        def record(pair: tuple[CubeTile, str]) -> WrittenTile:
+            tile, name = pair
+            return tile.records[name].load(store, *(() if name in patches else ["valid"]))
+
+        own, records = store.together(
+            lambda: self.read(store), lambda: store.at_once(record, asked)
         )
-        stack = Stack([layer.layout for layer in self.layers], patches)
-        return stack, np.logical_and.reduce(list(masks.values()))
+        layers_with_data = np.zeros(shape, int)
+        for (tile, name), found in zip(asked, records, strict=True):
+            ours, theirs = self._overlap(tile)
+            layers_with_data[ours] += found.mask(tile.geobox.width)[theirs]
+            if name in patches and tile is not self:
+                shown = np.zeros(tile.geobox.shape, bool)
+                shown[theirs] = True
+                for field, edge in found.edges.items():
+                    part = getattr(patches[name], field)[..., *ours]
+                    part[:] = edge[..., shown[edge_mask(shown.shape)]].reshape(part.shape)
+        inner = self._overlap(self)[0]
+        for patch, stored in zip(patches.values(), own.patches, strict=True):
+            patch.values[:, *inner] = stored.values
+            if patch.scale is not None:
+                patch.scale[inner] = stored.scale
+        return Stack(own.layouts, list(patches.values())), layers_with_data == len(self.records)
 
     def batches(self, store: Store, wanted: np.ndarray) -> Iterator[tuple[np.ndarray, Any]]:
         """The flat positions of a mask of the tile, and their rows with their surroundings."""
         if wanted.any():
             yield from self.surroundings.batches(*self.read_around(store), wanted)
-
-    def _masks(self, store: Store) -> Mapping[str, np.ndarray]:
-        """By layer, the pixels of the tile and its halo that were written with data."""
-        shape = np.add(self.geobox.shape, 2 * self.halo)
-        masks = {name: np.zeros(shape, bool) for name in self.records}
-        asked = list(product((self, *self.neighbours), masks))
-        found = store.at_once(lambda pair: pair[0].valid_in(store, pair[1]), asked)
-        for (tile, name), valid in zip(asked, found, strict=True):
-            ours, theirs = self._overlap(tile)
-            masks[name][ours] = valid[theirs]
-        return masks
 
     def _overlap(self, tile: CubeTile) -> tuple[Window, Window]:
         """The cells that a tile shares with this one and its halo, as each counts them."""
@@ -129,20 +139,6 @@ class HaloTile(CubeTile):
             offset + tuple(tile.geobox.shape), np.add(self.geobox.shape, 2 * self.halo)
         )
         return spans(start, stop), spans(start - offset, stop - offset)
-
-    def _read_layer(self, store: Store, layer: Layer, valid: np.ndarray) -> Patch:
-        origin = np.subtract(self.corner, self.halo)
-        start = np.maximum(origin, 0)
-        stored = layer.read(store, spans(start, origin + valid.shape))
-        there = spans(start - origin, start - origin + stored.values.shape[1:])
-        patch = layer.layout.blank((len(valid), valid.shape[1]))
-        patch.values[:, *there] = stored.values
-        if patch.scale is not None:
-            patch.scale[there] = stored.scale
-        inner = patch.crop(*self._overlap(self)[0])
-        # Checking the neighbours' sums would read nine tiles, but a lost file shows in the mask.
-        self.check(store, layer, inner, complete=bool(patch.valid()[valid].all()))
-        return patch
 
 
 def tile_for(
@@ -158,6 +154,8 @@ def with_halo(
     cube: Cube, tile: Tile, layers: tuple[str, ...], surroundings: Surroundings
 ) -> HaloTile:
     """The address of some layers in one tile and around it."""
+    if surroundings.halo > EDGE:
+        raise InputError(f"A model has a halo of {surroundings.halo} pixels; the limit is {EDGE}.")
     own = cube.tile(tile, layers)
     around = product(*(range(place - 1, place + 2) for place in tile))
     built = cube.records[layers[0]]

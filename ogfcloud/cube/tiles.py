@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -18,6 +17,8 @@ from ogfcloud.grid import Grid, Tile
 from ogfcloud.sources.base import Correction, Layout, Patch
 
 ROWS_AT_ONCE = 65_536
+EDGE = 3
+"""The width in pixels of what a tile's record repeats for its neighbours: the widest halo."""
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,36 @@ class WrittenTile:
     missing: list[str] | None
     """What its `Patch` did not find. None if it had no items to look in."""
     seams: list[list[float]]
+    edges: dict[str, np.ndarray]
+    """The `values` and any `scale` of the pixels in `edge_mask`. Their shard would cost a
+    neighbour two requests, and forty times the bytes."""
+
+    @classmethod
+    def of(cls, patch: Patch, area_cells: int, searched: bool, seams: np.ndarray) -> Self:
+        """Describe a tile's pixels."""
+        valid = patch.valid()
+        planes = {"values": patch.values, "scale": patch.scale}
+        return cls(
+            valid=np.packbits(valid, axis=1),
+            valid_cells=valid.sum(),
+            area_cells=area_cells,
+            checksum=patch.checksum(),
+            faults=sorted(map(list, patch.faults)),
+            missing=sorted(patch.absent) if searched else None,
+            seams=seams.tolist(),
+            edges={k: v[..., edge_mask(valid.shape)] for k, v in planes.items() if v is not None},
+        )
+
+    def mask(self, width: int) -> np.ndarray:
+        """The (y, x) pixels with data."""
+        return np.unpackbits(self.valid, axis=1, count=width).view(bool)
+
+
+def edge_mask(shape: tuple[int, ...]) -> np.ndarray:
+    """The pixels of a tile that its neighbours may see."""
+    mask = np.ones(shape, bool)
+    mask[EDGE:-EDGE, EDGE:-EDGE] = False
+    return mask
 
 
 @dataclass(frozen=True)
@@ -90,21 +121,25 @@ class CubeTile:
 
     def valid(self, store: Store) -> np.ndarray:
         """A (y, x) mask of the pixels that no layer lacks."""
-        return np.logical_and.reduce(store.at_once(partial(self.valid_in, store), self.records))
-
-    def valid_in(self, store: Store, layer: str) -> np.ndarray:
-        """A (y, x) mask of the pixels that one layer has."""
-        bits = self.records[layer].load(store).valid
-        return np.unpackbits(bits, axis=1, count=self.geobox.width).view(bool)
+        records = store.at_once(lambda ref: ref.load(store, "valid"), self.records.values())
+        return np.logical_and.reduce([record.mask(self.geobox.width) for record in records])
 
     def read(self, store: Store) -> Stack:
-        """The tile's pixels."""
+        """The tile's pixels, unless they are not those which were written.
+
+        Zarr reads a lost file as missing data, and a task of a run that was stopped may still have
+        been writing after its successor.
+        """
         (top, left), (height, width) = self.corner, self.geobox.shape
         window = slice(top, top + height), slice(left, left + width)
 
         def checked(layer: Layer) -> Patch:
-            patch = layer.read(store, window)
-            self.check(store, layer, patch)
+            patch, record = store.together(
+                lambda: layer.read(store, window),
+                lambda: self.records[layer.name].load(store, "checksum"),
+            )
+            if patch.checksum() != record.checksum:
+                raise store.damaged(layer.family)
             return patch
 
         return Stack([layer.layout for layer in self.layers], store.at_once(checked, self.layers))
@@ -124,16 +159,6 @@ class CubeTile:
         drawn = owners >= 0
         drawn[owners >= 0] = self.lots(drawn) / 2.0**64 <= chances[owners[drawn]]
         return drawn
-
-    def check(self, store: Store, layer: Layer, patch: Patch, *, complete: bool = True) -> None:
-        """Refuse pixels that are not those which were written.
-
-        Zarr reads a lost file as missing data, and a task of a run that was stopped may still have
-        been writing after its successor.
-        """
-        written = self.records[layer.name].load(store).checksum
-        if not complete or patch.checksum() != written:
-            raise store.damaged(layer.family)
 
 
 @dataclass(frozen=True)

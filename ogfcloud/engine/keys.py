@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from ogfcloud.parts import version_of
 
-CACHE_FORMAT = 4
+CACHE_FORMAT = 5
 """Raise this when a task's output changes for the same inputs. Older work is then done again."""
 
 

@@ -57,6 +57,10 @@ class Ref(Generic[T]):
         """Read the record, or `only` some fields of it, or ``field/key`` of a dict of arrays."""
         return self.decode(self.members(store, *only))
 
+    def load_field(self, store: Store, name: str) -> Any:
+        """Read one field of the record."""
+        return getattr(self.load(store, name), name)
+
     def save(self, store: Store, record: T) -> None:
         """Write the record."""
         write_bundle(store, self.address, encode(record))

@@ -2,6 +2,7 @@
 
 import errno
 import json
+import operator
 import os
 import uuid
 from collections import deque
@@ -9,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import fsspec
 from aiohttp import ClientError as HttpError
@@ -72,6 +73,11 @@ class Store:
             return [request(item) for item in items]
         with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
             return list(pool.map(request, items))
+
+    def together(self, first: Callable[[], K], second: Callable[[], T]) -> tuple[K, T]:
+        """The same as `at_once`, for two requests of different kinds."""
+        one, other = self.at_once(operator.call, [first, second])
+        return cast(K, one), cast(T, other)
 
     def ahead(self, request: Callable[[K], T], items: Iterable[K]) -> Iterator[T]:
         """The same as `at_once`, for answers that are too large to be held all together."""

@@ -117,6 +117,14 @@ def join_pieces(tiles: Iterable[Pieces], geobox: GeoBox) -> gpd.GeoDataFrame:
     with nothing in them may be left out.
     """
     tiles = list(tiles)
+    table, patch_of = match_pieces(tiles)
+    outlines = np.concatenate([tile.outlines for tile in tiles])[patch_of >= 0]
+    shapes = merge_outlines(outlines, patch_of[patch_of >= 0], geobox)
+    return gpd.GeoDataFrame(table, geometry=shapes)
+
+
+def match_pieces(tiles: Sequence[Pieces]) -> tuple[pd.DataFrame, np.ndarray]:
+    """The table of `join_pieces`, and each piece's row in it or -1. It reads no `outlines`."""
     pieces = pd.concat([tile.table for tile in tiles], ignore_index=True)
     patch_of = _connect(tiles)
     least = ["first_cell", *tiles[0].minima]
@@ -130,15 +138,26 @@ def join_pieces(tiles: Iterable[Pieces], geobox: GeoBox) -> gpd.GeoDataFrame:
         patches[name] = pd.Series(
             [code[a:b] for a, b in zip(first, last, strict=True)], patches.index, object
         )
-    kept = np.isin(patch_of, patches.index)
-    outlines = np.concatenate([tile.outlines for tile in tiles])[kept]
-    whole = _merge(outlines, patches.index.get_indexer(patch_of[kept]))
-    placed = shapely.transform(whole, lambda x, y: geobox.transform @ (x, y), interleaved=False)
     table = patches.drop(columns="first_cell").reset_index(drop=True)
-    return gpd.GeoDataFrame(table, geometry=placed, crs=str(geobox.crs))
+    return table, patches.index.get_indexer(pd.Index(patch_of))
 
 
-def inner_points(patches: gpd.GeoDataFrame) -> pd.DataFrame:
+def merge_outlines(outlines: np.ndarray, patch_of: np.ndarray, geobox: GeoBox) -> gpd.GeoSeries:
+    """The shapes of patches from 0 up, with the same corners wherever tiles had cut them."""
+    merged = np.empty(patch_of.max(initial=-1) + 1, object)
+    merged[patch_of] = outlines
+    cut = np.flatnonzero(np.bincount(patch_of)[patch_of] > 1)
+    for patch, members in pd.Series(cut).groupby(patch_of[cut]).indices.items():
+        union = shapely.union_all(outlines[cut[members]])
+        straight = shapely.simplify(shapely.normalize(union), 0, preserve_topology=False)
+        merged[patch] = shapely.multipolygons(shapely.get_parts(straight))
+    placed = shapely.transform(
+        shapely.normalize(merged), lambda x, y: geobox.transform @ (x, y), interleaved=False
+    )
+    return gpd.GeoSeries(placed, crs=str(geobox.crs))
+
+
+def inner_points(patches: gpd.GeoDataFrame | gpd.GeoSeries) -> pd.DataFrame:
     """The `latitude` and `longitude` of a point inside each patch, to about 0.1 m."""
     points = patches.representative_point().to_crs(4326)
     return pd.DataFrame({"latitude": points.y, "longitude": points.x}).round(6)
@@ -194,7 +213,7 @@ def _outlines(labels: np.ndarray, origin: tuple[int, int]) -> np.ndarray:
     )
 
 
-def _connect(tiles: list[Pieces]) -> np.ndarray:
+def _connect(tiles: Sequence[Pieces]) -> np.ndarray:
     """A patch's number for each piece of all tiles."""
     starts = np.cumsum([0, *(len(tile.table) for tile in tiles)])
     cells = pd.Index(np.concatenate([tile.border_cells for tile in tiles]))
@@ -205,15 +224,3 @@ def _connect(tiles: list[Pieces]) -> np.ndarray:
     pairs = pieces[met], pieces[neighbours[neighbours >= 0]]
     graph = sparse.coo_array((np.ones(len(met), bool), pairs), shape=(starts[-1], starts[-1]))
     return sparse.csgraph.connected_components(graph, directed=False)[1]
-
-
-def _merge(outlines: np.ndarray, patch_of: np.ndarray) -> np.ndarray:
-    """Each patch's outline, with the same corners in the same order wherever tiles had cut it."""
-    merged = np.empty(patch_of.max(initial=-1) + 1, object)
-    merged[patch_of] = outlines
-    cut = np.flatnonzero(np.bincount(patch_of)[patch_of] > 1)
-    for patch, members in pd.Series(cut).groupby(patch_of[cut]).indices.items():
-        union = shapely.union_all(outlines[cut[members]])
-        straight = shapely.simplify(shapely.normalize(union), 0, preserve_topology=False)
-        merged[patch] = shapely.multipolygons(shapely.get_parts(straight))
-    return shapely.normalize(merged)

@@ -26,7 +26,7 @@ class Model(ABC, Generic[Rows]):
     suffix: ClassVar[str]
     """The ending of its saved file, which is in a data format."""
     halo: ClassVar[int] = 0
-    """How many pixels it sees on each side of the one that it scores."""
+    """How many pixels it sees on each side of the one that it scores: 3 at most."""
     balanced: ClassVar[bool] = False
     """Whether it weighs both classes equally, so that its scores ignore how common each is."""
     gpu_library: ClassVar[GpuLibrary | None] = None

@@ -9,8 +9,9 @@ import shapely
 
 from ogfcloud.core.ground import AoaTile, Ground, GroundTile, Overlapping
 from ogfcloud.core.map_model import AoaReference, MapModel, load_reference
+from ogfcloud.core.rasters import GeoTiff, Mosaic
 from ogfcloud.core.run import Run
-from ogfcloud.core.stage import GeoTiff, Mosaic, Outputs
+from ogfcloud.core.stage import Outputs
 from ogfcloud.cube.tiles import Cube, CubeTile
 from ogfcloud.engine.records import Ref
 from ogfcloud.engine.store import Store

@@ -18,8 +18,9 @@ from ogfcloud.config.blocks import WatchSettings
 from ogfcloud.config.study import Config
 from ogfcloud.core.ground import GroundTile, UnitSums, add_up
 from ogfcloud.core.map_model import MapModel
+from ogfcloud.core.rasters import GeoTiff, Mosaic
 from ogfcloud.core.run import Run
-from ogfcloud.core.stage import GeoTiff, Mosaic, Outputs
+from ogfcloud.core.stage import Outputs
 from ogfcloud.core.tally import ClassedTile
 from ogfcloud.engine.records import Ref
 from ogfcloud.engine.store import Store

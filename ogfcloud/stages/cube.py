@@ -163,16 +163,8 @@ def write_tiles(
     for target in targets:
         patch = whole.crop(*target.place)
         layer.write(store, target.window, patch)
-        valid = patch.valid()
-        written = WrittenTile(
-            valid=np.packbits(valid, axis=1),
-            valid_cells=valid.sum(),
-            area_cells=inside[target.place].sum(),
-            checksum=patch.checksum(),
-            faults=sorted(map(list, patch.faults)),
-            missing=sorted(patch.absent) if items.items else None,
-            seams=measure_seams(patch, layer.layout).tolist(),
-        )
+        seams = measure_seams(patch, layer.layout)
+        written = WrittenTile.of(patch, inside[target.place].sum(), bool(items.items), seams)
         if target is not targets[-1]:
             target.record.save(store, written)
     return written

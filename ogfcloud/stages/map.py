@@ -8,8 +8,9 @@ import numpy as np
 from ogfcloud.core.ground import Ground, GroundTile, ScoredTile, add_up, mean_of
 from ogfcloud.core.map_model import MapModel, Scorer, score_plane
 from ogfcloud.core.presence_inputs import PresenceInputs
+from ogfcloud.core.rasters import GeoTiff, Mosaic
 from ogfcloud.core.run import Run
-from ogfcloud.core.stage import GeoTiff, Mosaic, Outputs
+from ogfcloud.core.stage import Outputs
 from ogfcloud.cube.halo import tile_for
 from ogfcloud.cube.tiles import Cube, CubeTile
 from ogfcloud.engine.records import Ref

@@ -11,8 +11,9 @@ from ogfcloud.core.fitting import Candidate, Scope, Training
 from ogfcloud.core.ground import Ground
 from ogfcloud.core.labels import Labels, OuterFold, Validation, extract
 from ogfcloud.core.presence_inputs import ALL, PresenceInputs
+from ogfcloud.core.rasters import Mosaic
 from ogfcloud.core.run import Run
-from ogfcloud.core.stage import Mosaic, Outputs
+from ogfcloud.core.stage import Outputs
 from ogfcloud.core.tuning import Split, Tuning
 from ogfcloud.cube.table import PixelTable
 from ogfcloud.cube.tiles import Cube

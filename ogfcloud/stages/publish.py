@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -9,13 +10,15 @@ from typing import Any
 import geopandas as gpd
 
 from ogfcloud import __version__
+from ogfcloud.core.patches import PatchFile
+from ogfcloud.core.rasters import write_rasters
 from ogfcloud.core.run import Run
 from ogfcloud.core.series import Series
 from ogfcloud.core.stage import Outputs
 from ogfcloud.engine.formats import CARD, FORMAT, LATEST, RESULTS, SUMMARY, THRESHOLD_TAG, to_json
 from ogfcloud.engine.keys import digest
 from ogfcloud.engine.records import Ref
-from ogfcloud.io.cog import draft_folder, write_cog
+from ogfcloud.io.cog import draft_folder
 from ogfcloud.report.catalog import write_catalog
 from ogfcloud.report.page import write_report, write_styles
 from ogfcloud.report.tables import csv_path, to_csv
@@ -23,13 +26,14 @@ from ogfcloud.report.words import renamed
 from ogfcloud.result import Result, UnfinishedError
 
 _UNFINISHED = "cache/publishing.json"
+_STEPS = 2
 
 log = logging.getLogger(__name__)
 
 
 def publish(run: Run, outputs: Outputs) -> Result:
     """Publish a result, unless the latest holds the same, or is its update to a later year."""
-    config, steps = run.config, len(outputs.rasters) + 2
+    config = run.config
     outputs = Outputs({"settings": config.published, "inputs": run.inputs.fingerprints}) + outputs
     key = digest(__version__, outputs)
     if latest := _latest(run):
@@ -38,7 +42,7 @@ def publish(run: Run, outputs: Outputs) -> Result:
             (latest.summary["year"] or 0) > (config.year or 0),
         )
         if latest.id.endswith(key[:8]) or (later_year and origin["key"] == key):
-            run.progress.reuse(steps)
+            run.progress.reuse(_STEPS)
             return latest
         if later_year:
             log.warning(
@@ -46,7 +50,7 @@ def publish(run: Run, outputs: Outputs) -> Result:
                 config.year,
                 latest.summary["year"],
             )
-    run.progress.add(steps)
+    run.progress.add(_STEPS)
     now = datetime.now(UTC)
     path = f"{RESULTS}/{now:%Y%m%dT%H%M%S.%f}"[:-3] + f"Z-{key[:8]}"
     with draft_folder() as folder:
@@ -82,18 +86,20 @@ def file_tags(run: Run, credits: Iterable[str]) -> dict[str, str]:
 
 def _write_maps(run: Run, outputs: Outputs, folder: Path) -> None:
     tags = file_tags(run, outputs.tables["layers"]["attribution"])
-    for name, raster in outputs.rasters.items():
-        write_cog(
-            folder / f"{name}.tif",
-            raster.values.grid,
-            raster.values.planes(run.store),
-            dtype=raster.dtype,
+    rasters = {
+        folder / f"{name}.tif": replace(
+            raster,
             description=renamed(raster.description, run.config.positive_class),
             tags=raster.tags | tags,
         )
-        run.progress.advance()
-    for name, frame in outputs.vectors.items():
-        frame.to_file(folder / f"{name}.gpkg", layer=name, layer_metadata=tags or None)
+        for name, raster in outputs.rasters.items()
+    }
+    write_rasters(run, rasters)
+    for name, vector in outputs.vectors.items():
+        if isinstance(vector, PatchFile):
+            vector.write(run.store, folder / f"{name}.gpkg", tags)
+        else:
+            vector.to_file(folder / f"{name}.gpkg", layer=name, layer_metadata=tags or None)
     if outputs.parcels:
         gpd.GeoDataFrame(outputs.parcels, crs=run.inputs.grid.crs).to_file(
             folder / "parcels.gpkg",

@@ -12,7 +12,7 @@ from ogfcloud.cube.table import PixelTable, extract_pixels
 from ogfcloud.cube.tiles import Cube, Stack, WrittenTile
 from ogfcloud.engine.records import put
 from ogfcloud.engine.store import Store
-from ogfcloud.errors import ReadError
+from ogfcloud.errors import InputError, ReadError
 from ogfcloud.features.context import BandContext
 from ogfcloud.grid import Grid
 from ogfcloud.sources.base import Layout, Patch
@@ -35,8 +35,7 @@ def stored(tmp_path):
         scale = SCALE[grid.window(tile)]
         patch = Patch(np.ones((1, *scale.shape), np.int8), scale)
         layer.write(store, grid.window(tile), patch)
-        valid = np.packbits(patch.valid(), axis=1)
-        records[tile] = put(store, WrittenTile(valid, 0, 0, patch.checksum(), [], [], []))
+        records[tile] = put(store, WrittenTile.of(patch, 0, True, np.empty(0)))
     return store, Cube(grid, {"e": layer}, {"e": records}, {"e": 1.0})
 
 
@@ -99,8 +98,15 @@ def test_a_tiles_windows_reach_into_its_neighbours(stored):
         assert np.array_equal(patches[:height, :width], expected)
 
 
-def test_a_neighbours_lost_file_is_an_error(stored, tmp_path):
+def test_a_lost_file_is_an_error_for_its_tile_and_is_not_asked_for_by_a_neighbour(stored, tmp_path):
     store, cube = stored
     (tmp_path / "e/layer.zarr/scale/c/0/1").unlink()
     with pytest.raises(ReadError, match="damaged"):
-        with_halo(cube, (0, 0), ("e",), Surroundings(HALO)).read_around(store)
+        with_halo(cube, (0, 1), ("e",), Surroundings(HALO)).read_around(store)
+    stack, _ = with_halo(cube, (0, 0), ("e",), Surroundings(HALO)).read_around(store)
+    np.testing.assert_array_equal(stack.patches[0].scale[HALO:, HALO:], SCALE[:19, :19])
+
+
+def test_a_halo_wider_than_the_tiles_edges_is_refused(stored):
+    with pytest.raises(InputError, match="halo of 4 pixels; the limit is 3"):
+        with_halo(stored[1], (0, 0), ("e",), Surroundings(4))

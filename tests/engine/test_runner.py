@@ -32,13 +32,6 @@ def double(store, number):
     return {"value": 2 * number, "cores": cores()}
 
 
-@pytest.fixture
-def runner(tmp_path):
-    store = Store(str(tmp_path))
-    with connect("local", 2, store) as client:
-        yield Runner(store, Progress(store, show=False), lambda: client)
-
-
 def test_calls_share_equal_tasks_and_go_on_from_their_results(runner):
     def thrice(number):
         for _ in range(3):

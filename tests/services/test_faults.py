@@ -16,7 +16,7 @@ from botocore.retries.standard import ExponentialBackoff
 from ogfcloud import InputError, Result, Study
 from ogfcloud.engine.store import Store
 from ogfcloud.grid import Grid
-from ogfcloud.io.cog import draft_folder, write_cog
+from ogfcloud.io.cog import compress, draft_folder, write_cog
 from tests import tiny
 from tests.commands import scenes
 from tests.services import mishaps
@@ -95,7 +95,7 @@ def test_a_rerun_gives_the_undisturbed_result(mishap, seed, undisturbed, request
 def test_a_raster_that_only_just_overflows_its_disk_is_whole_or_refused(tmp_path, monkeypatch):
     grid = Grid(tiny.CRS, 10, shapely.box(400_000, 5_000_000, 407_000, 5_006_000), 200)
     generator = np.random.default_rng(0)
-    tiles = [(tile, generator.random(grid.tile_geobox(tile).shape.yx)) for tile in grid.tiles]
+    blocks, _ = compress([((0, 0), generator.random(grid.geobox.shape.yx, "float32"))], range(2))
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     call("mount", "-t", "tmpfs", "none", tmp_path)
 
@@ -104,7 +104,7 @@ def test_a_raster_that_only_just_overflows_its_disk_is_whole_or_refused(tmp_path
         try:
             with draft_folder() as folder:
                 file = folder / "map.tif"
-                write_cog(file, grid, tiles, dtype="float32", description="", tags={})
+                write_cog(file, grid.geobox, [blocks], dtype="float32", description="", tags={})
                 return file.read_bytes()
         except InputError:
             return None

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import geopandas as gpd
 import numpy as np
 import pandas as pd
 import pyproj
 import shapely
+from cachetools import cached
 from matplotlib.colors import ListedColormap
 
 from ogfcloud.mapping.patches import inner_points
@@ -30,6 +32,8 @@ from ogfcloud.result import Result
 
 MARKED = 10
 """So many of the best patches are listed on paper and numbered on the maps, with any to visit."""
+MOST_PATCHES = 25_000
+"""A page with more would be slow to make and to open. The files have them all."""
 _TO_VISIT, _MOST_NAMED = 5, 12
 _PARCELS = "parcels.gpkg"
 _DOT_PIXELS = 2.5
@@ -46,17 +50,24 @@ _LOST: dict[str, tuple[str, Callable[[Any], str]]] = {
 }
 
 
+@cached(WeakKeyDictionary(), key=lambda result: result)
+def best_patches(result: Result) -> gpd.GeoDataFrame:
+    """Those that a page shows."""
+    return result.vector("patches", rows=MOST_PATCHES)
+
+
 def to_visit(result: Result) -> pd.DataFrame:
     """The best patches that have no label, among those to which the map mostly applies."""
     if not (result.summary.get("patches") and result.summary["model_applies"]):
         return pd.DataFrame()
     # The share may be unknown.
-    return result.patches.query("~labelled & ~(applicable_share <= 0.5)").head(_TO_VISIT)
+    return best_patches(result).query("~labelled & ~(applicable_share <= 0.5)").head(_TO_VISIT)
 
 
 def marked(result: Result) -> gpd.GeoDataFrame:
     """The patches whose ranks are written on the maps."""
-    return result.patches.loc[result.patches.index[:MARKED].union(to_visit(result).index)]
+    patches = best_patches(result)
+    return patches.loc[patches.index[:MARKED].union(to_visit(result).index)]
 
 
 def zone_name(zone: str) -> str:

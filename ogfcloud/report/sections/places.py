@@ -15,7 +15,14 @@ from ogfcloud.report.advice import OVERLAP
 from ogfcloud.report.blocks import Block, Places, Text
 from ogfcloud.report.numbers import area, count, difference, hectares, percent, score
 from ogfcloud.report.outlines import outlines
-from ogfcloud.report.sections.maps import MARKED, marked, to_visit, zone_name
+from ogfcloud.report.sections.maps import (
+    MARKED,
+    MOST_PATCHES,
+    best_patches,
+    marked,
+    to_visit,
+    zone_name,
+)
 from ogfcloud.report.tables import csv_path, of_mapped
 from ogfcloud.report.words import words
 from ogfcloud.result import DRIVER, Result
@@ -35,7 +42,7 @@ def stands(result: Result) -> Iterator[Block]:
     if result.summary.get("patches") == 0:
         yield Text(f"The map has no patch of {words(result).name} that is large enough to list.")
     if result.summary.get("patches"):
-        yield _patches(result, result.patches, "patches", "Patches", "Patch", marked(result))
+        yield _patches(result, best_patches(result), "patches", "Patches", "Patch", marked(result))
         # Large patches lead, and most hold a label, so a printed page might show none to visit.
         if len(new := to_visit(result)) and new["rank"].max() > MARKED:
             title = "The best patches with no label, where the map applies"
@@ -44,7 +51,7 @@ def stands(result: Result) -> Iterator[Block]:
     if result.has_parcels:
         yield _parcels(result)
     if result.summary.get("region_patches"):
-        found = result.vector("region_patches")
+        found = result.vector("region_patches", rows=MOST_PATCHES)
         yield _patches(result, found, "region_patches", "Patches in the region", "Region's patch")
 
 
@@ -71,6 +78,7 @@ def _patches(
         *_POSITION,
     ]
     cells = _cells(found.assign(labelled=labels), facts)
+    more = f" These are the best {len(found):,} of {result.summary[file]:,}, which the files hold."
     ranks = None if numbered is None else numbered["rank"].astype(str)
     return Places(
         title,
@@ -84,7 +92,7 @@ def _patches(
         files=[f"{file}.{ending}" for ending in ("csv", "gpkg", "gpx")],
         caption=f"A patch is connected pixels that are classed as {name}, from a probability of "
         f"{threshold}. They are ranked by how much of it each is expected to hold where the map "
-        "applies, and labels are believed.",
+        f"applies, and labels are believed.{more * (result.summary[file] > len(found))}",
     )
 
 
