@@ -76,22 +76,23 @@ Chain = list[list[str]]
 class Graph(NamedTuple):
     """A study's tasks."""
 
-    steps: list[list[Chain]]
-    """Each starts when the one before has ended."""
+    steps: list[tuple[str, list[Chain]]]
+    """Each has its stage's name, and starts when the one before has ended."""
     seconds: dict[str, float]
 
     def scaled(self, factor: float) -> "Graph":
         return self._replace(seconds={at: factor * s for at, s in self.seconds.items()})
 
-    def bounds_s(self, workers: int) -> tuple[float, float]:
-        """The longer of the critical path and a worker's share of the work: in all, and by step."""
-        paths, shares, left = [], [], dict(self.seconds)
-        for chains in self.steps:
+    def bounds_s(self, workers: int) -> tuple[float, Counter[str]]:
+        """The longer of the critical path and a worker's share of the work: whole, and by stage."""
+        paths, shares, left, by_stage = [], [], dict(self.seconds), Counter()
+        for stage, chains in self.steps:
             paths += [max(sum(max(map(left.get, b), default=0) for b in one) for one in chains)]
             own = {at for chain in chains for batch in chain for at in batch}
             shares += [sum(map(left.get, own)) / workers]
             left |= dict.fromkeys(own, 0)
-        return max(sum(paths), sum(shares)), sum(map(max, paths, shares))
+            by_stage[stage] += max(paths[-1], shares[-1])
+        return max(sum(paths), sum(shares)), by_stage
 
 
 def rehearse(study: Study) -> Graph:
@@ -99,7 +100,8 @@ def rehearse(study: Study) -> Graph:
     steps, tasks, wait_for = defaultdict(lambda: defaultdict(list)), {}, _Dispatch.wait_for
 
     def note(dispatch: _Dispatch, request: Any) -> None:
-        steps[dispatch][threading.get_ident()].append([one.ref.address for one in request.tasks])
+        step = steps[dispatch, dispatch._runner.progress.stage]
+        step[threading.get_ident()].append([one.ref.address for one in request.tasks])
         for one in request.tasks:
             tasks.setdefault(one.ref.address, (one.function.name, one.effort))
         request.answer = False
@@ -107,7 +109,8 @@ def rehearse(study: Study) -> Graph:
 
     with patch.object(_Dispatch, "wait_for", note):
         study.run(progress=False)
-    return Graph([list(chains.values()) for chains in steps.values()], _seconds(tasks))
+    named = [(stage, list(chains.values())) for (_, stage), chains in steps.items()]
+    return Graph(named, _seconds(tasks))
 
 
 def _seconds(tasks: dict[str, tuple[str, float]]) -> dict[str, float]:
@@ -157,18 +160,20 @@ def _serve(link: Any, workers: int) -> None:
         asyncio.run(serve())
 
 
-def race(study: Study, workers: int, seconds: dict[str, float], rehearsal: Store) -> float:
-    """The wall time of a study whose tasks act."""
+def race(study: Study, workers: int, graph: Graph, rehearsal: Store) -> None:
+    """Time a study whose tasks act."""
     with (
         cluster(workers) as client,
-        standing_in(lambda own: act(own, seconds[own.ref.address], rehearsal)),
+        standing_in(lambda own: act(own, graph.seconds[own.ref.address], rehearsal)),
     ):
         start_s = time.process_time()
         stages = timed(study, client).seconds
         driver_s = time.process_time() - start_s
-    print(f"{workers} workers: {sum(stages.values()):.0f} s; the driver's CPU {driver_s:.0f} s")
-    print(" ", ", ".join(f"{name} {s:.1f} s" for name, s in stages.items() if s >= 0.5))
-    return sum(stages.values())
+    took_s, (bound_s, by_stage) = sum(stages.values()), graph.bounds_s(workers)
+    print(f"{workers} workers: {took_s:.0f} s; the driver's CPU {driver_s:.0f} s")
+    each = (f"{name} {s:.1f} ({by_stage[name]:.1f})" for name, s in stages.items() if s >= 0.5)
+    print("  Seconds by stage, with their bounds:", ", ".join(each))
+    at_most(f"  Over its bound of {bound_s:.0f} s", took_s / bound_s, 1.3, "x")
 
 
 def main(counts: list[int], scale: float) -> None:
@@ -178,10 +183,8 @@ def main(counts: list[int], scale: float) -> None:
         print(f"{len(graph.seconds):,} tasks, with {sum(graph.seconds.values()):,.0f} s of work")
         for workers in counts:
             study = landscape_study(SMALL, Path(name), **SETTINGS, output=f"{BUCKET}/{workers}")
-            took_s = race(study, workers, graph.seconds, Store(first.config.output))
-            bound_s, by_step_s = graph.bounds_s(workers)
-            print(f"  {proxy.traffic()}; {took_s / by_step_s:.2f}x the sum of its steps' bounds")
-            at_most(f"  Over its bound of {bound_s:.0f} s", took_s / bound_s, 1.3, "x")
+            race(study, workers, graph, Store(first.config.output))
+            print(f"  {proxy.traffic()}")
 
 
 if __name__ == "__main__":
