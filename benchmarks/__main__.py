@@ -7,7 +7,7 @@ import subprocess
 import sys
 import time
 
-GOALS = "paper distance apart composite ingest scoring applicability windows alerts scale"
+GOALS = "paper distance apart composite ingest scoring applicability windows alerts driver scale"
 OTHERS = """
     predict carpathians searches context plots hectares replicates bootstrap autocorrelation
     page workers whole

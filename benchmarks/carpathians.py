@@ -16,7 +16,7 @@ import numpy as np
 import shapely
 
 from benchmarks.studies import PAPER, REDUCED, apart, measure
-from benchmarks.synthetic import Synthetic, wave
+from benchmarks.synthetic import BANDS, Synthetic, wave
 from benchmarks.timing import clock
 from ogfcloud import Study
 from ogfcloud.core.run import Run
@@ -30,7 +30,7 @@ FAGARAS = 5_440_000, 2_590_000  # in EPSG:3035
 ZONES = 1000
 
 
-def synthetic_study(folder: Path, resolution_m: int, **more: object) -> Study:
+def synthetic_study(folder: Path, resolution_m: int, bands: int = BANDS, **more: object) -> Study:
     """A study of the parcels that `write_parcels` left in a folder."""
     label = {"column": "old", "positive": True, "negative": False}
     settings = {
@@ -39,7 +39,7 @@ def synthetic_study(folder: Path, resolution_m: int, **more: object) -> Study:
         "grid": {"crs": "EPSG:3035", "resolution_m": resolution_m},
         "parcels": {"path": "parcels.gpkg", "label": label},
         "layers": {
-            "embedding": Synthetic(source="synthetic"),
+            "embedding": Synthetic(source="synthetic", bands=bands),
             "forest": Synthetic(source="synthetic", forest=True),
         },
         "feature_sets": {"all": ["embedding"]},

@@ -11,26 +11,19 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-import dask
-from distributed import Client, LocalCluster
-
 from benchmarks.stand_ins import clocked, spent_s, standing_in
-from benchmarks.studies import PAPER, REDUCED, apart, landscape_study, measure
-from benchmarks.timing import at_most, clock
+from benchmarks.studies import PAPER, REDUCED, apart, landscape_study, measure, two_workers
+from benchmarks.timing import at_most, clock, report
 from ogfcloud import Study
 from ogfcloud.demo import write_landscape
 from ogfcloud.stages.model import FittedModel
 
+BEFORE_S = 3600
+"""What 0.2.0 took with AVX-512, of which 40 minutes of replicates were extrapolated."""
+
 
 def on_two_workers(study: Study) -> None:
-    with (
-        dask.config.set({"distributed.worker.profile.enabled": False}),
-        LocalCluster(
-            n_workers=2, threads_per_worker=1, memory_limit="4GB", dashboard_address=None
-        ) as cluster,
-        Client(cluster) as client,
-        standing_in(clocked),
-    ):
+    with two_workers() as client, standing_in(clocked):
         processes = client.run(os.getpid)
         values, outputs, _ = measure(study, client)
         assert client.run(os.getpid) == processes, "a worker ran out of memory"
@@ -48,3 +41,4 @@ if __name__ == "__main__":
         apart(write_landscape, landscape := REDUCED if quick else PAPER, Path(name))
         _, seconds = clock(lambda: on_two_workers(landscape_study(landscape, Path(name), **less)))
     at_most("The whole study, with its plan and the cluster's start", seconds / 60, 15, " min")
+    report("The same", seconds, "0.2.0, on record", BEFORE_S, goal=4)

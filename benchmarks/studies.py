@@ -10,11 +10,13 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import dask
 import yaml
-from distributed import Client
+from distributed import Client, LocalCluster
 
 from benchmarks.timing import clock
 from ogfcloud import Study
@@ -89,6 +91,19 @@ def measure(study: Study, client: Client | None = None) -> Timing:
     print(f"Ran in {sum(seconds.values()):,.0f} s: {core_s:,.0f} core-seconds, {peaks} GB")
     print(" ", ", ".join(f"{name} {s:,.1f} s" for name, s in seconds.items() if s >= 0.5))
     return timing
+
+
+@contextmanager
+def two_workers() -> Iterator[Client]:
+    """Two processes of one thread each, which Dask stops if they near 4 GB."""
+    with (
+        dask.config.set({"distributed.worker.profile.enabled": False}),
+        LocalCluster(
+            n_workers=2, threads_per_worker=1, memory_limit="4GB", dashboard_address=None
+        ) as cluster,
+        Client(cluster) as client,
+    ):
+        yield client
 
 
 def peak_gb() -> float:

@@ -33,6 +33,7 @@ class Synthetic(Source):
     source: Literal["synthetic"] = "synthetic"
     forest: bool = False
     """Give a mask that is all forest, in place of the embedding."""
+    bands: int = BANDS
 
     def search(self, grid: Grid, year: int | None) -> list[pystac.Item]:
         return [pystac.Item("simulated", None, None, datetime(2020, 1, 1, tzinfo=UTC), {})]
@@ -41,7 +42,7 @@ class Synthetic(Source):
         if self.forest:
             return Layout(("forest",))
         codebook = tuple(code * _STEP for code in range(-128, 128))
-        bands = tuple(f"b{band}" for band in range(BANDS))
+        bands = tuple(f"b{band}" for band in range(self.bands))
         return Layout(bands, codebook=codebook if grid.resolution_m < 100 else None)
 
     def read(self, items: Sequence[pystac.Item], layout: Layout, geobox: GeoBox) -> Patch:
@@ -49,11 +50,11 @@ class Synthetic(Source):
             return Patch(np.ones((1, *geobox.shape), np.float32))
         y, x = (axis.values for axis in geobox.coordinates.values())
         noise = np.random.default_rng([int(x[0]), int(y[0])])
-        axes = noise.standard_normal((BANDS, len(y), len(x)), np.float32)
+        axes = noise.standard_normal((self.bands, len(y), len(x)), np.float32)
         for axis, plane in enumerate(axes):
             plane *= 0.5
             plane += 1.7 * wave(axis, x, y[:, None])
-        values = np.tensordot(_MIXING, axes, 1)
+        values = np.tensordot(_MIXING[: self.bands, : self.bands], axes, 1)
         if not layout.codebook:
             return Patch(values)
         codes = np.clip(values / _STEP, -127, 127, out=values).astype(np.int8)

@@ -140,14 +140,12 @@ class Result:
             return self.parcels.dropna(subset="label")
         return gpd.GeoDataFrame({"label": []}, geometry=[])
 
-    def vector(self, name: str, *, rows: int | None = None) -> gpd.GeoDataFrame:
-        """One of the result's GeoPackages, such as `zones`, or its first `rows`."""
-        if rows and is_local(str(self.path)):  # without a copy of the rest
-            return gpd.read_file(self.path / f"{name}.gpkg", layer=name, rows=rows)
+    def vector(self, name: str) -> gpd.GeoDataFrame:
+        """One of the result's GeoPackages, such as `zones`."""
         with tempfile.TemporaryDirectory() as folder:  # GDAL warns of a GeoPackage with no name
             file = Path(folder, f"{name}.gpkg")
             file.write_bytes(self.read(file.name))
-            return gpd.read_file(file, layer=name, rows=rows)
+            return gpd.read_file(file, layer=name)
 
     @property
     def maps(self) -> xr.Dataset:

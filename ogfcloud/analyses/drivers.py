@@ -13,7 +13,7 @@ from ogfcloud.core.parcel_inputs import ParcelInputs
 from ogfcloud.core.run import Run
 from ogfcloud.core.stage import Outputs
 from ogfcloud.cube.tiles import CubeTile
-from ogfcloud.engine.records import Ref
+from ogfcloud.engine.records import Ref, load_shared, put
 from ogfcloud.engine.store import Store
 from ogfcloud.engine.tasks import task
 from ogfcloud.grid import Tile, centres_of
@@ -72,8 +72,12 @@ def draw_pixels(
     Returns each tile's draw, and the `parcel`, `lot` and `rank` of the pixels that are kept, by
     their positions among all draws' rows.
     """
-    draws = run.compute(draw_in(imagery[t], ref, most) for t, ref in ground.tiles.items())
+    # A tile keeps only what has a real chance, or each would give `most` of a parcel that is all
+    # of the ground. The odds that this leaves too few are below one in a million million.
+    chances = put(run.store, (2 * most + 32) / np.maximum(ground.pixels, 1))
+    draws = run.compute(draw_in(imagery[t], ref, chances, most) for t, ref in ground.tiles.items())
     parts = run.load(draws, "parcels", "lots")
+    draws = [draw for draw, part in zip(draws, parts, strict=True) if len(part.parcels)]
     parcels, lots = (
         np.concatenate([p.parcels for p in parts]),
         np.concatenate([p.lots for p in parts]),
@@ -82,14 +86,17 @@ def draw_pixels(
 
 
 @task
-def draw_in(store: Store, tile: CubeTile, ground: Ref[GroundTile], most: int) -> Draw:
+def draw_in(
+    store: Store, tile: CubeTile, ground: Ref[GroundTile], chances: Ref[np.ndarray], most: int
+) -> Draw:
     """Draw in one tile."""
     owners = ground.load(store).owners
-    lots = tile.lots(owners >= 0)
-    drawn = np.sort(_first(owners[owners >= 0], lots, most).index)
+    likely = tile.draw(owners, load_shared(store, chances))
+    lots = tile.lots(likely)
+    drawn = np.sort(_first(owners[likely], lots, most).index)
     wanted = np.zeros(owners.shape, bool)
-    wanted.flat[np.flatnonzero(owners >= 0)[drawn]] = True
-    rows = np.vstack([batch for _, batch in tile.batches(store, wanted)])
+    wanted.flat[np.flatnonzero(likely)[drawn]] = True
+    rows = np.vstack([batch for _, batch in tile.batches(store, wanted)] or [np.empty(0)])
     return Draw(owners[wanted], lots[drawn], centres_of(tile.geobox, *np.nonzero(wanted)), rows)
 
 

@@ -14,6 +14,7 @@ from ogfcloud.engine.records import Ref, kept_in_memory
 from ogfcloud.engine.store import Store
 from ogfcloud.mapping.applicability import Applicability
 from ogfcloud.mapping.calibration import Platt, all_or_none, intercept_for, log_odds, threshold_for
+from ogfcloud.models.base import Model
 from ogfcloud.models.classifier import Recipe
 from ogfcloud.sources.base import Layout, Source
 from ogfcloud.validation.metrics import midway_threshold
@@ -179,12 +180,14 @@ def score_batches(
     store: Store, batches: Batches, scorers: Sequence[Scorer]
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Each batch's positions, and its (scorer, pixel) raw scores."""
+    models: list[Model] = []
     for pixels, rows in batches:
+        models = models or store.at_once(
+            lambda one: load_model(store, one.model, one.recipe), scorers
+        )
         scores = [
-            load_model(store, one.model, one.recipe).score(
-                rows if one.columns is None else rows[:, one.columns]
-            )
-            for one in scorers
+            model.score(rows if one.columns is None else rows[:, one.columns])
+            for model, one in zip(models, scorers, strict=True)
         ]
         yield pixels, np.array(scores)
 

@@ -7,6 +7,8 @@ from pathlib import Path
 import geopandas as gpd
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyogrio
 from odc.geo.geobox import GeoBox
 
 from ogfcloud.engine.records import Ref
@@ -21,7 +23,7 @@ from ogfcloud.report.tables import to_csv
 
 WITHOUT_OUTLINES = [field.name for field in fields(Pieces) if field.name != "outlines"]
 """What the driver reads of each tile. Outlines would fill its memory, so workers join them."""
-_SQUARE_CELLS = 4096
+_SQUARE_CELLS = 2048
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,8 @@ class Outlines:
 
     points: pd.DataFrame
     """The number of each `patch`, and the `latitude` and `longitude` of a point inside it."""
-    shapes: np.ndarray
+    shapes: pd.DataFrame
+    """Each as `wkb`, which the driver need not decode."""
 
 
 @dataclass(frozen=True)
@@ -44,15 +47,19 @@ class PatchFile:
 
     def write(self, store: Store, path: Path, tags: dict[str, str]) -> None:
         """Write a GeoPackage bit by bit. It is read in the order of its ids: the ranks."""
+        whole = pa.Table.from_pandas(
+            self.table.assign(fid=self.table["rank"]), preserve_index=False
+        )
         for number, part in enumerate(store.ahead(lambda ref: ref.load(store), self.outlines)):
-            rows = self.table.loc[part.points["patch"]]
-            frame = gpd.GeoDataFrame(rows, geometry=part.shapes, crs=self.crs)
-            frame.assign(fid=rows["rank"]).to_file(
+            rows = whole.take(self.table.index.get_indexer(part.points["patch"]))
+            pyogrio.write_arrow(
+                rows.append_column("geometry", pa.array(part.shapes["wkb"], pa.binary())),
                 path,
                 layer=path.stem,
-                index=False,
-                append=number > 0,
+                geometry_name="geometry",
                 geometry_type="MultiPolygon",
+                crs=self.crs,
+                append=number > 0,
                 layer_metadata=tags or None,
             )
 
@@ -118,7 +125,7 @@ def outline_patches(
     found = store.at_once(lambda one: one[0].load_field(store, "outlines")[one[1]], tiles)
     patches, own = np.unique(np.concatenate([of for *_, of in tiles]), return_inverse=True)
     shapes = merge_outlines(np.concatenate(found), own, geobox)
-    return Outlines(inner_points(shapes).assign(patch=patches), shapes.to_numpy())
+    return Outlines(inner_points(shapes).assign(patch=patches), shapes.to_wkb().to_frame("wkb"))
 
 
 def _outlining(

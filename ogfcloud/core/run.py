@@ -1,6 +1,6 @@
 """A run: the means by which stages compute. It holds nothing that they have found."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import TYPE_CHECKING
@@ -62,16 +62,17 @@ class Run(Runner):
 
     def tile_items(self, found: LayerItems, tile: Tile) -> TileItems:
         """The items that affect a tile, with addresses at which the workers can read them."""
-        items = [self.for_workers(found, position) for position in found.by_tile[tile]]
+        items = self.for_workers(found, found.by_tile[tile])
         key = digest(found.source, found.layout, found.key_of(tile))
         return TileItems(found.source, found.layout, items, key)
 
-    def for_workers(self, found: LayerItems, position: int) -> Item:
-        """One of a layer's items, with addresses at which the workers can read it."""
-        item, key = found.items[position], found.keys[position]
-        if not self._local and key not in self._copies:
-            self._copies[key] = copy_to_store(self.store, item, self._copied)
-        return self._copies.get(key, item)
+    def for_workers(self, found: LayerItems, positions: Sequence[int]) -> list[Item]:
+        """Some of a layer's items, with addresses at which the workers can read them."""
+        items = {found.keys[position]: found.items[position] for position in positions}
+        if new := [] if self._local else [key for key in items if key not in self._copies]:
+            copies = copy_to_store(self.store, [items[key] for key in new], self._copied)
+            self._copies |= zip(new, copies, strict=True)
+        return [self._copies.get(found.keys[at], found.items[at]) for at in positions]
 
     def _checked(self, client: "Client") -> "Client":
         """A cluster whose workers can read every layer, some of which are needed only hours on."""

@@ -5,7 +5,7 @@ import json
 import os
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -213,17 +213,23 @@ def find_items(
     return offered(items, list(dict.fromkeys(said)))
 
 
-def copy_to_store(store: Store, item: Item, copied: dict[tuple, str] | None = None) -> Item:
-    """Copy an item's local files to the store, for workers that share no disk with the driver.
+def copy_to_store(store: Store, items: list[Item], copied: dict[tuple, str]) -> list[Item]:
+    """Copy some items' local files to the store, for workers that share no disk with the driver.
 
     `copied` remembers their addresses, since all scenes of an array file lie in the same files.
     """
-    item, copied = copy.deepcopy(item), {} if copied is None else copied
-    for asset in item["assets"].values():
-        if is_local(asset["href"]) and EXCERPT not in item.get("properties", ()):
-            datasets = (asset["href"], *filter(is_local, asset.pop(EXTRA_FILES, [])))
-            asset["href"] = copied[datasets] = copied.get(datasets) or _copy(store, datasets)
-    return item
+    items = copy.deepcopy(items)
+    local = [
+        (asset, (asset["href"], *filter(is_local, asset.pop(EXTRA_FILES, []))))
+        for item in items
+        for asset in item["assets"].values()
+        if is_local(asset["href"]) and EXCERPT not in item.get("properties", ())
+    ]
+    new = list({datasets for _, datasets in local} - copied.keys())
+    copied |= zip(new, store.at_once(partial(_copy, store), new), strict=True)
+    for asset, datasets in local:
+        asset["href"] = copied[datasets]
+    return items
 
 
 def _copy(store: Store, datasets: tuple[str, ...]) -> str:

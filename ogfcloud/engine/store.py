@@ -8,6 +8,7 @@ import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -72,7 +73,7 @@ class Store:
         if len(items := list(items)) < 2 or is_local(self.root):
             return [request(item) for item in items]
         with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
-            return list(pool.map(request, items))
+            return list(pool.map(_in_this_context(request), items))
 
     def together(self, first: Callable[[], K], second: Callable[[], T]) -> tuple[K, T]:
         """The same as `at_once`, for two requests of different kinds."""
@@ -87,7 +88,7 @@ class Store:
         with ThreadPoolExecutor(_READS_AHEAD) as pool:
             coming = deque[Future[T]]()
             for item in items:
-                coming.append(pool.submit(request, item))
+                coming.append(pool.submit(_in_this_context(request), item))
                 if len(coming) == _READS_AHEAD:
                     yield coming.popleft().result()
             while coming:
@@ -275,6 +276,12 @@ class Store:
         file = Path(self.url(path))
         file.parent.mkdir(parents=True, exist_ok=True)
         return file
+
+
+def _in_this_context(request: Callable[[K], T]) -> Callable[[K], T]:
+    """A request that keeps the caller's limit on cores, and its device, in any thread."""
+    context = copy_context()
+    return lambda item: context.copy().run(request, item)
 
 
 def _sync(path: Path) -> None:

@@ -114,7 +114,7 @@ class Scenes:
         found, halo = self.found, halo_for(self.grid.resolution_m)
         wanted = []
         for day, ref in views:
-            items = [run.for_workers(found, position) for position in self.days[day][tile]]
+            items = run.for_workers(found, self.days[day][tile])
             wanted.append((TileItems(found.source, found.layout, items, ""), ref))
         geobox, area = self.grid.tile_geobox(tile), self.grid.area_in(tile, halo=halo)
         work = read_scenes(wanted, geobox, halo, area)

@@ -44,7 +44,7 @@ def read(layer, folder, **more):
     """A layer's band names and values, as a worker gets them once its files are in the store."""
     inputs = ParcelInputs(study_of(layer, folder, **more).config)
     found = inputs.items("one", inputs.grid)
-    items = [copy_to_store(inputs.store, item) for item in found.items]
+    items = copy_to_store(inputs.store, found.items, {})
     patch = TileItems(found.source, found.layout, items, "").read(inputs.grid.geobox)
     return found.layout.bands, patch.values
 

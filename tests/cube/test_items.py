@@ -106,10 +106,10 @@ def test_no_secret_of_an_asset_is_kept(served, tmp_path, form):
 
 def test_a_damaged_copy_of_an_input_is_made_again(tmp_path):
     store, item = Store(str(tmp_path / "out")), item_of("a", "2020-06-01", data=save(tmp_path, 3))
-    copy_to_store(store, item)
+    copy_to_store(store, [item], {})
     for file in (tmp_path / "out").rglob("*.*"):
         file.write_bytes(b"")
-    with rasterio.open(copy_to_store(store, item)["assets"]["data"]["href"]) as copy:
+    with rasterio.open(copy_to_store(store, [item], {})[0]["assets"]["data"]["href"]) as copy:
         assert (copy.read() == 3).all()
 
 

@@ -150,4 +150,4 @@ def test_lines_are_cut_once_and_only_the_excerpt_is_kept_and_counted(tmp_path, m
     np.testing.assert_array_equal(in_a_new_process(), first)
     inputs = read_inputs(study.config)
     [item] = inputs.items("roads", inputs.grid).items
-    assert copy_to_store(inputs.store, item) == item
+    assert copy_to_store(inputs.store, [item], {}) == [item]

@@ -32,8 +32,9 @@ from ogfcloud.result import Result
 
 MARKED = 10
 """So many of the best patches are listed on paper and numbered on the maps, with any to visit."""
-MOST_PATCHES = 25_000
+MOST_PATCHES, MOST_VERTICES_READ = 25_000, 4_000_000
 """A page with more would be slow to make and to open. The files have them all."""
+_READ_AT_ONCE = 500
 _TO_VISIT, _MOST_NAMED = 5, 12
 _PARCELS = "parcels.gpkg"
 _DOT_PIXELS = 2.5
@@ -50,10 +51,21 @@ _LOST: dict[str, tuple[str, Callable[[Any], str]]] = {
 }
 
 
+def best_patches(result: Result, file: str) -> gpd.GeoDataFrame:
+    """As many of a file's patches as a page can show."""
+    parts, vertices = [], 0
+    for start in range(0, min(result.summary[file], MOST_PATCHES), _READ_AT_ONCE):
+        rows = slice(start, start + _READ_AT_ONCE)
+        parts.append(gpd.read_file(result.path / f"{file}.gpkg", rows=rows))
+        if (vertices := vertices + parts[-1].count_coordinates().sum()) > MOST_VERTICES_READ:
+            break
+    return pd.concat(parts, ignore_index=True)
+
+
 @cached(WeakKeyDictionary(), key=lambda result: result)
-def best_patches(result: Result) -> gpd.GeoDataFrame:
-    """Those that a page shows."""
-    return result.vector("patches", rows=MOST_PATCHES)
+def shown_patches(result: Result) -> gpd.GeoDataFrame:
+    """The `best_patches` of the mapped ground, which several sections draw on."""
+    return best_patches(result, "patches")
 
 
 def to_visit(result: Result) -> pd.DataFrame:
@@ -61,12 +73,12 @@ def to_visit(result: Result) -> pd.DataFrame:
     if not (result.summary.get("patches") and result.summary["model_applies"]):
         return pd.DataFrame()
     # The share may be unknown.
-    return best_patches(result).query("~labelled & ~(applicable_share <= 0.5)").head(_TO_VISIT)
+    return shown_patches(result).query("~labelled & ~(applicable_share <= 0.5)").head(_TO_VISIT)
 
 
 def marked(result: Result) -> gpd.GeoDataFrame:
     """The patches whose ranks are written on the maps."""
-    patches = best_patches(result)
+    patches = shown_patches(result)
     return patches.loc[patches.index[:MARKED].union(to_visit(result).index)]
 
 

@@ -17,9 +17,9 @@ from ogfcloud.report.numbers import area, count, difference, hectares, percent, 
 from ogfcloud.report.outlines import outlines
 from ogfcloud.report.sections.maps import (
     MARKED,
-    MOST_PATCHES,
     best_patches,
     marked,
+    shown_patches,
     to_visit,
     zone_name,
 )
@@ -42,7 +42,7 @@ def stands(result: Result) -> Iterator[Block]:
     if result.summary.get("patches") == 0:
         yield Text(f"The map has no patch of {words(result).name} that is large enough to list.")
     if result.summary.get("patches"):
-        yield _patches(result, best_patches(result), "patches", "Patches", "Patch", marked(result))
+        yield _patches(result, shown_patches(result), "patches", "Patches", "Patch", marked(result))
         # Large patches lead, and most hold a label, so a printed page might show none to visit.
         if len(new := to_visit(result)) and new["rank"].max() > MARKED:
             title = "The best patches with no label, where the map applies"
@@ -51,7 +51,7 @@ def stands(result: Result) -> Iterator[Block]:
     if result.has_parcels:
         yield _parcels(result)
     if result.summary.get("region_patches"):
-        found = result.vector("region_patches", rows=MOST_PATCHES)
+        found = best_patches(result, "region_patches")
         yield _patches(result, found, "region_patches", "Patches in the region", "Region's patch")
 
 
