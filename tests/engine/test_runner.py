@@ -22,7 +22,7 @@ from ogfcloud.engine.records import put
 from ogfcloud.engine.runner import IN_FLIGHT_PER_THREAD, Runner
 from ogfcloud.engine.store import Store
 from ogfcloud.engine.tasks import task
-from ogfcloud.threads import cores
+from ogfcloud.threads import cores, limit_cores
 
 
 @task
@@ -159,3 +159,10 @@ def test_equal_values_have_equal_keys_and_different_ones_do_not():
     keys = [digest(value) for value in values]
     assert len(set(keys)) == len(keys)
     assert keys == [digest(pickle.loads(pickle.dumps(value))) for value in values]
+
+
+def test_requests_side_by_side_keep_their_callers_limit_on_cores():
+    distant = Store("s3://bucket")  # which is never asked
+    with limit_cores(7):
+        assert distant.at_once(lambda _: cores(), "ab") == [7, 7]
+        assert list(distant.ahead(lambda _: cores(), "ab")) == [7, 7]

@@ -196,11 +196,20 @@ def test_the_zone_that_is_named_first_holds_the_most(folder, names, where):
     )
 
 
-def test_the_patches_to_visit_are_on_paper_however_low_they_rank(tiny_result):
-    result = Result(tiny_result.path)
-    result.patches = result.patches.assign(
-        labelled=lambda rows: rows["rank"] < 31, applicable_share=1
-    )
+@pytest.mark.parametrize(("limit", "most"), [("MOST_PATCHES", 10), ("MOST_VERTICES_READ", 1)])
+def test_a_page_says_when_it_shows_only_the_best_patches(tiny_result, monkeypatch, limit, most):
+    assert "the best" not in next(places.stands(Result(tiny_result.path))).caption
+    monkeypatch.setattr(maps, "_READ_AT_ONCE", 10)
+    monkeypatch.setattr(maps, limit, most)
+    ranked = next(places.stands(Result(tiny_result.path)))
+    assert ranked.names == [f"Patch {rank}" for rank in range(1, 11)]
+    assert f"These are the best 10 of {len(tiny_result.patches)}," in ranked.caption
+
+
+def test_the_patches_to_visit_are_on_paper_however_low_they_rank(folder):
+    result = Result(folder)
+    changed = result.patches.assign(labelled=lambda rows: rows["rank"] < 31, applicable_share=1)
+    changed.to_file(folder / "patches.gpkg", layer="patches")
     ranked, unlabelled, _ = places.stands(result)
     assert unlabelled.cells["Rank"].tolist() == ["31", "32"]
     numbered = [*map(str, range(1, 11)), "31", "32"]
