@@ -4,8 +4,8 @@ Run ``python -m benchmarks.scale [--quick] [WORKERS ...]``.
 
 The study has the fits of one of the paper's size, on 24 tiles: 50 trials, two buffers and 200
 replicates. Its data are tiny, and each task sleeps for its share of the core-seconds that `paper`
-measured. Fits then give what they gave in a first run, and all other tasks really run. All workers
-are in one process, so the pixel table and other shared records are fetched once and not by each.
+measured. Fits then give what they gave in a first run, and all other tasks really run. The workers
+share two processes, so the pixel table and other shared records are fetched twice and not by each.
 `--quick` sleeps for a tenth of the time, which makes all else count tenfold.
 """
 
@@ -64,7 +64,7 @@ SPENT_S = {
 """The core-seconds of each kind of task, as `paper` printed them, if 2 or more."""
 _QUIET = {
     "distributed.worker.profile.enabled": False,
-    # Each worker would watch the one process that they share.
+    # Each worker would watch a process that they share.
     "distributed.admin.system-monitor.interval": "1h",
     "distributed.admin.tick.interval": "1s",
 }
@@ -123,7 +123,7 @@ def _seconds(tasks: dict[str, tuple[str, float]]) -> dict[str, float]:
 
 @contextmanager
 def cluster(workers: int) -> Iterator[Client]:
-    """A scheduler in one process, and workers of one thread each in another."""
+    """A scheduler in one process, and workers of one thread each in two others."""
     context = multiprocessing.get_context("spawn")
     addresses, processes = context.SimpleQueue(), []
 
@@ -133,7 +133,8 @@ def cluster(workers: int) -> Iterator[Client]:
 
     try:
         start(addresses, 0)
-        start(address := addresses.get(), workers)
+        start(address := addresses.get(), workers // 2)
+        start(address, workers - workers // 2)
         with Client(address, set_as_default=False) as client:
             client.wait_for_workers(workers)
             yield client

@@ -28,7 +28,7 @@ from ogfcloud.validation.search import Strategy
 
 LIBRARIES_BYTES = 650e6
 _BATCH_BYTES = 1e9
-_MAP_BYTES = 11  # a pixel's probability and class, in task records and in COGs
+_MAP_BYTES = 15  # a pixel's probability and class, in task records and in COGs
 _SAMPLING_BYTES = 10  # a cell of a presence-only study
 _WATCH_BYTES = 80  # a pixel's baseline and states; also a scene of it while that is read
 _DIFFICULTY_TASKS = 3

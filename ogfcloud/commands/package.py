@@ -35,11 +35,14 @@ def pack(inputs: Inputs) -> str:
     shown = config.model_dump(mode="json", exclude={"recipes"}, exclude_unset=True)
     places = [place for place in _locations(settings, shown, ()) if place[0] != ("output",)]
     datasets = _local_datasets(inputs, places)
-    files = []
-    for keys, (path, *others) in datasets.items():
-        asset = {"href": path, EXTRA_FILES: others}
-        address = copy_to_store(store, {"assets": {"file": asset}})["assets"]["file"]["href"]
-        files.append({"keys": keys, "path": address.removeprefix(store.url(""))})
+    assets = {
+        keys: {"href": path, EXTRA_FILES: others} for keys, (path, *others) in datasets.items()
+    }
+    (copied,) = copy_to_store(store, [{"assets": assets}], {})
+    files = [
+        {"keys": keys, "path": asset["href"].removeprefix(store.url(""))}
+        for keys, asset in copied["assets"].items()
+    ]
     for keys, location in places:
         if is_local(location):  # the store may be public, and folders are private
             _replace(settings, keys, Path(location).name)

@@ -100,5 +100,5 @@ def open_run(
         shown = stack.enter_context(Progress(inputs.store, inputs.config.name, show=progress))
         run = Run(inputs, lease, shown, stack, cluster or "local", workers)
         stack.callback(forget_bundles)
-        stack.enter_context(run.answers.saving())
+        stack.enter_context(run.answers.saving(lease.check))
         yield run

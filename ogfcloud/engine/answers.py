@@ -5,7 +5,7 @@ A run has thousands, and a request for each would take longer than computing the
 
 import threading
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 import cachetools
@@ -13,11 +13,13 @@ import cachetools
 from ogfcloud.engine.behind import repeated
 from ogfcloud.engine.bundles import KEPT_BYTES, SUFFIX, Members, bundle, member_names, read_members
 from ogfcloud.engine.store import STORE_ERRORS, Store
+from ogfcloud.errors import InputError
 
 FOLDER = "cache/answers"
 SAVE_EVERY_S = 10
 """A run that is killed loses the answers of so many seconds at most."""
 _FILE_BYTES = 2**23
+_MOST_SMALL_FILES = 4
 
 
 class Answers:
@@ -28,6 +30,7 @@ class Answers:
         self._lock = threading.RLock()
         self._unsaved: Members = {}
         self._files: dict[str, str] | None = None
+        self._small: list[str] = []
         self._open = cachetools.LRUCache[str, Members](
             KEPT_BYTES, getsizeof=lambda members: sum(map(len, members.values()))
         )
@@ -58,7 +61,7 @@ class Answers:
             self._open.clear()
 
     @contextmanager
-    def saving(self) -> Iterator[None]:
+    def saving(self, check_lease: Callable[[], None]) -> Iterator[None]:
         """Write answers behind the work of the block, and at its end, however it ends."""
         try:
             with repeated(self.save, SAVE_EVERY_S):
@@ -68,6 +71,9 @@ class Answers:
                 self.save()
             raise
         self.save()
+        if len(self._small) > _MOST_SMALL_FILES:
+            with suppress(InputError, *STORE_ERRORS):  # they serve as they are
+                self._join(check_lease)
 
     def save(self) -> None:
         """Write the answers that the store lacks."""
@@ -82,9 +88,21 @@ class Answers:
             self._store.write(file, bundle(members))
             with self._lock:
                 self._open[file] = members
+                self._small += [file] * (size < _FILE_BYTES)
                 if self._files is not None:
                     self._files |= dict.fromkeys(members, file)
                 self._unsaved = {k: v for k, v in self._unsaved.items() if k not in members}
+
+    def _join(self, check_lease: Callable[[], None]) -> None:
+        """Make few files of this run's many, since each costs a later run a request or two."""
+        small, self._small = self._small, []
+        for members in self._read(set(small)):
+            self._unsaved |= members
+            if sum(map(len, self._unsaved.values())) >= _FILE_BYTES:
+                self.save()
+        self.save()
+        check_lease()  # a run that took over would be counting on the small ones
+        self._store.delete(small)
 
     def _saved(self) -> dict[str, str]:
         """The file of each answer in the store."""

@@ -59,7 +59,7 @@ def test_one_calls_failure_ends_the_others_and_their_threads(runner):
 
 def test_small_answers_share_a_file_and_get_their_own_when_a_task_is_to_read_them(runner):
     store = runner.store
-    with runner.answers.saving():
+    with runner.answers.saving(pytest.fail):
         assert [found["value"] for found in runner.gather(map(double, range(3)))] == [0, 2, 4]
     assert [name.partition("/")[0] for name in store.files("cache")] == ["answers"]
     without_cluster = Runner(store, Progress(store, show=False), pytest.fail)
