@@ -86,8 +86,7 @@ class DeviceRows(NearestRows):
         least, each = runs.amin(2), torch.arange(len(points), device=self._device)
         run = least.argmin(1)
         guess = self._measure(points, each, run * _RUN_ROWS + runs[each, run].argmin(1))
-        # Float32 rounding moves the bound of a row that could win by less than this slack allows.
-        slack = 4 * (probes.shape[1] + 8) * torch.finfo(torch.float32).eps
+        slack = 4 * (probes.shape[1] + 8) * torch.finfo(torch.float32).eps  # as in `search_batch`
         limits = (guess + slack * (lengths + guess) + 1e-30 - lengths)[:, None].to(exact)
         point, run = (least <= limits).nonzero(as_tuple=True)
         pair, member = (runs[point, run] <= limits[point]).nonzero(as_tuple=True)

@@ -3,7 +3,7 @@
 Rows are turned to their principal axes. A row's *sketch* is its leading coordinates and the length
 of the rest, so two sketches are never further apart than their rows. Rows and queries are cut into
 blocks of neighbours. A query skips each block whose bounding box is further off than its best row
-so far. For the other blocks, a product of 16-bit codes bounds the distances between sketches, and
+so far. For the other blocks, a float32 matrix product gives the distances between sketches, and
 only rows that might still win are measured, in float64 and from the values as given.
 
 The compiled loops over a block's members have a fixed length and no branches, so they vectorise.
@@ -18,31 +18,16 @@ from numba import njit
 from scipy.spatial import KDTree
 
 from ogfcloud.mapping.band_table import CHUNK_ROWS
-from ogfcloud.mapping.products import LANES, interleave, multiply
-from ogfcloud.simd import aligned_bytes
 from ogfcloud.threads import map_slices, single_threaded_blas
 
 _KD_TREE_BANDS = 4  # a k-d tree is faster up to this many bands
 _BOX_AXES = 8  # blocks are cut and bounded along this many leading axes
 _SKETCH_VARIANCE = 0.95  # the share of the variance that a sketch's coordinates hold
 _AXES_SAMPLE_ROWS = 8192
-_SKETCH_ROWS = 512  # sketched at once, so that they stay in the processor's cache
 _building = Lock()  # threads that need the same index wait for one copy
 BLOCK_ROWS = 256
-_TILE = 4  # points that are multiplied by a block at once; `search_batch` is written for 4
-_CODE_LENGTH = 32_000  # of a sketch, in its own steps, so that no product overflows
-# Float32 rounding moves a bound or a gap by less than this times (|point|^2 + best), for any row
-# that could win. A row is ruled out only if it is above the best by more than that.
-_SLACK = 64 * float(np.finfo(np.float32).eps)
-
-
-class Sketches(NamedTuple):
-    """Those of some points."""
-
-    codes: np.ndarray  # (points, pairs): the values in whole steps, as two int16 to an int32
-    steps: np.ndarray  # (points,)
-    squares: np.ndarray  # (points,): squared distances from the centre
-    leading: np.ndarray  # (points, box axes): the first values, not rounded to steps
+TILE = 4  # bounds are summed for this many points and axes at a time; `_bounds` is written for 4
+_EPSILON = float(np.finfo(np.float32).eps)
 
 
 class SearchIndex(NamedTuple):
@@ -51,9 +36,7 @@ class SearchIndex(NamedTuple):
     rows: np.ndarray  # (rows, bands), as given
     scale: np.ndarray  # (bands,)
     order: np.ndarray  # (rows,): each run of BLOCK_ROWS is a block's members
-    codes: np.ndarray  # of the members' sketches, from `interleave`
-    steps: np.ndarray  # (blocks, BLOCK_ROWS)
-    squares: np.ndarray
+    sketches: np.ndarray  # (blocks, width * BLOCK_ROWS), axis by axis
     lows: np.ndarray  # (box axes, blocks): one corner of each bounding box
     highs: np.ndarray
 
@@ -62,9 +45,8 @@ class Batch(NamedTuple):
     """Neighbouring points that are searched together."""
 
     points: np.ndarray  # (points, bands)
-    codes: np.ndarray  # as in `Sketches`
-    steps: np.ndarray
-    squares: np.ndarray
+    probes: np.ndarray  # (points, width): times a sketch, gives the bound less `squares`
+    squares: np.ndarray  # (points,): squared distances from the centre
     leading: np.ndarray  # (box axes, points)
     visits: np.ndarray  # (blocks,): the order in which to try the blocks
     gaps: np.ndarray  # (blocks,): squared distances from the batch's box to each block's
@@ -138,7 +120,7 @@ class NearestRows:
             result[own] = distances(points, self.rows[index], self.scale)
 
         with single_threaded_blas():
-            order = self._index.order
+            order = self._blocks.order
             order = order[groups[order] >= 0]
             map_slices(search, len(order), CHUNK_ROWS)
         return result
@@ -149,20 +131,13 @@ class NearestRows:
         centred = (points - self._centre) * self._unit_scale
         return np.clip(centred, -1e12, 1e12, out=centred)
 
-    def _sketch(self, points: np.ndarray) -> Sketches:
-        count, box_axes = len(points), min(_BOX_AXES, self._axes.shape[1])
-        codes = np.empty((count, (self._axes.shape[1] + 1) // 2), np.int32)
-        steps, squares = np.empty((2, count), np.float32)
-        leading = np.empty((count, box_axes), np.float32)
-        for start in range(0, count, _SKETCH_ROWS):
-            part = slice(start, start + _SKETCH_ROWS)
-            centred = self._centred(points[part])
-            turned, whole = centred @ self._axes, np.einsum("ij,ij->i", centred, centred)
-            rest = np.sqrt(np.maximum(whole - np.einsum("ij,ij->i", turned, turned), 0))
-            steps[part] = np.maximum(np.sqrt(whole) / _CODE_LENGTH, 1e-20)
-            codes[part].view(np.int16)[:] = np.rint(np.c_[turned, rest] / steps[part, None])
-            squares[part], leading[part] = whole, turned[:, :box_axes]
-        return Sketches(codes, steps, squares, leading)
+    def _sketch(self, points: np.ndarray) -> np.ndarray:
+        """Leading coordinates, length of the rest, and squared length of the whole."""
+        centred = self._centred(points)
+        leading = centred @ self._axes
+        whole = np.einsum("ij,ij->i", centred, centred)
+        rest = np.sqrt(np.maximum(whole - np.einsum("ij,ij->i", leading, leading), 0))
+        return np.column_stack([leading, rest, whole]).astype(np.float32)
 
     @cached_property
     def _tree(self) -> KDTree:
@@ -177,15 +152,23 @@ class NearestRows:
         return np.where(clear, index[:, 0], -1)
 
     @cached_property
-    def _index(self) -> SearchIndex:
-        codes, steps, squares, leading = self._sketch(self.rows)
-        order = _block_order(leading)
+    def _blocks(self) -> SearchIndex:
+        box_axes = min(_BOX_AXES, self._axes.shape[1])
+        corners = np.empty((len(self.rows), box_axes), np.float32)
+        for start in range(0, len(self.rows), CHUNK_ROWS):
+            part = slice(start, start + CHUNK_ROWS)
+            corners[part] = self._sketch(self.rows[part])[:, :box_axes]
+        order = _block_order(corners)
         # The last block is filled up with copies of its last row.
         members = np.pad(order, (0, -len(order) % BLOCK_ROWS), "edge").reshape(-1, BLOCK_ROWS)
-        boxed = leading.T.take(members, axis=1)
-        sketches = interleave(codes[members.ravel()]), steps[members], squares[members]
-        boxes = boxed.min(axis=2), boxed.max(axis=2)
-        return SearchIndex(self.rows, self._unit_scale, order, *sketches, *boxes)
+        width = self._axes.shape[1] + 2
+        sketches = aligned_empty(members.size * width).reshape(-1, width, BLOCK_ROWS)
+        for sketch, block in zip(sketches, members, strict=True):
+            sketch[:] = self._sketch(self.rows[block]).T
+        boxed = sketches[:, :box_axes]
+        lows, highs = boxed.min(axis=2).T.copy(), boxed.max(axis=2).T.copy()
+        flat = sketches.reshape(len(members), -1)
+        return SearchIndex(self.rows, self._unit_scale, order, flat, lows, highs)
 
     def _ask_blocks(
         self,
@@ -195,18 +178,22 @@ class NearestRows:
     ) -> np.ndarray:
         """The nearest rows, leaving out those of a point's own group if there are groups."""
         with _building:
-            index = self._index
+            blocks = self._blocks
         if point_groups is None or row_groups is None:
             point_groups = row_groups = np.empty(0, np.int64)
-        codes, steps, squares, leading = self._sketch(points)
+        probes = self._sketch(points)
+        leading = probes[:, : len(blocks.lows)].copy()
+        squares = probes[:, -1].astype(np.float64)
+        # |p - r|^2 - |p|^2 is the product of (-2p, 1) and (r, |r|^2).
+        probes *= -2
+        probes[:, -1] = 1
         nearest = np.empty(len(points), np.int64)
         queue = _block_order(leading)
         for own in np.split(queue, range(BLOCK_ROWS, len(queue), BLOCK_ROWS)):
             columns = leading[own].T.copy()
-            sketches = codes[own], steps[own], squares[own], columns
-            batch = Batch(points[own], *sketches, *_route(columns, index))
+            batch = Batch(points[own], probes[own], squares[own], columns, *_route(columns, blocks))
             groups = point_groups[own] if len(row_groups) else point_groups
-            nearest[own] = search_batch(batch, index, groups, row_groups)
+            nearest[own] = search_batch(batch, blocks, groups, row_groups)
         return nearest
 
 
@@ -216,8 +203,8 @@ def _leading_axes(centred: np.ndarray) -> np.ndarray:
     held = np.cumsum(variances[::-1])
     count = max(int(np.searchsorted(held, _SKETCH_VARIANCE * held[-1])) + 1, _BOX_AXES)
     count = min(count, len(axes))
-    count += 1 - count % 2  # with the length of the rest, a sketch fills whole pairs
-    return np.pad(axes[:, ::-1], ((0, 0), (0, 1)))[:, :count].copy()
+    count += -(count + 2) % TILE  # a sketch has two more values, and fills whole tiles
+    return np.pad(axes[:, ::-1], ((0, 0), (0, TILE)))[:, :count].copy()
 
 
 def _block_order(points: np.ndarray) -> np.ndarray:
@@ -234,34 +221,41 @@ def _block_order(points: np.ndarray) -> np.ndarray:
     return order
 
 
-def _route(leading: np.ndarray, index: SearchIndex) -> tuple[np.ndarray, np.ndarray]:
+def _route(leading: np.ndarray, blocks: SearchIndex) -> tuple[np.ndarray, np.ndarray]:
     """The order in which a batch visits the blocks, and the squared gap from its box to each.
 
     Near blocks come first, so that far ones meet a tight limit.
     """
     low, high = leading.min(axis=1, keepdims=True), leading.max(axis=1, keepdims=True)
-    gaps = np.maximum(index.lows - high, low - index.highs).clip(0)
-    offsets = index.lows + index.highs - (low + high)
+    gaps = np.maximum(blocks.lows - high, low - blocks.highs).clip(0)
+    offsets = blocks.lows + blocks.highs - (low + high)
     return np.argsort((offsets**2).sum(axis=0)), (gaps**2).sum(axis=0)
+
+
+@njit(nogil=True, cache=True)
+def aligned_empty(length: int) -> np.ndarray:
+    """A float32 array that starts on a cache line, so that no vector load spans two."""
+    spare = np.empty(length + 16, np.float32)
+    start = -np.int64(spare.ctypes.data) % 64 // 4
+    return spare[start : start + length]
 
 
 @njit(nogil=True, cache=True, fastmath={"reassoc", "contract"})
 def search_batch(
-    batch: Batch, index: SearchIndex, point_groups: np.ndarray, row_groups: np.ndarray
+    batch: Batch, blocks: SearchIndex, point_groups: np.ndarray, row_groups: np.ndarray
 ) -> np.ndarray:
     """The nearest row to each point, outside its own group unless the groups are empty."""
-    points, codes, steps, squares, leading, visits, batch_gaps = batch
-    rows, scale, order, row_codes, row_steps, row_squares, lows, highs = index
-    count, width = len(codes), 2 * codes.shape[1]
-    # Each code is off by up to half a step, which takes less than this from a product of codes.
-    rounding = np.int32(1.01 * np.sqrt(width) * _CODE_LENGTH + width)
-    nearest, live = np.full(count, len(rows)), np.full(count + _TILE, 0)
+    points, probes, squares, leading, visits, batch_gaps = batch
+    rows, scale, order, sketches, lows, highs = blocks
+    count, width = probes.shape
+    # Float32 rounding moves a bound by less than slack * (|point|^2 + best), for any row that
+    # could win. A row is ruled out only if its bound is above the best by more than that.
+    slack = 4 * (width + 8) * _EPSILON
+    nearest, live = np.full(count, len(rows)), np.full(count + TILE, 0)
     best, limits = np.full(count, np.inf), np.full(count, np.inf)
-    gaps = aligned_bytes(4 * count).view(np.float32)
-    bounds = aligned_bytes(4 * BLOCK_ROWS).view(np.float32)
-    products = aligned_bytes(4 * _TILE * BLOCK_ROWS).view(np.int32).reshape(_TILE, BLOCK_ROWS)
+    gaps, bounds = aligned_empty(count), aligned_empty(TILE * BLOCK_ROWS)
     flags, found = np.empty(BLOCK_ROWS, np.uint8), np.empty(BLOCK_ROWS, np.int64)
-    words = flags.view(np.uint64)
+    scratch = flags, flags.view(np.uint64), found
     widest_limit = np.inf
     for block in visits:
         if batch_gaps[block] > widest_limit:
@@ -272,24 +266,16 @@ def search_batch(
             widest_limit = max(widest_limit, limits[point])
             live[alive] = point
             alive += gaps[point] <= limits[point]
+        sketch = sketches[block]
         members = order[block * BLOCK_ROWS : (block + 1) * BLOCK_ROWS]
         for slot in range(alive):
-            point, place = live[slot], slot % _TILE
-            if place == 0:
-                tile = live[slot], live[slot + 1], live[slot + 2], live[slot + 3]
-                first_run = block * (BLOCK_ROWS // LANES)
-                multiply(codes, tile, row_codes, first_run, products)  # type: ignore[call-arg]
-            # |p - r|^2 - |p|^2 is |r|^2 - 2 p.r
-            limit, twice = np.float32(limits[point] - squares[point]), np.float32(2 * steps[point])
-            any_within = False
-            for member in range(BLOCK_ROWS):
-                product = np.float32(np.int32(products[place, member] + rounding))
-                bound = row_squares[block, member] - product * row_steps[block, member] * twice
-                bounds[member], flags[member] = bound, bound <= limit
-                any_within |= bound <= limit
-            for hit in range(_list_flagged(flags, words, found) if any_within else 0):
+            point, start = live[slot], slot % TILE * BLOCK_ROWS
+            if start == 0:
+                _bounds(probes, live, slot, sketch, bounds)
+            limit = np.float32(limits[point] - squares[point])
+            for hit in range(_find_within(bounds, start, limit, scratch)):
                 member = found[hit]
-                if bounds[member] > limit or member >= len(members):
+                if bounds[start + member] > limit or member >= len(members):
                     continue
                 row = members[member]
                 if len(row_groups) and row_groups[row] == point_groups[point]:
@@ -299,7 +285,7 @@ def search_batch(
                     square += ((points[point, band] - rows[row, band]) * scale[band]) ** 2
                 if square < best[point] or (square == best[point] and row < nearest[point]):
                     best[point], nearest[point] = square, row
-                    limits[point] = square + _SLACK * (squares[point] + square) + 1e-30
+                    limits[point] = square + slack * (squares[point] + square) + 1e-30
                     limit = np.float32(limits[point] - squares[point])
     return nearest
 
@@ -317,13 +303,48 @@ def _box_gaps(leading: np.ndarray, low: np.ndarray, high: np.ndarray, gaps: np.n
             gaps[point] += gap * gap
 
 
+@njit(nogil=True, cache=True, fastmath={"contract"})
+def _bounds(
+    probes: np.ndarray, live: np.ndarray, slot: int, sketch: np.ndarray, out: np.ndarray
+) -> None:
+    """Multiply the probes of the four points from ``live[slot]`` on by a block's sketches.
+
+    At this size a plain loop beats BLAS: sixteen probe values stay in registers while the sketches
+    stream past. Unsigned indices spare Numba's check for negatives.
+    """
+    n = BLOCK_ROWS
+    for place in range(TILE * n):
+        out[place] = 0
+    for axis in range(0, probes.shape[1], TILE):
+        a, b = _four(probes, live[slot], axis), _four(probes, live[slot + 1], axis)
+        c, d = _four(probes, live[slot + 2], axis), _four(probes, live[slot + 3], axis)
+        for i in range(n):
+            w, x, y, z = out[i], out[i + n], out[i + 2 * n], out[i + 3 * n]
+            for k in range(TILE):
+                value = sketch[np.uint64((axis + k) * n + i)]
+                w, x, y, z = w + a[k] * value, x + b[k] * value, y + c[k] * value, z + d[k] * value
+            out[i], out[i + n], out[i + 2 * n], out[i + 3 * n] = w, x, y, z
+
+
 @njit(nogil=True, cache=True)
-def _list_flagged(flags: np.ndarray, words: np.ndarray, found: np.ndarray) -> int:
-    """List in `found` the flagged members, and count them. They are rare, so eight are a word."""
+def _four(table: np.ndarray, row: int, start: int) -> tuple[float, float, float, float]:
+    return table[row, start], table[row, start + 1], table[row, start + 2], table[row, start + 3]
+
+
+@njit(nogil=True, cache=True)
+def _find_within(bounds: np.ndarray, start: int, limit: np.float32, scratch: tuple) -> int:
+    """List in `found` the members whose bounds, from `start` on, are within `limit`; count them."""
+    flags, words, found = scratch  # hits are rare, so flags are read eight to a word
+    any_within = False
+    for member in range(BLOCK_ROWS):
+        within = bounds[np.uint64(start + member)] <= limit
+        flags[member] = within
+        any_within |= within
     hits = 0
-    for word in range(BLOCK_ROWS // 8):
-        if words[word]:
-            for member in range(8 * word, 8 * word + 8):
-                found[hits] = member
-                hits += flags[member]
+    if any_within:
+        for word in range(BLOCK_ROWS // 8):
+            if words[word]:
+                for member in range(8 * word, 8 * word + 8):
+                    found[hits] = member
+                    hits += flags[member]
     return hits

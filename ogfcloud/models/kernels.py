@@ -13,27 +13,23 @@ trees. In a larger tree the busiest splits are swept, and pixels not yet at a le
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from llvmlite import ir
 from numba import njit, typeof, types
-from numba.core.cgutils import alloca_once_value, for_range
-from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from ogfcloud.models.trees import Trees
-from ogfcloud.simd import Intrinsic, aligned_bytes, arguments, broadcast
 
-BLOCK = 512
-"""Pixels scored together. With more, their columns leave the cache; with fewer, deep trees do."""
+BLOCK = 2048
+"""Pixels scored together. Their columns stay in the processor's second-level cache."""
 
 _RUN = 255
-_ZERO = -128  # Bytes are stored from here up, since AVX2 compares only signed ones.
 _MOST_PIVOTS = 32
 _SLOTS = 256
-_TREES_AT_ONCE = 4
-_LANES, _VECTORS = 64, 4  # The slots that a sweep holds in registers: half of those of AVX2.
+_SPLITS_PER_PASS = 4
+_NEVER = 255  # A test that sends no byte right, for the spare places in a pass.
+_CACHE_LINE = 64
 
 
 class Binning(NamedTuple):
@@ -43,7 +39,7 @@ class Binning(NamedTuple):
     first_cut: NDArray[np.int64]  # For each band, and one past the last.
     first_column: NDArray[np.int64]  # Likewise.
     lowest_rank: NDArray[np.int32]  # For each column, the rank that its 0 stands for.
-    missing_byte: NDArray[np.int8]  # For each column.
+    missing_byte: NDArray[np.uint8]  # For each column.
 
 
 def plan_bins(trees: Trees) -> tuple[Binning, NDArray[np.uint32]]:
@@ -69,13 +65,13 @@ def plan_bins(trees: Trees) -> tuple[Binning, NDArray[np.uint32]]:
         first_cut=first_cut,
         first_column=np.searchsorted(column_keys, bands << 32),
         lowest_rank=((column_keys & 0xFFFFFFFF) // 2 * _RUN).astype(np.int32),
-        missing_byte=np.where(column_keys & 1, _ZERO, _ZERO + _RUN).astype(np.int8),
+        missing_byte=np.where(column_keys & 1, 0, _RUN).astype(np.uint8),
     )
-    return binning, (column << 8 | (byte + _ZERO) & 0xFF).astype(np.uint32)
+    return binning, (column << 8 | byte).astype(np.uint32)
 
 
 @njit(nogil=True, cache=True)
-def bin_block(binning: Binning, pixels: NDArray[np.float32], columns: NDArray[np.int8]) -> None:
+def bin_block(binning: Binning, pixels: NDArray[np.float32], columns: NDArray[np.uint8]) -> None:
     """Fill `columns`, of shape (column, BLOCK), from up to BLOCK rows of `pixels`."""
     values = np.empty(BLOCK, np.float32)
     ranks = np.empty(BLOCK, np.uint32)
@@ -89,10 +85,8 @@ def bin_block(binning: Binning, pixels: NDArray[np.float32], columns: NDArray[np
         for column in range(binning.first_column[band], binning.first_column[band + 1]):
             lowest, missing = binning.lowest_rank[column], binning.missing_byte[column]
             for pixel in range(BLOCK):
-                rank = np.minimum(np.maximum(np.int32(ranks[pixel] - lowest), 0), _RUN)
-                columns[column, pixel] = (
-                    missing if np.isnan(values[pixel]) else np.int8(rank + _ZERO)
-                )
+                byte = np.uint8(np.minimum(np.maximum(np.int32(ranks[pixel] - lowest), 0), _RUN))
+                columns[column, pixel] = missing if np.isnan(values[pixel]) else byte
 
 
 @njit(nogil=True, cache=True)
@@ -106,27 +100,24 @@ def _rank(
     for pixel in range(BLOCK):
         ranks[pixel] = 0
     # Comparing all values with a few pivots vectorises, which the first steps of a search do not.
-    last = len(cuts) - 1
-    for index in range(step - 1, len(cuts), 4 * step):
-        a, b = cuts[index], cuts[min(index + step, last)]
-        c, d = cuts[min(index + 2 * step, last)], cuts[min(index + 3 * step, last)]
+    for index in range(step - 1, len(cuts), step):
+        pivot = cuts[index]
         for pixel in range(BLOCK):
-            value = values[pixel]
-            ranks[pixel] += (value >= a) + (value >= b) + (value >= c) + (value >= d)
-    for pixel in range(BLOCK):
-        ranks[pixel] *= step
+            ranks[pixel] += step * (values[pixel] >= pivot)
+    last = np.uint32(len(cuts) - 1)
     while step > 1:
         step //= 2
         for pixel in range(BLOCK):
-            probe = min(np.uint32(ranks[pixel] + step - 1), np.uint32(last))
+            probe = min(np.uint32(ranks[pixel] + step - 1), last)
             ranks[pixel] += step * (values[pixel] >= cuts[probe])
 
 
 class Routes(NamedTuple):
     """Trees ready for sweeping and walking. A node is a split's index, or ``~leaf``."""
 
-    moves: NDArray[np.uint32]  # (move, 3): a swept split's test, its slot and the slot it opens.
-    first_move: NDArray[np.int64]  # For each tree, and one past the last.
+    # (pass, 4, 3): the test, the slot split and the slot opened, for splits that can run at once.
+    passes: NDArray[np.uint32]
+    first_pass: NDArray[np.int64]  # For each tree, and one past the last.
     slot_node: NDArray[np.int32]  # (tree, slot): where its pixels stand after the sweep.
     slot_value: NDArray[np.float32]  # (tree, slot): the value of that node, if it is a leaf.
     walked: NDArray[np.bool_]  # For each tree, whether it has splits that are not swept.
@@ -145,16 +136,16 @@ def plan_routes(trees: Trees, tests: NDArray[np.uint32]) -> Routes:
     splits = np.stack([*children, tests.view(np.int32)], axis=1)
 
     most_swept = np.minimum(trees.sizes // 2, _SLOTS - 1)
-    moves = np.empty((most_swept.sum(), 3), np.uint32)
-    first_move = np.zeros(len(roots) + 1, np.int64)
+    passes = np.full((most_swept.sum(), _SPLITS_PER_PASS, 3), _NEVER, np.uint32)
+    first_pass = np.zeros(len(roots) + 1, np.int64)
     slot_node = np.full((len(roots), most_swept.max() + 1), ~0, np.int32)
     slot_node[:, 0] = node[roots]
-    _fill_moves(splits, trees.weight[inner], moves, first_move, slot_node)
+    _fill_passes(splits, trees.weight[inner], passes, first_pass, slot_node)
 
     leaf_value = trees.value[leaves]
     return Routes(
-        moves=moves[: first_move[-1]],
-        first_move=first_move,
+        passes=passes[: first_pass[-1]].copy(),
+        first_pass=first_pass,
         slot_node=slot_node,
         slot_value=leaf_value[np.maximum(~slot_node, 0)],
         walked=slot_node.max(axis=1) >= 0,
@@ -164,29 +155,36 @@ def plan_routes(trees: Trees, tests: NDArray[np.uint32]) -> Routes:
 
 
 @njit(nogil=True, cache=True)
-def _fill_moves(
+def _fill_passes(
     splits: NDArray[np.int32],
     weight: NDArray[np.float32],
-    moves: NDArray[np.uint32],
-    first_move: NDArray[np.int64],
+    passes: NDArray[np.uint32],
+    first_pass: NDArray[np.int64],
     slot_node: NDArray[np.int32],
 ) -> None:
     """Split the busiest slots of each tree, until all hold leaves or no slot is left to open."""
     count = 0
     for tree in range(len(slot_node)):
-        nodes = slot_node[tree]
-        waiting = np.empty(len(nodes), np.float32)  # The weight of each slot's split, or -1.
-        slot = 0
-        for opened in range(1, len(nodes)):
-            for new in (slot, opened - 1):
-                waiting[new] = abs(weight[nodes[new]]) if nodes[new] >= 0 else -1
-            slot = int(waiting[:opened].argmax())
-            if waiting[slot] < 0:
+        nodes, used = slot_node[tree], 1
+        # The weight of each slot's split; negative for a leaf, or if this pass has split the slot.
+        waiting = np.empty(_SLOTS, np.float32)
+        while used < _SLOTS:
+            ready = used
+            for slot in range(ready):
+                waiting[slot] = abs(weight[nodes[slot]]) if nodes[slot] >= 0 else -1
+            for place in range(min(_SPLITS_PER_PASS, _SLOTS - used)):
+                slot = int(waiting[:ready].argmax())
+                if waiting[slot] < 0:
+                    break
+                left, right, test = splits[nodes[slot]]
+                entry = passes[count, place]
+                entry[0], entry[1], entry[2] = test, slot, used
+                nodes[slot], nodes[used], waiting[slot] = left, right, -1
+                used += 1
+            if used == ready:
                 break
-            nodes[slot], nodes[opened], test = splits[nodes[slot]]
-            moves[count, 0], moves[count, 1], moves[count, 2] = test, slot, opened
             count += 1
-        first_move[tree + 1] = count
+        first_pass[tree + 1] = count
 
 
 class TreeSum:
@@ -222,9 +220,12 @@ def _sum_trees(
     tree_counts: NDArray[np.int64],
     sums: NDArray[np.float32],
 ) -> None:
-    columns = aligned_bytes(len(binning.missing_byte) * BLOCK).view(np.int8)
-    columns = columns.reshape(len(binning.missing_byte), BLOCK)
-    slots = aligned_bytes(_TREES_AT_ONCE * BLOCK).reshape(_TREES_AT_ONCE, BLOCK)
+    n_columns = len(binning.missing_byte)
+    # A vector that straddles two cache lines takes twice as long to load.
+    space = np.empty((n_columns + 1) * BLOCK + _CACHE_LINE, np.uint8)
+    space = space[-np.int64(space.ctypes.data) % _CACHE_LINE :]
+    slots = space[:BLOCK]
+    columns = space[BLOCK : (n_columns + 1) * BLOCK].reshape(n_columns, BLOCK)
     total = np.empty(BLOCK, np.float32)
     for start in range(0, len(pixels), BLOCK):
         block = pixels[start : start + BLOCK]
@@ -233,99 +234,77 @@ def _sum_trees(
             total[pixel] = base
         done = 0
         for stage in range(len(tree_counts)):
-            for tree in range(done, tree_counts[stage], _TREES_AT_ONCE):
-                _add_trees(routes, tree, columns, slots[: tree_counts[stage] - tree], total)
+            for tree in range(done, tree_counts[stage]):
+                _sweep(routes, tree, columns, slots)
+                if routes.walked[tree]:
+                    _walk(routes, tree, columns, slots, total)
+                else:
+                    for pixel in range(BLOCK):
+                        total[pixel] += routes.slot_value[tree, slots[pixel]]
             done = tree_counts[stage]
             for pixel in range(len(block)):
                 sums[stage, start + pixel] = total[pixel]
 
 
 @njit(nogil=True, cache=True)
-def _add_trees(
-    routes: Routes,
-    tree: int,
-    columns: NDArray[np.int8],
-    slots: NDArray[np.uint8],
-    total: NDArray[np.float32],
-) -> None:
-    """Add to `total` the leaves of one tree for each row of `slots`, from `tree` on."""
-    for row in range(len(slots)):
-        first, last = routes.first_move[tree + row], routes.first_move[tree + row + 1]
-        _sweep(routes.moves[first:last], columns, slots[row])  # type: ignore[call-arg]
-    if len(slots) < _TREES_AT_ONCE or routes.walked[tree : tree + _TREES_AT_ONCE].any():
-        _walk(routes, tree, columns, slots, total)
-        return
-    values = routes.slot_value[tree:]
+def _sweep(routes: Routes, tree: int, columns: NDArray[np.uint8], slots: NDArray[np.uint8]) -> None:
     for pixel in range(BLOCK):
-        value = total[pixel]
-        for row in range(_TREES_AT_ONCE):
-            value += values[row, slots[row, pixel]]
-        total[pixel] = value
+        slots[pixel] = 0
+    for index in range(routes.first_pass[tree], routes.first_pass[tree + 1]):
+        # Written out, the four splits stay in registers while the loop over pixels is vectorised.
+        a, b = _read_split(routes.passes, index, 0), _read_split(routes.passes, index, 1)
+        c, d = _read_split(routes.passes, index, 2), _read_split(routes.passes, index, 3)
+        for pixel in range(BLOCK):
+            old = slots[pixel]
+            new = _move(a, columns, pixel, old, old)
+            new = _move(b, columns, pixel, old, new)
+            new = _move(c, columns, pixel, old, new)
+            slots[pixel] = _move(d, columns, pixel, old, new)
 
 
-@intrinsic
-def _sweep(typing: Any, moves: Any, columns: Any, slots: Any) -> Intrinsic:
-    """Fill `slots` with those that a block's pixels are in after one tree's moves."""
-    return types.void(types.uint32[:, ::1], types.int8[:, ::1], types.uint8[::1]), _write_sweep
+@njit(nogil=True, cache=True)
+def _read_split(passes: NDArray[np.uint32], index: int, place: int) -> tuple:
+    test, parent, opened = passes[index, place]
+    return test, np.uint8(parent), np.uint8(opened)
 
 
-def _write_sweep(context: Any, code: ir.IRBuilder, signature: Any, given: tuple) -> None:
-    moves, columns, slots = arguments(context, code, signature, given)
-    count, vector = code.extract_value(moves.shape, 0), ir.VectorType(ir.IntType(8), _LANES)
-    number, strips = count.type, BLOCK // (_LANES * _VECTORS)
+@njit(nogil=True, cache=True)
+def _move(split: tuple, columns: NDArray[np.uint8], pixel: int, old: int, otherwise: int) -> int:
+    test, parent, opened = split
+    return opened if (old == parent) & _goes_right(test, columns, pixel) else otherwise
 
-    def place(array: Any, row: ir.Value, strip: ir.Value, at: int) -> ir.Value:
-        block = ir.ArrayType(ir.ArrayType(vector, _VECTORS), strips)
-        return code.gep(code.bitcast(array.data, block.as_pointer()), [row, strip, number(at)])
 
-    held = [alloca_once_value(code, vector(None)) for _ in range(_VECTORS)]
-    with for_range(code, number(strips)) as strip:
-        for own in held:
-            code.store(vector(None), own)
-        with for_range(code, count) as move:
-            entry = code.gep(moves.data, [code.mul(move.index, number(3))])
-            fields = [code.load(code.gep(entry, [number(at)])) for at in range(3)]
-            column = code.lshr(fields[0], fields[0].type(8))
-            byte, parent, opened = (broadcast(code, field, vector) for field in fields)
-            for at, own in enumerate(held):
-                values = code.load(place(columns, column, strip.index, at), align=1)
-                old, right = code.load(own), code.icmp_signed(">", values, byte)
-                moved = code.and_(right, code.icmp_signed("==", old, parent))
-                code.store(code.select(moved, opened, old), own)
-        for at, own in enumerate(held):
-            code.store(code.load(own), place(slots, number(0), strip.index, at), align=1)
+@njit(nogil=True, cache=True)
+def _goes_right(test: np.uint32, columns: NDArray[np.uint8], pixel: int) -> bool:
+    return columns[np.uint32(test >> 8), pixel] > np.uint8(test)
 
 
 @njit(nogil=True, cache=True)
 def _walk(
     routes: Routes,
     tree: int,
-    columns: NDArray[np.int8],
+    columns: NDArray[np.uint8],
     slots: NDArray[np.uint8],
     total: NDArray[np.float32],
 ) -> None:
     """Step the unfinished pixels down a level at a time, then add all leaves to `total`."""
-    at, walking = np.empty(slots.size, np.int32), np.empty(slots.size, np.uint32)
+    at, walking = np.empty(BLOCK, np.int32), np.empty(BLOCK, np.uint32)
     # Unsigned indices spare Numba's check for negative ones.
     count = np.uint32(0)
-    for row in range(len(slots)):
-        nodes = routes.slot_node[tree + row]
-        for pixel in range(BLOCK):
-            walking[count] = walker = np.uint32(row * BLOCK + pixel)
-            at[walker] = node = nodes[slots[row, pixel]]
-            count = np.uint32(count + (node >= 0))
+    for pixel in range(BLOCK):
+        at[pixel] = node = routes.slot_node[tree, slots[pixel]]
+        walking[count] = pixel
+        count = np.uint32(count + (node >= 0))
     while count:
         for index in range(count):
             walker = walking[index]
             split = np.uint32(at[walker])
-            test = np.uint32(routes.splits[split, 2])
-            right = columns[np.uint32(test >> 8), walker % np.uint32(BLOCK)] > np.int8(test)
+            right = _goes_right(np.uint32(routes.splits[split, 2]), columns, walker)
             at[walker] = routes.splits[split, np.uint8(right)]
         # Dropping the finished pixels in a loop of its own lets the steps above overlap.
         before, count = count, np.uint32(0)
         for index in range(before):
             walking[count] = walker = walking[index]
             count = np.uint32(count + (at[walker] >= 0))
-    for row in range(len(slots)):
-        for pixel in range(BLOCK):
-            total[pixel] += routes.leaf_value[np.uint32(~at[np.uint32(row * BLOCK + pixel)])]
+    for pixel in range(BLOCK):
+        total[pixel] += routes.leaf_value[np.uint32(~at[pixel])]

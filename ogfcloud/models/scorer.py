@@ -14,7 +14,7 @@ from ogfcloud.models.kernels import BLOCK, TreeSum
 from ogfcloud.models.trees import BaggedTrees, ForestClassifier, Trees, fitted_booster, read_trees
 from ogfcloud.threads import map_slices
 
-_ROWS_PER_CALL = 32 * BLOCK
+_ROWS_PER_CALL = 8 * BLOCK
 
 
 class TreeScorer:

@@ -98,7 +98,7 @@ def test_an_undeclared_fill_value_is_simply_far_away(bands, fill):
 
 
 @pytest.mark.parametrize("bands", [6, 40])
-def test_rows_that_round_to_the_same_codes_are_told_apart(bands):
+def test_rows_that_are_nearly_equal_are_told_apart(bands):
     random = np.random.default_rng(0)
     corners = random.choice([-1.0, 1.0], (8, bands))
     values = corners[random.integers(8, size=1500)] + 3e-5 * flat(random, (1500, bands))
