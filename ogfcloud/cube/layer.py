@@ -88,8 +88,8 @@ class Layer:
     def write(self, store: Store, window: Window, patch: Patch) -> None:
         """Replace one tile, with one request for each array."""
         planes = dict(vars(patch))
-        if self.layout.codebook:
-            planes["values"] = np.where(patch.valid(), patch.values, np.int8(_MISSING_CODE))
+        if self.layout.codebook and not (valid := patch.valid()).all():
+            planes["values"] = np.where(valid, patch.values, np.int8(_MISSING_CODE))
         with self._intact(store):
             arrays = _open(store, self._group, "r+")
 

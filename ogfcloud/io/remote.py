@@ -1,7 +1,6 @@
 """Bytes of a file on disk, HTTP or S3, with retries. Only a clear "no such file" means absent."""
 
 import hashlib
-import os
 import ssl
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Sequence
@@ -11,7 +10,6 @@ from pathlib import Path
 from threading import Lock
 from typing import Any, TypeVar
 from urllib.parse import quote, urlsplit
-from urllib.request import getproxies
 
 import aiohttp
 import fsspec
@@ -102,8 +100,7 @@ def together(*calls: Callable[[], Any]) -> list[Any]:
 def file_system(location: str) -> tuple[fsspec.AbstractFileSystem, str]:
     """The file system of a location, which remembers no listing, and the path in it."""
     if location.startswith(WEB):
-        options = _web_options(trust_env=_has_proxy_or_netrc())
-        return fsspec.filesystem("http", **options), requests.utils.requote_uri(location)
+        return fsspec.filesystem("http", **_web_options()), requests.utils.requote_uri(location)
     require_readable_scheme(location)
     return fsspec.url_to_fs(location, use_listings_cache=False)
 
@@ -232,14 +229,8 @@ def http_status(error: BaseException) -> int | None:
     return getattr(getattr(error, "response", error), "status_code", None)
 
 
-def _has_proxy_or_netrc() -> bool:
-    """If told to heed them, aiohttp looks for both in a thread at each request, which is slow."""
-    netrc = os.getenv("NETRC") or os.path.expanduser("~/_netrc" if os.name == "nt" else "~/.netrc")  # noqa: PTH111
-    return bool(getproxies().keys() - {"no"}) or Path(netrc).is_file()
-
-
 @cache
-def _web_options(*, trust_env: bool) -> dict[str, Any]:
+def _web_options() -> dict[str, Any]:
     trusted = ssl.create_default_context()
     trusted.load_verify_locations(requests.certs.where())  # Python on macOS may know none
     session = {
@@ -248,7 +239,7 @@ def _web_options(*, trust_env: bool) -> dict[str, Any]:
         "read_bufsize": _PIECE_BYTES,
         "requote_redirect_url": False,
         "timeout": aiohttp.ClientTimeout(sock_connect=30, sock_read=60),
-        "trust_env": trust_env,
+        "trust_env": True,
     }
     # A signature holds only if its query is sent as it is.
     return {"client_kwargs": session, "encoded": True, "ssl": trusted, "use_listings_cache": False}
