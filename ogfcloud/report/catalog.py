@@ -11,7 +11,7 @@ from odc.geo.geom import Geometry
 from pystac import MediaType
 from rasterio.warp import transform_bounds
 
-from ogfcloud.engine.formats import SUMMARY, files_of_format_1
+from ogfcloud.engine.formats import CARD, CONTENTS, ITEM, SUMMARY, files_of_format_1, listed_files
 from ogfcloud.engine.store import Store
 from ogfcloud.report.tables import csv_path
 from ogfcloud.report.words import words
@@ -19,8 +19,7 @@ from ogfcloud.result import MAP, Result
 
 _VERSION = "1.1.0"
 _PROJECTION = "https://stac-extensions.github.io/projection/v2.0.0/schema.json"
-_CATALOG, _ITEM, _CARD = "catalog.json", "item.json", "model/model.json"
-_CONTENTS = "ogfcloud:contents"
+_CATALOG = "catalog.json"
 _VECTORS = {
     "parcels": "Parcels, labels and classes",
     "samples": "Presences and pseudo-absences",
@@ -58,7 +57,7 @@ def write_catalog(result: Result) -> None:
         "stac_version": _VERSION,
         "id": name,
         **about,
-        "links": [root, _link("item", _ITEM, MediaType.GEOJSON)],
+        "links": [root, _link("item", ITEM, MediaType.GEOJSON)],
     }
     # `derived_from` must lead to a single STAC object, and each of these files holds many items.
     inputs = [
@@ -66,26 +65,25 @@ def write_catalog(result: Result) -> None:
         for file in sorted(result.path.glob("inputs/*.json"))
     ]
     rasters = sorted(result.path.glob("*.tif"))
-    contents = {*Store(str(result.path)).files(""), _CATALOG, _ITEM}
+    contents = {*Store(str(result.path)).files(""), _CATALOG, ITEM}
     item = {
         "type": "Feature",
         "stac_version": _VERSION,
         "stac_extensions": [_PROJECTION],
         "id": f"{name}-{summary['created'][:19].replace(':', '')}",
         **_footprint(rasters),
-        "properties": about | _properties(result) | {_CONTENTS: sorted(contents)},
+        "properties": about | _properties(result) | {CONTENTS: sorted(contents)},
         "assets": {file.stem: _raster_asset(file) for file in rasters} | _file_assets(result),
         "links": [root, _link("parent", _CATALOG, MediaType.JSON), *inputs],
     }
-    for path, content in ((_CATALOG, catalog), (_ITEM, item)):
+    for path, content in ((_CATALOG, catalog), (ITEM, item)):
         (result.path / path).write_text(json.dumps(content, indent=2), encoding="utf-8")
 
 
 def written_files(result: Result) -> list[str]:
     """The files that a result's folder held when it was published."""
     store = Store(str(result.path))
-    listed = (store.read_json(_ITEM) or {}).get("properties", {}).get(_CONTENTS)
-    return listed or files_of_format_1(store, result.summary)
+    return listed_files(store) or files_of_format_1(store, result.summary)
 
 
 def _link(relation: str, path: str, media_type: str) -> dict[str, str]:
@@ -154,9 +152,9 @@ def _file_assets(result: Result) -> dict[str, dict[str, Any]]:
         "summary": _asset(SUMMARY, MediaType.JSON, "metadata", "Figures, notes and settings"),
         "report": _asset("report.html", MediaType.HTML, "overview", "Report"),
         "map": _asset(MAP, MediaType.HTML, "overview", "Interactive map"),
-        "model_card": _asset(_CARD, MediaType.JSON, "metadata", "The model's bands and settings"),
+        "model_card": _asset(CARD, MediaType.JSON, "metadata", "The model's bands and settings"),
     }
-    card = json.loads(result.read(_CARD))
+    card = json.loads(result.read(CARD))
     for model in card.get("regions", [card]):
         if not model["file"]:  # it is not reusable
             continue
