@@ -27,7 +27,7 @@ from benchmarks.timing import at_most, clock, compare, report
 from ogfcloud import Study
 from ogfcloud.alerts.baseline import learn_baseline
 from ogfcloud.alerts.losses import CONFIRMED, judge_scene, new_state
-from ogfcloud.alerts.peers import Blocks
+from ogfcloud.alerts.peers import PeerBlocks
 from ogfcloud.alerts.spectra import NIR, SWIR, encode
 from tests import tiny
 from tests.alerts import forest
@@ -72,7 +72,7 @@ def beside_nrt(side: int) -> None:
     report(f"  baseline of {len(year)} scenes", ours_s, "nrt IQR", rival_s)
 
     def ours() -> np.ndarray:
-        state, blocks = new_state(baseline, 2020), Blocks(np.s_[0:side, 0:side], 10)
+        state, blocks = new_state(baseline, 2020), PeerBlocks(np.s_[0:side, 0:side], 10)
         for day, values in zip(later, new, strict=True):
             codes = encode(values, inside, 10)
             peers = blocks.compare([(blocks, blocks.count(codes, baseline, day))])

@@ -83,9 +83,9 @@ def judge_scene(
     scene
         (band, y, x), from `spectra.encode`.
     peers
-        From `Blocks.compare`.
+        From `PeerBlocks.compare`.
     blocks
-        The place in `peers` of each row and of each column, as `Blocks.within` gives them.
+        The place in `peers` of each row and of each column, as `PeerBlocks.within` gives them.
     """
     today = np.float32((day - EPOCH).days)
     _judge(state, baseline, scene, today, week_bit(day), peers, *blocks)

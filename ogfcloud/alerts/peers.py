@@ -31,7 +31,7 @@ Window = tuple[slice, slice]
 
 
 @dataclass(frozen=True)
-class Blocks:
+class PeerBlocks:
     """The squares in which the peers of a window of a raster are counted."""
 
     window: Window
@@ -74,7 +74,7 @@ class Blocks:
         _count(counts, *self.within, first, step, scene, baseline, week_bit(day))
         return counts
 
-    def compare(self, counted: Iterable[tuple["Blocks", np.ndarray]]) -> np.ndarray:
+    def compare(self, counted: Iterable[tuple["PeerBlocks", np.ndarray]]) -> np.ndarray:
         """The shift and the scatter of standing forest, as (2, block row, block column).
 
         Forest stands if it lies within `SMALLEST_FALL` of the upper quartile of the wide square, so

@@ -75,7 +75,7 @@ class Square:
     """The square's cells in the next level, compressed, if there is one and they have data."""
 
     @property
-    def blocks(self) -> cog.Blocks:
+    def blocks(self) -> cog.Compressed:
         """Each block by its place."""
         bounds = zip(self.places, [0, *self.ends], self.ends, strict=False)
         return {(level, y, x): self.content[start:end] for (level, y, x), start, end in bounds}
@@ -143,7 +143,7 @@ def _tasks(raster: GeoTiff, below: str) -> dict[cog.Corner, Task[Square]]:
 
 def _all_blocks(
     store: Store, raster: GeoTiff, squares: Mapping[cog.Corner, Ref[Square]]
-) -> Iterator[cog.Blocks]:
+) -> Iterator[cog.Compressed]:
     coarse, loaded = {}, store.ahead(lambda ref: ref.load(store), squares.values())
     for (top, left), square in zip(squares, loaded, strict=True):
         yield square.blocks

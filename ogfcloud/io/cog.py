@@ -39,7 +39,7 @@ Corner = tuple[int, int]
 """The row and column of a first cell."""
 Part = tuple[Corner, np.ndarray]
 """Some (y, x) cells of a level, in the file's type, with its `NODATA` where they are missing."""
-Blocks = dict[tuple[int, int, int], bytes]
+Compressed = dict[tuple[int, int, int], bytes]
 """Compressed blocks by level, row and column. Level 0 is the raster, and each next one half."""
 
 
@@ -66,9 +66,9 @@ def level_shapes(geobox: GeoBox) -> list[tuple[int, int]]:
     return shapes
 
 
-def compress(parts: Iterable[Part], levels: range) -> tuple[Blocks, list[Part]]:
+def compress(parts: Iterable[Part], levels: range) -> tuple[Compressed, list[Part]]:
     """The blocks of some levels, from parts of the first; and the parts of the level after them."""
-    compressed = Blocks()
+    compressed = Compressed()
     for level in levels:
         blocks, parts = _into_blocks(parts), []
         while blocks:
@@ -100,7 +100,7 @@ def halve(values: np.ndarray) -> np.ndarray:
 def write_cog(
     path: Path,
     geobox: GeoBox,
-    batches: Iterable[Blocks],
+    batches: Iterable[Compressed],
     *,
     dtype: str,
     description: str,

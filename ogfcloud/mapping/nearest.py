@@ -30,7 +30,7 @@ TILE = 4  # bounds are summed for this many points and axes at a time; `_bounds`
 _EPSILON = float(np.finfo(np.float32).eps)
 
 
-class SearchIndex(NamedTuple):
+class Blocks(NamedTuple):
     """Rows, cut into blocks of neighbours."""
 
     rows: np.ndarray  # (rows, bands), as given
@@ -152,7 +152,7 @@ class NearestRows:
         return np.where(clear, index[:, 0], -1)
 
     @cached_property
-    def _blocks(self) -> SearchIndex:
+    def _blocks(self) -> Blocks:
         box_axes = min(_BOX_AXES, self._axes.shape[1])
         corners = np.empty((len(self.rows), box_axes), np.float32)
         for start in range(0, len(self.rows), CHUNK_ROWS):
@@ -168,7 +168,7 @@ class NearestRows:
         boxed = sketches[:, :box_axes]
         lows, highs = boxed.min(axis=2).T.copy(), boxed.max(axis=2).T.copy()
         flat = sketches.reshape(len(members), -1)
-        return SearchIndex(self.rows, self._unit_scale, order, flat, lows, highs)
+        return Blocks(self.rows, self._unit_scale, order, flat, lows, highs)
 
     def _ask_blocks(
         self,
@@ -221,7 +221,7 @@ def _block_order(points: np.ndarray) -> np.ndarray:
     return order
 
 
-def _route(leading: np.ndarray, blocks: SearchIndex) -> tuple[np.ndarray, np.ndarray]:
+def _route(leading: np.ndarray, blocks: Blocks) -> tuple[np.ndarray, np.ndarray]:
     """The order in which a batch visits the blocks, and the squared gap from its box to each.
 
     Near blocks come first, so that far ones meet a tight limit.
@@ -242,7 +242,7 @@ def aligned_empty(length: int) -> np.ndarray:
 
 @njit(nogil=True, cache=True, fastmath={"reassoc", "contract"})
 def search_batch(
-    batch: Batch, blocks: SearchIndex, point_groups: np.ndarray, row_groups: np.ndarray
+    batch: Batch, blocks: Blocks, point_groups: np.ndarray, row_groups: np.ndarray
 ) -> np.ndarray:
     """The nearest row to each point, outside its own group unless the groups are empty."""
     points, probes, squares, leading, visits, batch_gaps = batch

@@ -53,7 +53,7 @@ _NOT_UNIT = (
 _LINEAR = np.arange(-128, 128) / 127.5
 
 
-class _File(TiledFile):
+class _EmbeddingFile(TiledFile):
     page_bytes = 2**17  # the header lists some 6,000 blocks
 
 
@@ -98,7 +98,7 @@ class AlphaEarth(Embedding):
 
     def open(self, item: pystac.Item, cell_m: float, stack: ExitStack) -> Piece:
         href = item.assets[DATA].href
-        file, stamp = together(lambda: _File(href), lambda: version(href))
+        file, stamp = together(lambda: _EmbeddingFile(href), lambda: version(href))
         stack.enter_context(file)
         count = len(file.descriptions)
         if file.dtype != np.int8 or count != len(BANDS):

@@ -18,7 +18,7 @@ from odc.geo.geobox import GeoBox
 
 from ogfcloud.alerts.baseline import BASELINE, FEWEST_SCENES, learn_baseline
 from ogfcloud.alerts.losses import LAST_STANDING, STATE, cohorts, judge_scene, new_state
-from ogfcloud.alerts.peers import Blocks
+from ogfcloud.alerts.peers import PeerBlocks
 from ogfcloud.alerts.spectra import FRINGE
 from ogfcloud.core.inputs import Inputs
 from ogfcloud.core.parcel_inputs import ParcelInputs
@@ -193,7 +193,7 @@ class Watch:
         run.lease.check()
         scenes.read(run, grid.tiles, days)
         views = {tile: scenes.views(tile, days) for tile in grid.tiles}
-        blocks = {tile: Blocks(grid.window(tile), grid.resolution_m) for tile in grid.tiles}
+        blocks = {tile: PeerBlocks(grid.window(tile), grid.resolution_m) for tile in grid.tiles}
         counts = run.compute_keyed(
             {
                 tile: count_peers(own, baselines[tile], blocks[tile]).using(
@@ -250,7 +250,7 @@ class Peers:
 
 
 @task
-def count_peers(store: Store, views: list[View], stored: Ref[bytes], blocks: Blocks) -> Peers:
+def count_peers(store: Store, views: list[View], stored: Ref[bytes], blocks: PeerBlocks) -> Peers:
     """Count how a tile's forest departs from its baseline in some scenes."""
     baseline, counts = _load_baseline(store, stored, blocks.window), {}
     for (day, _), packed in zip(views, load_packed(store, views), strict=True):
@@ -264,8 +264,8 @@ def follow_tile(
     start: StateTile | int,
     stored: Ref[bytes],
     views: list[View],
-    blocks: Blocks,
-    peers: list[tuple[Blocks, Ref[Peers]]],
+    blocks: PeerBlocks,
+    peers: list[tuple[PeerBlocks, Ref[Peers]]],
     end: StateTile,
 ) -> FollowedTile:
     """Take a tile through some scenes, from a state or from the end of the baseline's year."""

@@ -11,7 +11,7 @@ from scipy import ndimage
 
 from ogfcloud.alerts.baseline import learn_baseline
 from ogfcloud.alerts.losses import CONFIRMED, EPOCH, FIRST_SEEN, cohorts, judge_scene, new_state
-from ogfcloud.alerts.peers import Blocks
+from ogfcloud.alerts.peers import PeerBlocks
 from ogfcloud.alerts.spectra import FRINGE, encode
 from tests.alerts.forest import CLOUD, SHAPE, SNOW, blend, scene
 
@@ -33,7 +33,10 @@ def baseline():
 
 
 def follow(view, days=None):
-    state, blocks = new_state(baseline(), 2020), Blocks(np.s_[0 : SHAPE[0], 0 : SHAPE[1]], STEP_M)
+    state, blocks = (
+        new_state(baseline(), 2020),
+        PeerBlocks(np.s_[0 : SHAPE[0], 0 : SHAPE[1]], STEP_M),
+    )
     for day in days or days_of(2021):
         codes = coded(view(day))
         peers = blocks.compare([(blocks, blocks.count(codes, baseline(), day))])
@@ -100,7 +103,7 @@ def test_a_cut_is_dated_to_the_pixel(cut, felled, seen, confirmed):
 @pytest.mark.parametrize("side", [4, 8, 12])
 def test_a_cut_is_found_in_a_wood_of_a_few_hectares(side):
     wood, day = np.s_[0:side, 0:side], date(2021, 7, 3)
-    usual, blocks = baseline()[wood].copy(), Blocks(wood, STEP_M)
+    usual, blocks = baseline()[wood].copy(), PeerBlocks(wood, STEP_M)
     state = new_state(usual, 2020)
     codes = coded(scene(day, cuts=[np.s_[: side // 2, :]])[:, *wood].copy())
     peers = blocks.compare([(blocks, blocks.count(codes, usual, day))])
@@ -149,11 +152,11 @@ def test_the_fringe_is_that_of_scipy(seed):
 
 @given(st.integers(1, SHAPE[0] - 1), st.integers(1, SHAPE[1] - 1))
 def test_peers_do_not_depend_on_the_tiles(row, column):
-    day, whole = date(2021, 7, 3), Blocks(np.s_[0 : SHAPE[0], 0 : SHAPE[1]], 200)
+    day, whole = date(2021, 7, 3), PeerBlocks(np.s_[0 : SHAPE[0], 0 : SHAPE[1]], 200)
     codes = coded(covered(PART, CLOUD, 0.04, [7])(day))
     expected = whole.compare([(whole, whole.count(codes, baseline(), day))])
     rows, columns = [slice(0, row), slice(row, 64)], [slice(0, column), slice(column, 96)]
-    tiles = [Blocks((y, x), 200) for y in rows for x in columns]
+    tiles = [PeerBlocks((y, x), 200) for y in rows for x in columns]
     counted = [
         (t, t.count(codes[:, *t.window].copy(), baseline()[t.window].copy(), day)) for t in tiles
     ]
