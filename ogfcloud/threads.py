@@ -17,6 +17,9 @@ from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
 
+PARSING_NPY = Lock()
+"""NumPy reads a header with `ast`, which Python 3.11 cannot run in two threads at once."""
+
 _cores: ContextVar[int] = ContextVar("cores", default=CPU_COUNT)
 _lock = Lock()
 _limit = ExitStack()

@@ -20,6 +20,7 @@ from ogfcloud.models.classifier import KIND, Recipe
 from ogfcloud.models.registry import MODELS
 from ogfcloud.models.safe_files import is_sealed
 from ogfcloud.parts import version_of
+from ogfcloud.threads import PARSING_NPY
 from ogfcloud.validation.buffers import training_mask
 from ogfcloud.validation.search import FAST_PIXELS, PAPER_PIXELS, Strategy, fast_pixels
 
@@ -246,7 +247,8 @@ def score_trial(
 def load_model(store: Store, model: Ref[StoredModel], recipe: Recipe | None = None) -> Model:
     """A stored model, ready to score."""
     stored = model.load(store)
-    return _kind(stored.kind, stored.version, recipe).from_bytes(stored.content)
+    with PARSING_NPY:
+        return _kind(stored.kind, stored.version, recipe).from_bytes(stored.content)
 
 
 def _kind(name: str, version: str, recipe: Recipe | None) -> type[Model]:

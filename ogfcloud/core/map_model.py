@@ -17,6 +17,7 @@ from ogfcloud.mapping.calibration import Platt, all_or_none, intercept_for, log_
 from ogfcloud.models.base import Model
 from ogfcloud.models.classifier import Recipe
 from ogfcloud.sources.base import Layout, Source
+from ogfcloud.threads import PARSING_NPY
 from ogfcloud.validation.metrics import midway_threshold
 
 Batches = Iterable[tuple[np.ndarray, Any]]
@@ -208,7 +209,9 @@ def load_reference(
     store: Store, reference: Ref[AoaReference], device: str
 ) -> tuple[Applicability, np.ndarray]:
     """A reference's search, and the label of each of its training pixels."""
-    arrays = dict(np.load(io.BytesIO(reference.load(store, "content").content)))
+    content = reference.load_field(store, "content")
+    with PARSING_NPY:
+        arrays = dict(np.load(io.BytesIO(content)))
     return Applicability.from_arrays(arrays, device=device), arrays["labels"]
 
 

@@ -47,9 +47,11 @@ class PatchFile:
 
     def write(self, store: Store, path: Path, tags: dict[str, str]) -> None:
         """Write a GeoPackage bit by bit. It is read in the order of its ids: the ranks."""
-        whole = pa.Table.from_pandas(
-            self.table.assign(fid=self.table["rank"]), preserve_index=False
-        )
+        texts = dict.fromkeys(
+            self.table.columns.difference(PATCH_COLUMNS), "string"
+        )  # if empty too
+        table = self.table.astype(texts).assign(fid=self.table["rank"])
+        whole = pa.Table.from_pandas(table, preserve_index=False)
         for number, part in enumerate(store.ahead(lambda ref: ref.load(store), self.outlines)):
             rows = whole.take(self.table.index.get_indexer(part.points["patch"]))
             pyogrio.write_arrow(

@@ -19,6 +19,7 @@ from zarr.storage import FsspecStore, WrapperStore
 from ogfcloud.errors import InputError, ReadError
 from ogfcloud.io.remote import attempt, file_system, read_bytes, read_spans
 from ogfcloud.io.warp import copy_overlap, covering_blocks
+from ogfcloud.threads import PARSING_NPY
 
 T = TypeVar("T")
 
@@ -161,7 +162,8 @@ class NpyFile:
         header = BytesIO(read_bytes(href, 0, _NPY_HEADER_BYTES))
         try:
             npy.read_magic(header)
-            self._declared: Any = npy.read_array_header_1_0(header)
+            with PARSING_NPY:
+                self._declared: Any = npy.read_array_header_1_0(header)
         except ValueError:
             self._declared = None
         self.href, self._start = href, header.tell()

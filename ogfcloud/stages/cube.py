@@ -217,7 +217,7 @@ def _finished_tiles(run: Run, layer: Layer, grid: Grid, records: Records) -> set
         raise store.damaged(layer.family)
     recorded = {tile for tile, ref in records.items() if ref.address in sizes}
     absent = [tile for tile in recorded if f"{layer.folder}/{layer.shards(tile)[-1]}" not in sizes]
-    written = zip(absent, run.load(records[tile] for tile in absent), strict=True)
+    written = zip(absent, run.load((records[tile] for tile in absent), "valid_cells"), strict=True)
     lost = {tile for tile, record in written if record.valid_cells}
     if lost or len(recorded) < len(records):
         store.delete([layer.manifest] if layer.manifest in sizes else [])

@@ -15,9 +15,20 @@ from ogfcloud.core.rasters import write_rasters
 from ogfcloud.core.run import Run
 from ogfcloud.core.series import Series
 from ogfcloud.core.stage import Outputs
-from ogfcloud.engine.formats import CARD, FORMAT, LATEST, RESULTS, SUMMARY, THRESHOLD_TAG, to_json
+from ogfcloud.engine.formats import (
+    CARD,
+    FORMAT,
+    ITEM,
+    LATEST,
+    RESULTS,
+    SUMMARY,
+    THRESHOLD_TAG,
+    listed_files,
+    to_json,
+)
 from ogfcloud.engine.keys import digest
 from ogfcloud.engine.records import Ref
+from ogfcloud.engine.store import Store
 from ogfcloud.io.cog import draft_folder
 from ogfcloud.report.catalog import write_catalog
 from ogfcloud.report.page import write_report, write_styles
@@ -144,13 +155,17 @@ def _write_files(run: Run, outputs: Outputs, folder: Path, provenance: dict[str,
 def _upload(run: Run, folder: Path, path: str) -> None:
     store = run.store
     run.lease.check()
-    earlier = store.read_json(_UNFINISHED)
-    if earlier and not store.exists(f"{earlier['path']}/{SUMMARY}"):
-        store.remove(earlier["path"])
+    if earlier := store.read_json(_UNFINISHED):
+        left = set(store.files(earlier["path"]))
+        if SUMMARY not in left and left <= set(listed_files(Store(store.url(earlier["path"])))):
+            store.remove(earlier["path"])
     store.write_json(_UNFINISHED, {"path": path})
+    # The list of files goes first, so that those of a killed run can be told from a user's.
+    store.write(f"{path}/{ITEM}", (folder / ITEM).read_bytes())
+    names = Store(str(folder)).files("")
     store.at_once(
-        lambda file: store.upload(file, f"{path}/{file.relative_to(folder).as_posix()}"),
-        (file for file in sorted(folder.rglob("*")) if file.is_file() and file != folder / SUMMARY),
+        lambda name: store.upload(folder / name, f"{path}/{name}"),
+        (name for name in names if name not in (ITEM, SUMMARY)),
     )
     store.sync(path)
     store.write(f"{path}/{SUMMARY}", (folder / SUMMARY).read_bytes(), durable=True)

@@ -165,6 +165,19 @@ def test_prune_spares_the_users_file_in_an_unfinished_result(tmp_path, first, go
     assert (unfinished / "figures/x.csv").read_text() == "mine"
 
 
+def test_a_run_clears_what_a_killed_one_left_unless_the_user_has_added_to_it(tmp_path, first):
+    left = shutil.copytree(first.path, first.path.with_name(f"1999{first.id[4:]}"))
+    (left / "summary.json").unlink()
+    (left / "mine.txt").write_text("mine")
+    for spared in (True, False):
+        (tmp_path / "out/cache/publishing.json").write_text(
+            json.dumps({"path": f"results/{left.name}"})
+        )
+        write_study(tmp_path, positive_class=f"spared {spared}").run(progress=False)
+        assert (left / "report.html").exists() == spared
+        (left / "mine.txt").unlink(missing_ok=True)
+
+
 def test_an_update_killed_before_the_pointer_moved_is_not_its_own_baseline(tmp_path, first):
     pointer = (tmp_path / "out/latest.json").read_bytes()
     for day in ("10-01", "10-02", "10-03"):

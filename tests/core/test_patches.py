@@ -2,6 +2,7 @@
 
 import geopandas as gpd
 import numpy as np
+import pyogrio
 import pytest
 import shapely
 from scipy import ndimage
@@ -39,3 +40,12 @@ def test_the_file_has_every_patch_whole_and_best_first(runner, tmp_path, monkeyp
     inside = gpd.points_from_xy(written["longitude"], written["latitude"], crs=4326)
     assert written.contains(gpd.GeoSeries(inside).to_crs(GRID.crs)).all()
     assert gpd.read_file(tmp_path / "patches.gpkg", rows=5).equals(written.head(5))
+
+
+def test_a_zoning_that_no_patch_touches_is_an_empty_column_of_text(runner, tmp_path):
+    known = np.ones((16, 16))
+    pieces = patches.find_patches(known > 0, (0, 0), known, known, -known, [], 3)
+    found = patches.rank_patches(runner, GRID, {(0, 0): (put(runner.store, pieces), pieces)}, {})
+    found.table["parks"] = np.array([None])  # as pandas 2 has it
+    found.write(runner.store, file := tmp_path / "patches.gpkg", {})
+    assert pyogrio.read_info(file)["ogr_types"][-1] == "OFTString"
