@@ -12,7 +12,7 @@ from collections import Counter
 from pathlib import Path
 
 from benchmarks.stand_ins import clocked, spent_s, standing_in
-from benchmarks.studies import PAPER, REDUCED, apart, landscape_study, measure, two_workers
+from benchmarks.studies import PAPER, REDUCED, apart, landscape_study, measure, peak_gb, two_workers
 from benchmarks.timing import at_most, clock, report
 from ogfcloud import Study
 from ogfcloud.demo import write_landscape
@@ -27,6 +27,7 @@ def on_two_workers(study: Study) -> None:
         processes = client.run(os.getpid)
         values, outputs, _ = measure(study, client)
         assert client.run(os.getpid) == processes, "a worker ran out of memory"
+        at_most("A worker's peak", max(client.run(peak_gb).values()), 4, " GB")
         spent = sum(client.run(spent_s).values(), Counter())
     print("  Core-seconds:", {name: round(s) for name, s in spent.most_common() if s >= 0.5})
     print("  Held-out PR-AUC:", [round(one["value"], 3) for one in outputs.summary["pr_auc"]])
