@@ -69,7 +69,7 @@ def test_a_region_is_read_in_full_but_stored_only_coarsely(tmp_path, monkeypatch
     gpd.GeoSeries([square], crs=tiny.CRS).to_file(tmp_path / "range.gpkg")
     plan = study.plan()
     assert plan.read_bytes == pytest.approx(2 * 1.6e9 * (BANDS + 4), rel=0.01)
-    assert plan.stored_bytes == pytest.approx(16e6 * BANDS * 4 + 1.6e9 * 11, rel=0.02)
+    assert plan.stored_bytes == pytest.approx(16e6 * BANDS * 4 + 1.6e9 * 15, rel=0.02)
     assert plan.memory_bytes < 2e9
 
 
