@@ -46,8 +46,8 @@ def main(sizes: list[int]) -> None:
         *_, (less_s, less_gb), (more_s, more_gb) = (apart(region, Path(name), n) for n in sizes)
     less, more = sizes[-2:]
     beyond = (RANGE_MILLIONS - more) / (more - less)
-    range_s, range_gb = more_s + beyond * (more_s - less_s), more_gb + beyond * (more_gb - less_gb)
-    print(f"The range, along a straight line: {range_s:,.0f} core-seconds, {range_gb:.1f} GB")
+    range_s = more_s + beyond * (more_s - less_s)
+    print(f"The range, along a straight line: {range_s:,.0f} core-seconds")
     at_most(
         f"The driver's memory for {more / less:g} times the ground", more_gb / less_gb, 1.25, "x"
     )
