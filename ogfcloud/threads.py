@@ -87,6 +87,6 @@ def _openmp() -> ThreadpoolController:
 
 @cache
 def _blas() -> ThreadpoolController:
-    import numpy  # noqa: F401  Its BLAS must be loaded to be found.
+    import scipy.linalg  # noqa: F401  Its BLAS and NumPy's must be loaded to be found.
 
     return ThreadpoolController().select(user_api="blas")

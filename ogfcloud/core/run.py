@@ -18,6 +18,7 @@ from ogfcloud.engine.progress import Progress
 from ogfcloud.engine.runner import Runner
 from ogfcloud.errors import InputError
 from ogfcloud.grid import Tile
+from ogfcloud.threads import single_threaded_blas
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -95,7 +96,8 @@ def open_run(
     if workers is not None and workers < 1:
         raise InputError(f"workers is {workers}. Give 1 or more, or leave it out.")
     read_versioned(inputs.store, LATEST)  # nothing is written to an output of a newer format
-    with ExitStack() as stack:
+    # More threads round sums differently, and the driver's figures are in the keys of later tasks.
+    with single_threaded_blas(), ExitStack() as stack:
         lease = stack.enter_context(Lease(inputs.store, inputs.config.name))
         shown = stack.enter_context(Progress(inputs.store, inputs.config.name, show=progress))
         run = Run(inputs, lease, shown, stack, cluster or "local", workers)

@@ -17,7 +17,6 @@ from distributed.client import ClosedClientError
 from distributed.comm import CommClosedError
 from distributed.deploy import Cluster
 from distributed.system import MEMORY_LIMIT
-from threadpoolctl import threadpool_limits
 
 from ogfcloud.engine.behind import repeated
 from ogfcloud.engine.gateway import gateway_cluster
@@ -134,7 +133,7 @@ def _local(workers: int) -> Iterator[Client]:
             silence_logs=logging.ERROR,
         )
     try:
-        with cluster, Client(cluster, set_as_default=False) as client, threadpool_limits(1, "blas"):
+        with cluster, Client(cluster, set_as_default=False) as client:
             yield client
     finally:
         free_memory()

@@ -16,7 +16,7 @@ from ogfcloud.engine.store import Store
 from ogfcloud.io.files import is_local
 from ogfcloud.models.devices import use_device
 from ogfcloud.parts import version_of
-from ogfcloud.threads import limit_cores
+from ogfcloud.threads import limit_cores, single_threaded_blas
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -102,6 +102,7 @@ def execute(store: Store, packed: Packed, answer: bool = False) -> bytes | Excep
         work = cloudpickle.loads(packed.content)
         with (
             limit_cores(1),
+            single_threaded_blas(),
             # A model's own `nthread` does not reach the code that takes in labels or saves trees.
             xgboost.config_context(nthread=1),
             use_device(GPU_DEVICE if work.gpu else "cpu"),

@@ -2,6 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import psutil
+from threadpoolctl import threadpool_limits
 
 from ogfcloud.engine.store import Store
 from ogfcloud.engine.tasks import execute, task
@@ -25,3 +26,18 @@ def test_a_fit_in_a_task_starts_no_threads_to_compete_with_other_tasks(tmp_path)
     with ThreadPoolExecutor(1) as fresh_thread:  # OpenMP keeps a team for each calling thread
         assert fresh_thread.submit(execute, store, work.pack()).result() is None
     assert work.ref.load(store) == 0
+
+
+@task
+def long_product(store):
+    left, right = np.random.default_rng(0).normal(size=(2, 200_000))
+    return left @ right
+
+
+def test_a_record_is_the_same_to_the_last_bit_whatever_threads_a_workers_blas_has(tmp_path):
+    store, answers = Store(str(tmp_path)), set()
+    for threads in 1, 2, 3:
+        with threadpool_limits(threads, "blas"):
+            answers.add(execute(store, long_product().pack(), answer=True))
+    (answer,) = answers
+    assert isinstance(answer, bytes)
