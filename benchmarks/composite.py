@@ -114,6 +114,7 @@ def measure(folder: Path, proxy: Proxy, items: list[dict], grid: Grid, overcast:
     np.testing.assert_allclose(own, expected, atol=1e-6)
     np.testing.assert_array_equal(own.s2_clear_count, other.clear_count)
     title = f"Composite of {len(items)} dates, {overcast:.0%} overcast"
+    title += ", which ours skips (less work)" * bool(overcast)
     report(title, ours_s, f"odc-stac on {threads} threads", rival_s, goal=3 if overcast else 2)
     print(f"  ours: {own_traffic}; odc-stac: {traffic}")
 

@@ -195,6 +195,7 @@ def main(quick: bool = False) -> None:
             source = kind(**write(Path(folder), proxy.url, bounds, YEAR, partial(simulate, bands)))
             for grid in grids:
                 name = f"{title} at {grid.resolution_m} m, {side_m} m across"
+                name += ", of which ours reads fewer rows (less work)" * (read is read_npy)
                 race(name, source, read, grid, proxy)
 
 

@@ -41,5 +41,6 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
         apart(write_landscape, landscape := REDUCED if quick else PAPER, Path(name))
         _, seconds = clock(lambda: on_two_workers(landscape_study(landscape, Path(name), **less)))
-    at_most("The whole study, with its plan and the cluster's start", seconds / 60, 15, " min")
-    report("The same", seconds, "0.2.0, on record", BEFORE_S, goal=4)
+    if not quick:  # the goals are for the full size
+        at_most("The whole study, with its plan and the cluster's start", seconds / 60, 15, " min")
+        report("The same, by less work", seconds, "0.2.0, partly extrapolated", BEFORE_S, goal=4)

@@ -4,8 +4,9 @@ Run ``python -m benchmarks.scale [--quick] [WORKERS ...]``.
 
 The study has the fits of one of the paper's size, on 24 tiles: 50 trials, two buffers and 200
 replicates. Its data are tiny, and each task sleeps for its share of the core-seconds that `paper`
-measured. Fits then give what they gave in a first run, and all other tasks really run. The workers
-share two processes, so the pixel table and other shared records are fetched twice and not by each.
+measured. Fits then read their pixels and give what they gave in a first run, and all other tasks
+really run. The workers share two processes, so the pixel table and other shared records are fetched
+twice and not by each. The bound takes the stages in their order, as a run does.
 `--quick` sleeps for a tenth of the time, which makes all else count tenfold.
 """
 
@@ -182,6 +183,7 @@ def main(counts: list[int], scale: float) -> None:
         first = landscape_study(SMALL, Path(name), **SETTINGS)
         graph = rehearse(first).scaled(scale)
         print(f"{len(graph.seconds):,} tasks, with {sum(graph.seconds.values()):,.0f} s of work")
+        print("The workers share two processes, and the bounds take the stages in their order.")
         for workers in counts:
             study = landscape_study(SMALL, Path(name), **SETTINGS, output=f"{BUCKET}/{workers}")
             race(study, workers, graph, Store(first.config.output))

@@ -36,8 +36,10 @@ def spent_s() -> Counter[str]:
 
 @task
 def act(store: Store, work: Task, seconds: float, rehearsal: Store) -> object:
-    """Sleep. A fit then gives what it gave in a rehearsal, and any other task really runs."""
+    """Sleep. A fit then reads its pixels and gives a rehearsal's record. Any other task runs."""
     time.sleep(seconds)
     if work.function.name in FITS:
+        fit = work.arguments[0]
+        fit.table.take(store, fit.rows(store)[0])
         return work.ref.load(rehearsal)
     return work.function.function(store, *work.arguments, **work.options)
