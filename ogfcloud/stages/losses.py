@@ -167,10 +167,11 @@ def _picture(scenes: Scenes, crop: Crop, day: pd.Timestamp) -> Task[bytes]:
 def draw_scene(store: Store, parts: list[tuple[list[list[int]], Ref[bytes]]], crop: Crop) -> bytes:
     """A picture of a crop, from the scenes that it meets, each with its rows and columns."""
     picture = np.full((len(crop.rows), len(crop.columns), 3), 255, np.uint8)
-    for ((top, bottom), (left, right)), ref in parts:
+    scenes = store.ahead(lambda part: part[1].load(store), parts)
+    for (((top, bottom), (left, right)), _), packed in zip(parts, scenes, strict=True):
         rows = (top <= crop.rows) & (crop.rows < bottom)
         columns = (left <= crop.columns) & (crop.columns < right)
-        scene = unpack(ref.load(store), (bottom - top, right - left))
+        scene = unpack(packed, (bottom - top, right - left))
         seen = scene[:, crop.rows[rows, None] - top, crop.columns[columns] - left]
         picture[np.ix_(rows, columns)] = false_colour(seen)
     return to_png(picture)
