@@ -109,8 +109,8 @@ def kill_workers(case):
         turns[0].set()
         with patch.object(_Dispatch, "_submit", submit_and_kill):
             case.go(cluster)
-    # The driver makes the report alone, and in some other stages it only hands data over.
-    assert struck == set(case.stages) & set(tiny.computed(case.study)) - {"report"}
+    # In some stages the driver only hands data over.
+    assert struck == set(case.stages) & set(tiny.computed(case.study))
     yield
 
 
