@@ -1,3 +1,4 @@
+import logging
 import os
 from pathlib import Path
 
@@ -15,6 +16,10 @@ os.environ.update(
     PROJ_NETWORK="OFF",  # conda turns it on, and PROJ then fetches datum grids
     DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED="False",  # as docs/deployment.md asks on Python 3.11
 )
+
+# Imported with no root handler, Dask cuts its logger off. pytest then puts its own handlers there,
+# a local cluster silences them, and `caplog` misses our warnings.
+logging.getLogger().addHandler(logging.NullHandler())
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("quick")
