@@ -109,7 +109,12 @@ def learn_layer_context(store: Store, table: PixelTable, holds: Holds) -> dict[s
     index, (layer,) = table.index(store), table.layers
     everywhere = np.ones(len(index.counts), bool)
     rows, _ = index.sample(everywhere, -(-_LEARNING_ROWS // len(everywhere)))
-    context = learn_context(holds, layer.layout.bands, table.take(store, rows))
+    # `table.take` would keep the whole layer in memory, beside the study's copy in another order.
+    in_sample = np.full(index.counts.sum(), -1)
+    in_sample[rows] = np.arange(len(rows))
+    sample = join_layer(store, table.pieces, [in_sample[to] for to in index.places], layer)
+    values = Stack([layer.layout], [sample]).rows(np.arange(len(rows)))
+    context = learn_context(holds, layer.layout.bands, values)
     return context.model_dump(mode="json") if context else {}
 
 

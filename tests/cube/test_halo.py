@@ -7,10 +7,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from ogfcloud.cube.halo import Surroundings, with_halo
 from ogfcloud.cube.layer import Layer
-from ogfcloud.cube.surround import Around, extract_context, extract_rim
-from ogfcloud.cube.table import PixelTable, extract_pixels
+from ogfcloud.cube.surround import Around, extract_context, extract_rim, learn_layer_context
+from ogfcloud.cube.table import PixelTable, extract_pixels, load_layer
 from ogfcloud.cube.tiles import Cube, Stack, WrittenTile
-from ogfcloud.engine.records import put
+from ogfcloud.engine.records import free_memory, put
 from ogfcloud.engine.store import Store
 from ogfcloud.errors import InputError, ReadError
 from ogfcloud.features.context import BandContext
@@ -75,6 +75,18 @@ def test_a_table_and_the_tiles_give_the_same_context_of_the_decoded_values(store
     cells, around = table.index(store).cells, Around(context={"e": CONTEXT}, columns=columns)
     rows = around.widen(table, 0).take(store, np.arange(cells.shape[1]))
     assert np.array_equal(rows.T, mapped[:, *cells])
+
+
+def test_context_is_learnt_from_the_tables_sample_and_keeps_no_layer_in_memory(stored, monkeypatch):
+    (store, cube), seen = stored, []
+    table, _ = extract(store, cube, extract_rim, Surroundings(HALO))
+    monkeypatch.setattr("ogfcloud.cube.surround._LEARNING_ROWS", 40)
+    monkeypatch.setattr("ogfcloud.cube.surround.learn_context", lambda *got: seen.append(got[-1]))
+    free_memory()
+    learn_layer_context.function(store, table, "measures")
+    assert not load_layer.cache
+    rows, _ = table.index(store).sample(np.ones(2, bool), 20)
+    assert np.array_equal(seen[0], table.take(store, rows))
 
 
 def test_rows_keep_their_positions_in_a_window_of_several_batches():
