@@ -9,8 +9,8 @@ import time
 
 GOALS = "paper distance apart composite ingest scoring applicability windows alerts driver scale"
 OTHERS = """
-    predict carpathians searches context plots hectares replicates bootstrap autocorrelation
-    page workers whole
+    predict carpathians searches context pixels plots hectares replicates bootstrap autocorrelation
+    forests drivers page workers whole
 """
 
 failed, size = [], ["--quick"] * ("--quick" in sys.argv)

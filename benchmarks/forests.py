@@ -32,6 +32,7 @@ def race(n_samples: int, n_bands: int, n_trees: int, *, n_pixels: int) -> None:
         "predict_proba",
         lambda: forest.predict_proba(pixels)[:, 1].astype(np.float32),
         np.testing.assert_array_equal,
+        goal=2,
     )
 
 

@@ -1,7 +1,8 @@
 """Do a large study's lighter replicates give the interval that full ones do?
 
 Run ``python -m benchmarks.replicates [--quick]``. Norway, with defaults, is too small for them, so
-it is run both ways: with lighter fits that score a sample, and full ones that score every pixel.
+it is run both ways: with lighter fits that score the smallest sample that any study takes, and with
+full ones that score every pixel.
 """
 
 import sys
@@ -17,7 +18,7 @@ from ogfcloud import Study
 
 NORWAY = Path(__file__).parents[2] / "shared/data/norway"
 WAYS = {
-    "Lighter": {"FULL_FIT_VALUES": 0},
+    "Lighter": {"FULL_FIT_VALUES": 0, "SAMPLE_PIXELS": 0},
     "Full": {"FULL_FIT_VALUES": np.inf, "SAMPLE_PIXELS": np.inf},
 }
 
@@ -32,7 +33,8 @@ def main(quick: bool) -> None:
             ends.append([outputs.summary[f"classified_ha_{end}"] for end in ("low", "high")])
             spent = seconds["area"] + seconds["hectares"]
             print(f"{name}: {ends[-1][0]:,.0f} to {ends[-1][1]:,.0f} ha, in {spent:.0f} s")
-    print(f"The ends differ by {np.abs(np.divide(*ends) - 1).max():.1%} (goal 3% at most)")
+    low, high = np.abs(np.divide(*ends) - 1)
+    print(f"The ends differ by {low:.1%} and {high:.1%} (goal 3% at most)")
     print("Held-out PR-AUC:", [round(one["value"], 3) for one in outputs.summary["pr_auc"]])
 
 
