@@ -2,7 +2,7 @@
 
 Run ``python -m benchmarks.context [--quick] [--data FOLDER] [CASE ...]``. The folder holds the real
 data sets that the tests read, and cases that need it are skipped without it. Studies have the
-default search, which takes Norway an hour on one core. `--quick` tries one candidate.
+default search. `--quick` tries one candidate.
 """
 
 import argparse

@@ -12,7 +12,7 @@ from benchmarks.context import CASES, pr_auc
 
 DATA = Path(__file__).parents[2] / "shared/data"
 PIXELS = 10, 64, 500
-"""As a study of the paper's size takes, as a small one does, and as the paper does."""
+"""As a study of the paper's size takes, as one with few labels does, and as the paper does."""
 
 
 def measure(name: str, quick: bool) -> None:
