@@ -11,7 +11,6 @@ If FAISS's BLAS does not know a processor with AVX-512, set OPENBLAS_CORETYPE=Sk
 
 import argparse
 from collections.abc import Iterator
-from pathlib import Path
 
 import faiss
 import numpy as np
@@ -19,11 +18,11 @@ import pandas as pd
 import rasterio
 from threadpoolctl import threadpool_info
 
+from benchmarks import DATA
 from benchmarks.timing import compare
 from ogfcloud.mapping.applicability import Applicability
 from ogfcloud.threads import cores
 
-DATA = Path(__file__).parents[2] / "shared/data"
 BANDS_AND_POWERS = [(28, -1.8), (64, -1.8), (134, -1.8), (134, -1.4), (134, -1.0), (134, 0.0)]
 
 

@@ -15,6 +15,7 @@ import geopandas as gpd
 import numpy as np
 import shapely
 
+from benchmarks import DATA
 from benchmarks.studies import PAPER, REDUCED, apart, measure
 from benchmarks.synthetic import BANDS, Synthetic, wave
 from benchmarks.timing import clock
@@ -25,7 +26,7 @@ from ogfcloud.core.tally import Tally, tally_ground
 from ogfcloud.demo import Landscape
 from ogfcloud.stages.aoa import Aoa
 
-OUTLINE = Path(__file__).parents[2] / "shared/data/carpathians.geojson"
+OUTLINE = DATA / "carpathians.geojson"
 FAGARAS = 5_440_000, 2_590_000  # in EPSG:3035
 ZONES = 1000
 

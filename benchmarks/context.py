@@ -18,6 +18,7 @@ import rasterio
 import shapely
 from affine import Affine
 
+from benchmarks import DATA
 from ogfcloud import Study
 from ogfcloud.core.run import open_run
 from ogfcloud.pipeline import compute, read_inputs, schedule
@@ -113,15 +114,22 @@ def pr_auc(settings: Settings, **changes: Any) -> pd.Series:
     return metrics.query("metric == 'pr_auc'").set_index("buffer_km")["value"]
 
 
+def settings_of(case: Case, folder: Path, output: str, quick: bool) -> Settings:
+    """A case's study, with no buffer unless it names its own, and one candidate if `quick`."""
+    settings = case.settings(folder)
+    validation = {"buffers_km": 0} | settings.get("validation", {})
+    validation |= {"trials": 1} if quick else {}
+    return settings | {"output": output, "validation": validation}
+
+
 def measure(name: str, data: Path, quick: bool) -> None:
     case = CASES[name]
     if name != "plain" and not (data / name).is_dir():
         print(f"{name}: skipped, because there is no {data / name}")
         return
     with tempfile.TemporaryDirectory() as output:
-        settings = case.settings(Path(output) if name == "plain" else data / name)
-        validation = {"buffers_km": 0} | settings.get("validation", {})
-        settings |= {"output": output, "validation": validation | ({"trials": 1} if quick else {})}
+        folder = Path(output) if name == "plain" else data / name
+        settings = settings_of(case, folder, output, quick)
         without, with_it = (
             pd.concat([pr_auc(settings, seed=seed, context=on) for seed in case.seeds], axis=1)
             for on in (False, True)
@@ -140,7 +148,7 @@ def measure(name: str, data: Path, quick: bool) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=CASES, help=", ".join(CASES))
-    parser.add_argument("--data", type=Path, default=Path(__file__).parents[2] / "shared" / "data")
+    parser.add_argument("--data", type=Path, default=DATA)
     parser.add_argument("--quick", action="store_true", help="one candidate, and so no tuning")
     options = parser.parse_args()
     for name in options.cases:

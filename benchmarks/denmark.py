@@ -10,11 +10,12 @@ import geopandas as gpd
 import pandas as pd
 
 import ogfcloud
+from benchmarks import DATA
 from benchmarks.timing import clock
 from ogfcloud.validation.metrics import compute_metrics
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--data", type=Path, default=Path("../shared/data"))
+parser.add_argument("--data", type=Path, default=DATA)
 table = pd.read_csv(parser.parse_args().data / "denmark/plots.csv.gz")
 plots = gpd.GeoDataFrame(table, geometry=gpd.points_from_xy(table.x, table.y), crs=25832)
 plots["high"] = plots["forest_value"] == "high"

@@ -21,6 +21,7 @@ import xgboost
 import yaml
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
+from benchmarks import DATA
 from benchmarks.context import norway
 from ogfcloud import Study
 from ogfcloud.core.run import open_run
@@ -315,7 +316,7 @@ if __name__ == "__main__":
     usual = ["simulated", "seeds", "norway", "others", "whole"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=usual, help=", ".join([*usual, "rivals"]))
-    parser.add_argument("--data", type=Path, default=Path(__file__).parents[2] / "shared" / "data")
+    parser.add_argument("--data", type=Path, default=DATA)
     parser.add_argument("--quick", action="store_true", help="4 draws in place of 20")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

@@ -6,22 +6,20 @@ pixels, so each number is set by hand. `--quick` tries one candidate.
 
 import sys
 import tempfile
-from pathlib import Path
 
-from benchmarks.context import CASES, pr_auc
+from benchmarks import DATA
+from benchmarks.context import CASES, pr_auc, settings_of
 
-DATA = Path(__file__).parents[2] / "shared/data"
 PIXELS = 10, 64, 500
 """As a study of the paper's size takes, as one with few labels does, and as the paper does."""
 
 
 def measure(name: str, quick: bool) -> None:
     with tempfile.TemporaryDirectory() as output:
-        settings = CASES[name].settings(DATA / name) | {"output": output}
-        validation = {"buffers_km": 0} | settings.get("validation", {})
-        validation |= {"trials": 1} if quick else {}
+        settings = settings_of(CASES[name], DATA / name, output, quick)
         for pixels in PIXELS:
-            skills = pr_auc(settings, validation=validation | {"pixels_per_parcel": pixels})
+            validation = settings["validation"] | {"pixels_per_parcel": pixels}
+            skills = pr_auc(settings, validation=validation)
             each = ", ".join(f"{skill:.3f} at {km:g} km" for km, skill in skills.items())
             print(f"{name}, {pixels} pixels a parcel: PR-AUC {each}", flush=True)
 

@@ -19,10 +19,11 @@ import shapely
 from rasterio.features import rasterize
 from sklearn.metrics import roc_auc_score
 
+from benchmarks import DATA
 from benchmarks.timing import clock
 from ogfcloud import Result, Study, design_survey, estimate_survey
 
-NORWAY = Path(__file__).parents[2] / "shared/data/norway"
+NORWAY = DATA / "norway"
 BANDS = ["H_dm", "V_m3ha", "B_m2ha", "N", "Species"]
 OLD_YEARS, PLOTS, DRAWS, CELL_HA = 120, 800, 10, 0.0256
 LABEL = {"column": "kind", "positive": "old", "negative": "other"}

@@ -7,16 +7,16 @@ full ones that score every pixel.
 
 import sys
 import tempfile
-from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
 
+from benchmarks import DATA
 from benchmarks.context import norway
 from benchmarks.studies import timed
 from ogfcloud import Study
 
-NORWAY = Path(__file__).parents[2] / "shared/data/norway"
+NORWAY = DATA / "norway"
 WAYS = {
     "Lighter": {"FULL_FIT_VALUES": 0, "SAMPLE_PIXELS": 0},
     "Full": {"FULL_FIT_VALUES": np.inf, "SAMPLE_PIXELS": np.inf},
